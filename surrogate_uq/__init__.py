@@ -1,0 +1,66 @@
+"""Surrogate models and uncertainty quantification from few simulator runs.
+
+Public names are imported on first use, so that the command starts without loading torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from surrogate_uq import eos as eos
+    from surrogate_uq.analysis.auto import AutoSurrogate as AutoSurrogate
+    from surrogate_uq.analysis.effects import main_effects as main_effects
+    from surrogate_uq.analysis.inputs import Inputs as Inputs
+    from surrogate_uq.analysis.propagation import propagate as propagate
+    from surrogate_uq.analysis.sensitivity import sobol as sobol
+    from surrogate_uq.analysis.validation import cross_validate as cross_validate
+    from surrogate_uq.io.archive import ArchiveError as ArchiveError
+    from surrogate_uq.io.archive import load as load
+    from surrogate_uq.io.archive import save as save
+    from surrogate_uq.models.deep_gp import DeepGP as DeepGP
+    from surrogate_uq.models.derivative_gp import DerivativeGP as DerivativeGP
+    from surrogate_uq.models.estimate import Estimate as Estimate
+    from surrogate_uq.models.exact_gp import ExactGP as ExactGP
+    from surrogate_uq.models.gplvm import GPLVM as GPLVM
+    from surrogate_uq.models.parametric import ParametricModel as ParametricModel
+    from surrogate_uq.models.paths import Paths as Paths
+    from surrogate_uq.models.posterior import Posterior as Posterior
+    from surrogate_uq.models.sparse_gp import SparseGP as SparseGP
+    from surrogate_uq.models.surrogate import Surrogate as Surrogate
+
+_MODULES = {
+    "ArchiveError": "io.archive",
+    "AutoSurrogate": "analysis.auto",
+    "DeepGP": "models.deep_gp",
+    "DerivativeGP": "models.derivative_gp",
+    "Estimate": "models.estimate",
+    "ExactGP": "models.exact_gp",
+    "GPLVM": "models.gplvm",
+    "Inputs": "analysis.inputs",
+    "ParametricModel": "models.parametric",
+    "Paths": "models.paths",
+    "Posterior": "models.posterior",
+    "SparseGP": "models.sparse_gp",
+    "Surrogate": "models.surrogate",
+    "cross_validate": "analysis.validation",
+    "load": "io.archive",
+    "main_effects": "analysis.effects",
+    "propagate": "analysis.propagation",
+    "save": "io.archive",
+    "sobol": "analysis.sensitivity",
+}
+__all__ = [*_MODULES, "eos"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "eos":
+        return import_module(f"{__name__}.eos")
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

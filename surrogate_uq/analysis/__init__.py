@@ -1,0 +1,1 @@
+"""Analyses. Each uses only posteriors and sample paths, so each works on every model."""

@@ -1,0 +1,1 @@
+"""The contract (Surrogate, Posterior, Paths, Estimate) and the models that keep it."""

@@ -1,0 +1,65 @@
+"""What every estimator here shares: device, seed, input checks and all-or-nothing fits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted
+from torch import Tensor
+
+from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.tensors import resolve_device, to_numpy, to_tensor
+
+
+class Model(BaseEstimator):
+    """Subclasses take `device="cpu"` and `random_state=0` in their constructor."""
+
+    device: str | torch.device
+    random_state: RandomState
+
+    seed_: int
+    notices_: list[str]  # what the fit found worth saying, in sentences
+
+    @contextmanager
+    def _fitting(self) -> Iterator[np.random.Generator]:
+        """Start a fit from a clean state. If it fails, the earlier fit is still there."""
+        before = dict(vars(self))
+        try:
+            for name in before:
+                if name.endswith("_"):
+                    delattr(self, name)
+            resolve_device(self.device)
+            self.seed_ = resolve_seed(self.random_state)
+            self.notices_ = []
+            yield np.random.default_rng(self.seed_)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _tensor(self, values: Any) -> Tensor:
+        return to_tensor(values, resolve_device(self.device))
+
+    def points(self, X: Any, *, allow_nan: bool = False) -> Tensor:
+        """`X`, checked, as a float64 tensor. A DataFrame's columns are matched by name."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        if names is not None and hasattr(X, "columns"):
+            if missing := [name for name in names if name not in X.columns]:
+                raise ValueError(f"X lacks the columns {missing}; it has {list(X.columns)}")
+            X = X[list(names)]
+        finite = "allow-nan" if allow_nan else True
+        checked = check_array(
+            to_numpy(X), dtype=np.float64, ensure_all_finite=finite, input_name="X"
+        )
+        if checked.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {checked.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        if isinstance(X, Tensor):
+            return X.to(resolve_device(self.device), torch.float64)
+        return self._tensor(checked)

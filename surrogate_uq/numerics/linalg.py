@@ -1,0 +1,45 @@
+"""Cholesky factors and the solves that use them."""
+
+import torch
+from torch import Tensor
+
+_JITTERS = (0.0, *(10.0**power for power in range(-14, -2)))
+
+
+def diagonal(matrix: Tensor) -> Tensor:
+    """A view of the diagonal of each matrix in a batch."""
+    return matrix.diagonal(dim1=-2, dim2=-1)
+
+
+def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
+    """Lower factors of a batch of matrices, and the largest jitter that any needed.
+
+    Jitter is a fraction of each diagonal entry, and goes only to the matrices that fail.
+    """
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    jitter = matrix.new_zeros(failed.shape)
+    for level in _JITTERS:
+        if level:
+            jitter = torch.where(failed > 0, level, jitter)
+            shift = torch.diag_embed(jitter[..., None] * diagonal(matrix))
+            factor, failed = torch.linalg.cholesky_ex(matrix + shift)
+        if not failed.any():
+            return factor, level
+    raise torch.linalg.LinAlgError(
+        f"a covariance matrix is not positive definite, even with {_JITTERS[-1]:g} relative jitter"
+    )
+
+
+def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
+    """L⁻¹ B."""
+    return torch.linalg.solve_triangular(factor, right, upper=False)
+
+
+def solve_upper(factor: Tensor, right: Tensor) -> Tensor:
+    """L⁻ᵀ B."""
+    return torch.linalg.solve_triangular(factor.mT, right, upper=True)
+
+
+def log_determinant(factor: Tensor) -> Tensor:
+    """log |L Lᵀ|."""
+    return 2 * diagonal(factor).log().sum(-1)

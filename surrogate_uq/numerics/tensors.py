@@ -1,0 +1,50 @@
+"""Moving between NumPy and torch, and splitting work into blocks of rows."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[np.float64]
+
+# Values in one working array. On a CPU it should stay in cache; a GPU wants few, large launches.
+_BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """The torch device that `device` names, if this machine has it."""
+    try:
+        resolved = torch.device(device)
+    except (RuntimeError, TypeError):
+        resolved = None
+    if resolved is None or resolved.type not in _BLOCK_VALUES:
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    if resolved.type == "cuda" and (resolved.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device {device!r} is not available on this machine; use 'cpu'")
+    return resolved
+
+
+def to_tensor(values: Any, device: torch.device) -> Tensor:
+    """A float64 copy of an array on `device`."""
+    return torch.from_numpy(np.array(values, dtype=np.float64, order="C")).to(device)
+
+
+def to_numpy(values: Any) -> Any:
+    """A tensor as a NumPy array; anything else as it is."""
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+
+
+def row_blocks(x: Tensor, width: int, at_least: int = 1) -> Iterator[slice]:
+    """Slices of the rows of `x`, for work that needs `width` values per row."""
+    step = max(at_least, _BLOCK_VALUES[x.device.type] // max(width, 1))
+    return (slice(start, start + step) for start in range(0, len(x), step))
+
+
+def map_rows(
+    function: Callable[[Tensor], Tensor], x: Tensor, width: int, dim: int = 0, at_least: int = 1
+) -> Tensor:
+    """`function(x)`, evaluated in blocks of rows; `dim` is the row axis of the result."""
+    return torch.cat([function(x[rows]) for rows in row_blocks(x, width, at_least)], dim)
