@@ -1,0 +1,62 @@
+"""Covariance functions for a batch of S settings of their hyperparameters.
+
+A `Covariance` is what a fitted process needs. A `CovarianceModel` is what fitting needs: a map from
+a vector θ of k unconstrained numbers to a covariance, with a Gaussian prior on θ.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Pullback = Callable[[Tensor], Tensor]  # ∂L/∂K (S, n, n), which it may overwrite -> ∂L/∂θ (S, k)
+
+
+class Covariance(ABC):
+    """Points are (n, d) and shared by the batch."""
+
+    @abstractmethod
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        """(S, len(a), len(b)), a new tensor."""
+
+    @abstractmethod
+    def diagonal(self, x: Tensor) -> Tensor:
+        """k(x, x), broadcasting to (S, n)."""
+
+    @abstractmethod
+    def select(self, index: Tensor) -> Self:
+        """These members of the batch."""
+
+    @abstractmethod
+    def prior_paths(
+        self, count: int, anchors: Tensor, rng: np.random.Generator
+    ) -> Callable[[Tensor], Tensor]:
+        """`count` prior functions for each member: points -> (S, n, count).
+
+        `anchors` are the points on which the functions will be conditioned.
+        """
+
+
+class CovarianceModel(ABC):
+    """The covariance should have a variance near one: the evidence supplies the overall scale."""
+
+    prior_mean: Tensor  # (k,)
+    prior_std: Tensor  # (k,)
+
+    @abstractmethod
+    def covariance(self, theta: Tensor) -> Covariance:
+        """For θ of shape (S, k); differentiable."""
+
+    @abstractmethod
+    def starts(self, rng: np.random.Generator) -> Tensor:
+        """A few values of θ, (starts, k), worth trying as the start of a search."""
+
+    def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
+        """K(x, x) and the way back from it to θ. Override it with a faster closed form."""
+        with torch.enable_grad():
+            leaf = theta.detach().requires_grad_()
+            matrix = self.covariance(leaf)(x, x)
+        return matrix.detach().clone(), lambda back: torch.autograd.grad(matrix, leaf, back)[0]
