@@ -24,7 +24,7 @@ def modes(X: Array, times: ArrayLike, max_step: float = 0.01) -> Array:
     """
     spans = np.diff(np.atleast_1d(np.asarray(times, dtype=np.float64)), prepend=0.0)
     if not (spans >= 0).all():
-        raise ValueError(f"times must increase from 0 or later; got {times}")
+        raise ValueError(f"times must increase from 0 or later; got {times!r}")
     result = np.empty((len(X), len(spans), 3))
     for start in range(0, len(X), _BLOCK):
         xi1, xi2 = X[start : start + _BLOCK].T

@@ -1,0 +1,67 @@
+"""What the commands share: options for reading a table, progress bars, and printing a page."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from surrogate_uq.io.tables import Table
+    from surrogate_uq.report.page import Page
+
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `open_table` reads."""
+    group = parser.add_argument_group("reading the table (needed only if a message asks)")
+    group.add_argument("--sheet", metavar="NAME", help="the sheet of an xlsx workbook")
+    group.add_argument("--decimal", choices=list(_DECIMAL_MARKS), help="the decimal mark")
+    group.add_argument("--encoding", metavar="NAME", help="a text encoding, such as cp1251")
+
+
+def open_table(path: Path, arguments: argparse.Namespace) -> Table:
+    """Read a table as the options of `add_table_options` say."""
+    from surrogate_uq.io.tables import read_table
+
+    decimal = _DECIMAL_MARKS.get(arguments.decimal)
+    return read_table(path, sheet=arguments.sheet, decimal=decimal, encoding=arguments.encoding)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Yield a callable (label, fraction done) that draws a bar if standard error is a terminal."""
+    from tqdm import tqdm
+
+    layout = "{percentage:3.0f}% |{bar:30}| {elapsed}  {desc}"
+    with tqdm(total=1.0, bar_format=layout, leave=False, disable=not sys.stderr.isatty()) as bar:
+
+        def update(label: str, fraction: float) -> None:
+            bar.n = min(max(fraction, 0.0), 1.0)
+            bar.set_description_str(label)
+
+        yield update
+
+
+def print_page(page: Page, as_json: bool, details: bool = False, **files: Path) -> None:
+    """Print a page as text or as JSON, with the files that the command wrote."""
+    from surrogate_uq.report.render import to_json, to_text
+
+    written = {name: str(path) for name, path in files.items()}
+    if as_json:
+        print(to_json({**page.data, "files": written} if written else page.data))
+    else:
+        print(to_text(page, details))
+        if written:
+            print(f"\nWrote {' and '.join(written.values())}")
+
+
+def refuse_overwriting(target: Path, *sources: Path) -> None:
+    """Stop a command from replacing one of its own inputs."""
+    for source in sources:
+        if target.exists() and source.exists() and target.samefile(source):
+            raise ValueError(f"{target} is an input of this command; write to another file")

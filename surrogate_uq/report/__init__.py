@@ -1,0 +1,1 @@
+"""Pages about models and results, as self-contained HTML or as plain text."""
