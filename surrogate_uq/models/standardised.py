@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 from torch import Tensor
 
+from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.process import Process, ZeroProcess
 from surrogate_uq.models.scaling import Rescaled, Scaling
 from surrogate_uq.models.surrogate import Surrogate
@@ -20,6 +21,7 @@ class StandardData:
     y: Tensor  # (n, varying outputs)
     inputs: Scaling
     outputs: Scaling  # of all outputs
+    input_names: tuple[str, ...]
     output_names: tuple[str, ...]  # of the varying outputs
 
     @property
@@ -39,6 +41,11 @@ class StandardisedSurrogate(Surrogate):
     def _fit_standard(self, data: StandardData, rng: np.random.Generator) -> Process:
         """Learn a process from `data.x` to `data.y`, and fill `hyperparameters_`."""
 
+    def _report(self, output: str, estimates: dict[str, Estimate]) -> None:
+        """Add one output's hyperparameters. With several outputs, its name comes first."""
+        prefix = f"{output}." if len(self.output_names_) > 1 else ""
+        self.hyperparameters_ |= {prefix + name: value for name, value in estimates.items()}
+
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
         self._check_options(*y.shape)
         inputs, outputs = Scaling.of(x), Scaling.of(y)
@@ -50,5 +57,7 @@ class StandardisedSurrogate(Surrogate):
             self.notices_.append(f"{name} is the same in every run; its effect is unknown.")
         names = tuple(compress(self.output_names_, outputs.varies.tolist()))
         targets = outputs.standardise(y)[:, outputs.varies]
-        data = StandardData(inputs.standardise(x), targets, inputs, outputs, names)
+        data = StandardData(
+            inputs.standardise(x), targets, inputs, outputs, self.input_names_, names
+        )
         return Rescaled(self._fit_standard(data, rng), inputs, outputs)

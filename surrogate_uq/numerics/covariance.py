@@ -12,6 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.tensors import map_rows
+
+MEAN_VARIANCE = 1.0  # of the unknown constant mean, relative to the signal variance
+
 Pullback = Callable[[Tensor], Tensor]  # ∂L/∂K (S, n, n), which it may overwrite -> ∂L/∂θ (S, k)
 
 
@@ -21,6 +25,10 @@ class Covariance(ABC):
     @abstractmethod
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """(S, len(a), len(b)), a new tensor."""
+
+    def matrix(self, x: Tensor) -> Tensor:
+        """k(x, x), built in blocks that stay in cache."""
+        return map_rows(lambda block: self(block, x), x, 2 * len(x), dim=1, at_least=64)
 
     @abstractmethod
     def diagonal(self, x: Tensor) -> Tensor:
@@ -45,6 +53,7 @@ class CovarianceModel(ABC):
 
     prior_mean: Tensor  # (k,)
     prior_std: Tensor  # (k,)
+    overhead: float = 0.0  # what an evaluation at one θ costs whatever its size, in flops
 
     @abstractmethod
     def covariance(self, theta: Tensor) -> Covariance:
@@ -53,6 +62,10 @@ class CovarianceModel(ABC):
     @abstractmethod
     def starts(self, rng: np.random.Generator) -> Tensor:
         """A few values of θ, (starts, k), worth trying as the start of a search."""
+
+    def penalty(self, theta: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Any further negative log prior, and its gradient."""
+        return None
 
     def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
         """K(x, x) and the way back from it to θ. Override it with a faster closed form."""

@@ -3,6 +3,7 @@
 from numbers import Integral
 
 import numpy as np
+import torch
 from scipy.stats import qmc
 from torch import Tensor
 
@@ -29,3 +30,8 @@ def sobol_points(rng: np.random.Generator, count: int, dimensions: int) -> Array
     """The first `count` points of a scrambled Sobol sequence, strictly inside the unit cube."""
     points = qmc.Sobol(dimensions, rng=rng).random_base2((count - 1).bit_length())
     return points[:count] + 2.0**-31  # to the centres of the 30-bit cells
+
+
+def permutation(rng: np.random.Generator, count: int, like: Tensor) -> Tensor:
+    """A random order of `count` indices, on the device of `like`."""
+    return like.new_tensor(rng.permutation(count), dtype=torch.int64)

@@ -47,4 +47,14 @@ def map_rows(
     function: Callable[[Tensor], Tensor], x: Tensor, width: int, dim: int = 0, at_least: int = 1
 ) -> Tensor:
     """`function(x)`, evaluated in blocks of rows; `dim` is the row axis of the result."""
-    return torch.cat([function(x[rows]) for rows in row_blocks(x, width, at_least)], dim)
+    result = None
+    for rows in row_blocks(x, width, at_least):
+        block = function(x[rows])
+        if block.shape[dim] == len(x):
+            return block
+        if result is None:  # filled in place: kept blocks would double and fragment the memory
+            shape = list(block.shape)
+            shape[dim] = len(x)
+            result = block.new_empty(shape)
+        result.narrow(dim, rows.start, block.shape[dim]).copy_(block)
+    return function(x) if result is None else result

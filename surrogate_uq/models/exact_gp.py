@@ -1,0 +1,141 @@
+"""The exact Gaussian process."""
+
+import sys
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.exact_process import ExactProcess
+from surrogate_uq.models.options import require_choice
+from surrogate_uq.models.process import IndependentOutputs, Process
+from surrogate_uq.models.replicates import distinct_rows, refuse_contradictions
+from surrogate_uq.models.scaling import snap
+from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
+from surrogate_uq.models.summaries import ard_estimates, mode_and_draws
+from surrogate_uq.models.surrogate import noise_stds
+from surrogate_uq.numerics.ard import KERNEL_NAMES, ArdCovariance, ArdModel
+from surrogate_uq.numerics.covariance import CovarianceModel
+from surrogate_uq.numerics.evidence import Evidence
+from surrogate_uq.numerics.gpytorch_covariance import GPyTorchCovariance, GPyTorchModel
+from surrogate_uq.numerics.hyperparameters import infer_hyperparameters
+from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.tensors import Array, to_numpy
+from surrogate_uq.records import record
+
+MAX_ROWS = 20_000
+_RESTARTED_ROWS_PER_INPUT = 20  # with more, one search finds the mode of a single kernel
+
+
+def is_gpytorch_kernel(value: object) -> bool:
+    gpytorch = sys.modules.get("gpytorch")  # nobody holds one of its kernels before importing it
+    return gpytorch is not None and isinstance(value, gpytorch.kernels.Kernel)
+
+
+@record("exact_gp")
+class ExactGP(StandardisedSurrogate):
+    """A Gaussian process for each output, for up to a few thousand runs.
+
+    Parameters
+    ----------
+    kernel
+        "rbf", "matern52" or "matern32", each with a lengthscale per input; "auto", a learned sum
+        of the three on gently warped inputs; or a GPyTorch kernel, which sees standardised inputs.
+    noise
+        None to learn it. Otherwise its standard deviation: 0, a number, one per row, or an array
+        of shape (rows, outputs).
+    hyperparameters
+        "posterior" averages predictions over their posterior; "map" uses its mode.
+    """
+
+    jitter_: float  # the largest fraction added to a diagonal to make it positive definite
+
+    def __init__(
+        self,
+        kernel: Any = "auto",
+        noise: ArrayLike | None = None,
+        hyperparameters: str = "posterior",
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.hyperparameters = hyperparameters
+        self.device = device
+        self.random_state = random_state
+
+    def _check_options(self, rows: int, outputs: int) -> None:
+        if not is_gpytorch_kernel(self.kernel):
+            require_choice("kernel, unless it is a GPyTorch kernel,", self.kernel, KERNEL_NAMES)
+        require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
+        if self.noise is not None:
+            noise_stds(self.noise, rows, outputs)
+        if rows > MAX_ROWS:
+            raise ValueError(f"ExactGP takes at most {MAX_ROWS:,} rows, not {rows:,}; use SparseGP")
+        self.jitter_ = 0.0
+
+    def _fit_standard(self, data: StandardData, rng: np.random.Generator) -> Process:
+        known: list[Tensor | None] = [None] * len(data.output_names)
+        if self.noise is not None:
+            std = self._tensor(noise_stds(self.noise, len(data.x), len(self.output_names_)))
+            known = list((std[:, data.outputs.varies] / data.output_scale).T)
+        processes = [self._fit_output(data, k, std, rng) for k, std in enumerate(known)]
+        self.jitter_ = max(process.jitter for process in processes)
+        return IndependentOutputs(tuple(processes))
+
+    def _fit_output(
+        self, data: StandardData, k: int, noise_std: Tensor | None, rng: np.random.Generator
+    ) -> ExactProcess:
+        name, known = data.output_names[k], None
+        rows, given_rows = distinct_rows(data.x, data.y[:, k], noise_std)
+        x, y = data.x[rows], data.y[rows, k]
+        if noise_std is not None:
+            if (exact := noise_std == 0).any():
+                refuse_contradictions(data.x[exact], data.y[exact, k], name)
+            known = None if exact.all() else noise_std[rows].float().double().square()
+        plain = isinstance(self.kernel, str)
+        model = ArdModel.named(self.kernel, x) if plain else GPyTorchModel(self.kernel, x)
+        evidence = Evidence(
+            model, snap(x), snap(y), x.new_ones(len(x), int(noise_std is None)), known
+        )
+        easy = plain and self.kernel != "auto" and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
+        sample = self.hyperparameters == "posterior"
+        found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
+
+        estimates = _kernel_estimates(model, found.theta, data)
+        estimates["signal_std"] = mode_and_draws(
+            found.signal_variance.sqrt() * data.output_scale[k]
+        )
+        if noise_std is None:
+            noise = found.noise_variance[:, 0].sqrt() * data.output_scale[k]
+            estimates["noise_std"] = mode_and_draws(noise)
+        self._report(name, estimates)
+        return replace(
+            ExactProcess.of(evidence, found.vectors, rng), x=x, y=y, given_rows=given_rows
+        )
+
+    def for_rows(self, rows: NDArray[np.intp]) -> Self:
+        unfitted = super().for_rows(rows)
+        return unfitted.set_params(noise=self.noise_of_rows(rows)) if self._per_row else unfitted
+
+    def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
+        return np.asarray(to_numpy(self.noise), dtype=np.float64)[rows] if self._per_row else True
+
+    @property
+    def _per_row(self) -> bool:
+        return np.ndim(to_numpy(self.noise)) > 0 and len(to_numpy(self.noise)) > 1
+
+
+def _kernel_estimates(
+    model: CovarianceModel, theta: Tensor, data: StandardData
+) -> dict[str, Estimate]:
+    covariance = model.covariance(theta)
+    if isinstance(covariance, ArdCovariance):
+        return ard_estimates(covariance, data)
+    assert isinstance(covariance, GPyTorchCovariance)
+    parameters = covariance.parameters().items()
+    return {f"kernel.{name}": mode_and_draws(values.squeeze(1)) for name, values in parameters}

@@ -1,0 +1,111 @@
+"""A Gaussian process conditioned exactly on its data, averaged over S hyperparameter draws."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surrogate_uq.models.process import Draws, Process
+from surrogate_uq.numerics.covariance import Covariance
+from surrogate_uq.numerics.evidence import NUGGET, Evidence
+from surrogate_uq.numerics.hyperparameters import signal_draws
+from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower, solve_upper
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.random import normal, permutation
+from surrogate_uq.numerics.tensors import map_rows
+from surrogate_uq.records import record
+
+_MIN_BLOCK = 128  # points per block: fewer would make the solves slow
+_PATH_WIDTH = 256
+
+
+@record("exact_process")
+@dataclass(frozen=True, eq=False)
+class ExactProcess(Process):
+    """One output: y = f(x) + ε, with f ~ GP(0, σ² k) and ε ~ N(0, σ² g)."""
+
+    covariance: Covariance  # k
+    x: Tensor  # (n, d)
+    y: Tensor  # (n,)
+    signal_variance: Tensor  # σ²: (S,)
+    row_noise: Tensor  # g of each training row: (S, n)
+    new_noise: Tensor  # g of a new observation: (S,)
+    given_rows: Tensor | None = None  # for each row that the user gave, its row in x
+
+    @classmethod
+    def of(cls, evidence: Evidence, vectors: Tensor, rng: np.random.Generator) -> Self:
+        """The process at S hyperparameter vectors. New observations have the rows' mean noise."""
+        signal = signal_draws(evidence, vectors, rng)
+        noise = evidence.relative_noise(vectors)
+        covariance = evidence.model.covariance(evidence.split(vectors)[0])
+        return cls(covariance, evidence.x, evidence.y, signal, noise, noise.mean(1))
+
+    @cached_property
+    def _factorised(self) -> tuple[Tensor, float, Tensor]:
+        matrix = self.covariance.matrix(self.x)
+        prior = diagonal(matrix).clone()
+        diagonal(matrix).add_(NUGGET * prior + self.row_noise)
+        factor, jitter = cholesky(matrix)
+        return factor, jitter, (NUGGET + jitter) * prior + self.row_noise
+
+    @property
+    def jitter(self) -> float:
+        """The fraction added to the diagonal beyond the nugget, to make it positive definite."""
+        return self._factorised[1]
+
+    @cached_property
+    def _alpha(self) -> Tensor:
+        """(K + g)⁻¹ y: (S, n, 1)."""
+        factor = self._factorised[0]
+        return solve_upper(factor, solve_lower(factor, self.y[:, None]))
+
+    def mean(self, x: Tensor) -> Tensor:
+        def block(points: Tensor) -> Tensor:
+            return (self.covariance(points, self.x) @ self._alpha).mean(0)
+
+        return map_rows(block, x, 2 * self.row_noise.numel(), at_least=16)
+
+    def marginals(self, x: Tensor, noise: bool) -> Mixture:
+        def block(points: Tensor) -> Tensor:
+            cross = self.covariance(points, self.x)
+            explained = solve_lower(self._factorised[0], cross.mT).square_().sum(1)
+            prior = self.covariance.diagonal(points)
+            variance = (prior - explained).clamp_min(0) + NUGGET * prior * noise
+            return torch.stack([(cross @ self._alpha)[..., 0], variance], -1)
+
+        both = map_rows(block, x, 2 * self.row_noise.numel(), dim=1, at_least=_MIN_BLOCK)
+        variances = both[..., 1:] + self.new_noise[:, None, None] * noise
+        return Mixture(both[..., :1], variances * self.signal_variance[:, None, None])
+
+    def leave_one_out(self) -> Mixture:
+        """Rasmussen and Williams (2006), equation 5.12, at each hyperparameter draw."""
+        precision = diagonal(torch.cholesky_inverse(self._factorised[0]))[..., None]
+        variances = self.signal_variance[:, None, None] / precision
+        rows = slice(None) if self.given_rows is None else self.given_rows
+        return Mixture((self.y[:, None] - self._alpha / precision)[:, rows], variances[:, rows])
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        """Matheron's rule: a prior path, plus the posterior mean of what it leaves unexplained."""
+        index = permutation(rng, len(self.signal_variance), self.x)[:count]
+        covariance, each = self.covariance.select(index), -(-count // len(index))
+        prior = covariance.prior_paths(each, self.x, rng)
+        factor, _, noise = self._factorised
+        factor, signal = factor[index], self.signal_variance[index, None, None].sqrt()
+        at_data = map_rows(prior, self.x, len(index) * _PATH_WIDTH, dim=1)
+        at_data += noise[index, :, None].sqrt() * normal(rng, at_data.shape, at_data)
+        update = solve_upper(factor, solve_lower(factor, self.y[:, None] - signal * at_data))
+
+        def by_path(values: Tensor) -> Tensor:  # (members, n, each) -> (count, n, 1)
+            return values.permute(2, 0, 1).flatten(0, 1)[:count, :, None]
+
+        def block(points: Tensor) -> Tensor:
+            return by_path(
+                torch.baddbmm(signal * prior(points), covariance(points, self.x), update)
+            )
+
+        width = len(index) * (len(self.y) + _PATH_WIDTH)
+        std = by_path((signal * self.new_noise[index, None, None].sqrt()).expand(-1, 1, each))
+        return Draws(lambda x: map_rows(block, x, width, dim=1, at_least=16), lambda x: std)

@@ -1,0 +1,30 @@
+"""Draws of hyperparameters as named Estimates in the user's units."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+
+from torch import Tensor
+
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.standardised import StandardData
+from surrogate_uq.numerics.ard import ArdCovariance
+from surrogate_uq.numerics.tensors import to_numpy
+
+
+def mode_and_draws(values: Tensor, labels: Sequence[str] | None = None) -> Estimate:
+    """An Estimate whose value is the first row, and whose draws are the rest."""
+    return replace(Estimate.from_draws(values[1:], labels), value=to_numpy(values[0]).copy()[()])
+
+
+def ard_estimates(covariance: ArdCovariance, data: StandardData) -> dict[str, Estimate]:
+    """The first member of `covariance` is the mode. Constant inputs are left out."""
+    varies = data.inputs.varies
+    labels = list(compress(data.input_names, varies.tolist()))
+    lengthscales = covariance.effective_lengthscales * data.inputs.scale
+    estimates = {"lengthscale": mode_and_draws(lengthscales[:, varies], labels)}
+    if covariance.warps is not None:
+        estimates["warp"] = mode_and_draws(covariance.warps[:, varies], labels)
+    if len(covariance.families) > 1:
+        estimates["kernel_weight"] = mode_and_draws(covariance.weights, covariance.families)
+    return estimates

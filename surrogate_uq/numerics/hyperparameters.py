@@ -1,0 +1,138 @@
+"""Finding the mode of an exact GP's hyperparameters, and drawing from their posterior."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from surrogate_uq.numerics.evidence import Evidence
+from surrogate_uq.numerics.hmc import run_chains, start_chains
+from surrogate_uq.numerics.optimise import minimise
+from surrogate_uq.numerics.random import normal, permutation
+
+# The search starts on about _FIRST_ROWS rows and triples them, up to MOST_SEARCH_ROWS.
+_FIRST_ROWS = 300
+MOST_SEARCH_ROWS = 3000
+_START_NOISES = (-2.0, -6.0, -14.0)  # log g
+
+# Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
+_SAMPLING_FLOPS = 6e10
+_MOST_SAMPLED_ROWS = 1500
+_LEAPFROGS = 5
+_LAPLACE_DRAWS = 256
+_FEWEST_REPORTED = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    vector: Tensor
+    value: float
+    evidence: Evidence  # of the rows that the search used
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameters:
+    """Vectors to predict with, and a larger set that describes the posterior."""
+
+    vectors: Tensor  # (S, k)
+    theta: Tensor  # (1 + draws, ·): the mode, then the draws
+    noise_variance: Tensor  # (1 + draws, kinds): σ² g
+    signal_variance: Tensor  # (1 + draws,)
+
+
+def _descend(evidence: Evidence, start: Tensor, spread: Tensor, tolerance: float) -> Mode:
+    """L-BFGS in the coordinates that `spread` whitens."""
+
+    def objective(white: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = evidence(torch.addmv(start, spread, white)[None])
+        return value[0], gradient[0] @ spread
+
+    found = minimise(objective, torch.zeros_like(start), tolerance=tolerance, max_iterations=100)
+    return Mode(start + spread @ found.point, found.value, evidence)
+
+
+def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
+    """The best start at each trial level of noise, best first; with no noise to learn, all."""
+    thetas = evidence.model.starts(rng)
+    k, kinds = thetas.shape[1], evidence.learned.shape[1]
+    levels = thetas.new_tensor(_START_NOISES if kinds else _START_NOISES[:1])
+    vectors = evidence.prior[0].repeat(len(levels), len(thetas), 1)
+    vectors[..., :k], vectors[..., k : k + kinds] = thetas, levels[:, None, None]
+    values = evidence.value(vectors.flatten(0, 1)).nan_to_num(math.inf).view(len(levels), -1)
+    if not kinds:
+        return list(vectors[0, values[0].argsort()])
+    best, where = values.min(1)
+    return [vectors[level, where[level]] for level in best.argsort()]
+
+
+def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -> Mode:
+    """The best of `restarts` searches on a subset of the rows, refined on ever more of them."""
+    order = permutation(rng, len(evidence.y), evidence.y)
+    sizes = [min(len(order), MOST_SEARCH_ROWS)]
+    while sizes[0] > 1.5 * _FIRST_ROWS:
+        sizes.insert(0, max(_FIRST_ROWS, sizes[0] // 3))
+    stage = evidence.rows(order[: sizes[0]])
+    spread = torch.diag(0.5 * evidence.prior[1].sqrt())
+    modes = [_descend(stage, start, spread, 0.02) for start in _starts(stage, rng)[:restarts]]
+    mode = min(modes, key=lambda found: found.value)
+    if not math.isfinite(mode.value):
+        raise ValueError("the kernel gave no positive definite covariance matrix at any start")
+    k = len(mode.vector)
+    for size in sizes[1:]:
+        spread = stage.laplace_spread(mode.vector)[:k, :k] * math.sqrt(len(stage.y) / size)
+        stage = evidence.rows(order[:size])
+        mode = _descend(stage, mode.vector, spread, size * 5e-4)
+    return mode
+
+
+def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) -> Tensor:
+    """σ² for each vector: where it was integrated out, stratified draws from its posterior."""
+    signal = evidence.signal_variance(vectors)
+    if evidence.known is not None or len(vectors) == 1:
+        return signal
+    strata = (rng.permutation(len(vectors)) + 0.5) / len(vectors)
+    return signal * signal.new_tensor(evidence.dof / special.chdtri(evidence.dof, strata))
+
+
+def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
+    """Chains and iterations."""
+    n = len(evidence.y)
+    gradient_flops = n * n * (n + 1500) + evidence.model.overhead
+    transitions = int(_SAMPLING_FLOPS / (gradient_flops * _LEAPFROGS))
+    chains = min(max(2 ** (transitions // 6).bit_length() // 2, 4), 32)
+    return chains, min(max(transitions // chains, 2), 16)
+
+
+def infer_hyperparameters(
+    evidence: Evidence, rng: np.random.Generator, sample: bool = True, restarts: int = 3
+) -> Hyperparameters:
+    """The mode, and with `sample` the ends of short HMC chains that start from it.
+
+    Where the chains give too few draws to describe the posterior, the Laplace approximation does.
+    Past _MOST_SAMPLED_ROWS rows the posterior is too narrow to matter, and the mode stands for it.
+    """
+    mode = find_mode(evidence, rng, restarts)
+    evidence, vectors, k = mode.evidence, mode.vector[None], len(mode.vector)
+    spread = evidence.laplace_spread(mode.vector)
+    mode_signal = evidence.signal_variance(vectors)
+    draws = vectors[:0]
+    if sample and len(evidence.y) <= _MOST_SAMPLED_ROWS:
+        chains, iterations = _sampling_plan(evidence)
+        state = start_chains(evidence, vectors.repeat(chains, 1), spread[:k, :k])
+        run = run_chains(evidence, state, iterations, _LEAPFROGS, rng, target_acceptance=0.7)
+        vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
+    if len(draws) >= _FEWEST_REPORTED:
+        signal = signal_draws(evidence, draws, rng)
+    else:
+        steps = normal(rng, (_LAPLACE_DRAWS, len(spread)), spread) @ spread.T
+        first = len(evidence.model.prior_mean)
+        noise_steps = steps[:, first : first + evidence.learned.shape[1]]
+        # Where noise is undetectable, the likelihood is flat below the mode and falls above it.
+        noise_steps.copy_(torch.where(noise_steps > 0, noise_steps.abs().log1p(), noise_steps))
+        draws, signal = mode.vector + steps[:, :k], mode_signal * steps[:, -1].exp()
+    theta, noise, _ = evidence.split(torch.cat([mode.vector[None], draws]))
+    signal = torch.cat([mode_signal, signal])
+    return Hyperparameters(vectors, theta, noise * signal[:, None], signal)
