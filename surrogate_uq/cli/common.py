@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,21 +24,24 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--encoding", metavar="NAME", help="a text encoding, such as cp1251")
 
 
-def open_table(path: Path, arguments: argparse.Namespace) -> Table:
+def open_table(path: Path, arguments: argparse.Namespace, verbatim: Sequence[str] = ()) -> Table:
     """Read a table as the options of `add_table_options` say."""
     from surrogate_uq.io.tables import read_table
 
     decimal = _DECIMAL_MARKS.get(arguments.decimal)
-    return read_table(path, sheet=arguments.sheet, decimal=decimal, encoding=arguments.encoding)
+    return read_table(
+        path, sheet=arguments.sheet, decimal=decimal, encoding=arguments.encoding, verbatim=verbatim
+    )
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
+def progress_bar(hidden: bool = False) -> Iterator[Callable[[str, float], None]]:
     """Yield a callable (label, fraction done) that draws a bar if standard error is a terminal."""
     from tqdm import tqdm
 
     layout = "{percentage:3.0f}% |{bar:30}| {elapsed}  {desc}"
-    with tqdm(total=1.0, bar_format=layout, leave=False, disable=not sys.stderr.isatty()) as bar:
+    hidden = hidden or not sys.stderr.isatty()
+    with tqdm(total=1.0, bar_format=layout, leave=False, disable=hidden) as bar:
 
         def update(label: str, fraction: float) -> None:
             bar.n = min(max(fraction, 0.0), 1.0)

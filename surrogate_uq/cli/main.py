@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from surrogate_uq import __version__
 
-COMMANDS = ("show", "report")
+COMMANDS = ("fit", "predict", "show", "report")
 DEBUG_VARIABLE = "SURROGATE_UQ_DEBUG"
 
 

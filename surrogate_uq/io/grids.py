@@ -24,6 +24,7 @@ from surrogate_uq.io.layout import (
     extent,
     find_layout,
     is_comment,
+    match_name,
 )
 
 MAX_WORKBOOK_BYTES = 500_000_000
@@ -57,7 +58,9 @@ def decode(data: bytes, encoding: str | None = None) -> tuple[str, str]:
     return str(match).replace("\r\n", "\n").replace("\r", "\n"), match.encoding
 
 
-def text_grid(data: bytes, decimal: str | None, encoding: str | None) -> Grid:
+def text_grid(
+    data: bytes, decimal: str | None, encoding: str | None, verbatim: Sequence[str]
+) -> Grid:
     """Read delimited text. The first rows decide the dialect; pandas then reads the rest."""
     text, encoding = decode(data, encoding)
     lines = text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
@@ -86,7 +89,9 @@ def text_grid(data: bytes, decimal: str | None, encoding: str | None) -> Grid:
     body, comments = _blank_comments(text.split("\n", first)[-1], separator)
     if comments:
         notes.append(f"Comment lines among the runs were skipped: {comments}.")
-    columns = _parse(body, separator, decimal, layout, runs)
+    width = max([len(layout.header), *map(len, runs)])
+    as_text = [n for n, name in enumerate(layout.header) if match_name(name, verbatim)]
+    columns = _parse(body, separator, decimal, layout, width, as_text if decimal else range(width))
     return Grid(layout, columns, decimal, separator == _SPACES, notes)
 
 
@@ -142,11 +147,15 @@ def _blank_comments(body: str, separator: str) -> tuple[str, int]:
 
 
 def _parse(
-    body: str, separator: str, decimal: str | None, layout: Layout, runs: Sequence[Row]
+    body: str,
+    separator: str,
+    decimal: str | None,
+    layout: Layout,
+    width: int,
+    as_text: Sequence[int],
 ) -> list[NDArray[Any]]:
     import pandas as pd
 
-    width = max([len(layout.header), *map(len, runs)])
     # A first row of the full width makes pandas pad shorter rows and refuse longer ones.
     ruler = separator.join(f"c{n}" for n in range(width))
     try:
@@ -154,7 +163,7 @@ def _parse(
             io.BytesIO(f"{ruler}\n{body}".replace("\0", "").encode()),
             sep=r"\s+" if separator == _SPACES else separator,
             decimal=decimal or ".",
-            dtype=None if decimal else object,
+            dtype={f"c{n}": object for n in as_text},
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,

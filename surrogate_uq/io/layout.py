@@ -41,6 +41,18 @@ def tidy(cell: Cell) -> str:
     return "".join(filter(str.isprintable, " ".join(words)))
 
 
+def match_name(name: str, names: Sequence[str]) -> str | None:
+    """Return the one name that equals `name`, exactly or but for case, spaces and underscores."""
+
+    def loose(text: str) -> str:
+        return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", text).casefold())
+
+    if name in names:
+        return name
+    similar = [other for other in names if loose(other) == loose(name)]
+    return similar[0] if len(similar) == 1 else None
+
+
 def extent(row: Row) -> int:
     """Return the position after a row's last filled cell."""
     return next((n for n in range(len(row), 0, -1) if str(row[n - 1]).strip()), 0)

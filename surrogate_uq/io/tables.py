@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from surrogate_uq.io.cells import Cell, Reading, is_gap, is_number, is_text, read_number
 from surrogate_uq.io.grids import Grid, text_grid, workbook_grid
-from surrogate_uq.io.layout import SAMPLE_ROWS, TableError, tidy
+from surrogate_uq.io.layout import SAMPLE_ROWS, TableError, match_name, tidy
 
 __all__ = ["Table", "TableError", "listing", "match_name", "read_table", "rows_in_words"]
 
@@ -153,9 +152,11 @@ def read_table(
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    verbatim: Sequence[str] = (),
 ) -> Table:
     """Read a table, finding its separator, header and decimal mark ("." or ",") from its content.
 
+    Columns named in `verbatim` keep their spelling in `Table.text`, as ids such as 007 must.
     Raises TableError where the file could be read in more than one way.
     """
     if decimal not in (None, *_MARK_NAMES):
@@ -171,21 +172,9 @@ def read_table(
             )
         if data.startswith(b"PK\x03\x04"):
             return _assemble(path.name, workbook_grid(data, decimal, sheet))
-        return _assemble(path.name, text_grid(data, decimal, encoding))
+        return _assemble(path.name, text_grid(data, decimal, encoding, verbatim))
     except TableError as error:
         raise TableError(f"{path.name}: {error}") from error
-
-
-def match_name(name: str, names: Sequence[str]) -> str | None:
-    """Return the one name that equals `name`, exactly or but for case, spaces and underscores."""
-
-    def loose(text: str) -> str:
-        return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", text).casefold())
-
-    if name in names:
-        return name
-    similar = [other for other in names if loose(other) == loose(name)]
-    return similar[0] if len(similar) == 1 else None
 
 
 def listing(items: Iterable[object], limit: int = 6) -> str:

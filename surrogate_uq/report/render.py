@@ -54,7 +54,11 @@ def to_text(page: Page, details: bool = False) -> str:
     lines = [page.title, *_wrap(page.subtitle)]
     for section in page.sections:
         blocks = [block for block in section.blocks if not isinstance(block, Chart)]
-        if blocks and (details or not section.detail):
+        # A warning about figures alone would be left with nothing to refer to.
+        orphaned = len(blocks) < len(section.blocks) and all(
+            isinstance(block, Callout) and not block.headline for block in blocks
+        )
+        if blocks and not orphaned and (details or not section.detail):
             lines += ["", section.title, "-" * len(section.title)]
             for position, block in enumerate(blocks):
                 lines += [""] * (position > 0) + list(_text_lines(block))

@@ -1,0 +1,19 @@
+"""`surrogate-uq fit` with its defaults on the public regression tables."""
+
+import argparse
+from pathlib import Path
+
+from experiments.main_job import command
+from problems.uci import UCI
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=UCI)
+    parser.add_argument("--data", type=Path, help="default: $SURROGATE_UQ_DATA")
+    options = parser.parse_args()
+    problem = UCI[options.table]
+    try:
+        table = problem.path(options.data)
+    except FileNotFoundError as error:
+        parser.exit(1, f"{error}\n")
+    command("fit", table, "--outputs", *problem.outputs, "-o", Path("out", problem.name))

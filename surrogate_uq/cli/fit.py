@@ -1,0 +1,92 @@
+"""Fit and validate a surrogate for a table of runs, and write its archive and report.
+
+Writes DIR/study.h5 and DIR/report.html, and prints the verdict and the main results.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from surrogate_uq.cli.common import add_table_options, open_table, print_page, progress_bar
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", type=Path, help="CSV, TSV, text or xlsx, with a row for each run")
+    for option, about in (
+        ("--outputs", "the columns to predict (default: the last numeric column)"),
+        ("--use", "the input columns (default: all other numeric ones, less run ids)"),
+        ("--ignore", "columns to leave out"),
+    ):
+        parser.add_argument(
+            option, nargs="+", action="extend", default=[], metavar="COLUMN", help=about
+        )
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="FILE",
+        help="input distributions, in TOML (default: uniform over the table's range)",
+    )
+    parser.add_argument(
+        "-o", "--output-dir", type=Path, metavar="DIR", help="default: TABLE-study, in this folder"
+    )
+    parser.add_argument(
+        "--time-budget",
+        type=float,
+        default=120.0,
+        metavar="SECONDS",
+        help="the most time to aim for in choosing and fitting the model (default: %(default)g)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
+    add_table_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from surrogate_uq.io.runs import select_runs
+    from surrogate_uq.io.tables import match_name
+
+    folder = arguments.output_dir or Path(f"{arguments.table.stem}-study")
+    _check_writable(folder)
+    table = open_table(arguments.table, arguments)
+
+    def columns(given: list[str]) -> list[str]:
+        """Names may also be joined by commas, unless a column is really named so."""
+        parts = ([text] if match_name(text, table.names) else text.split(",") for text in given)
+        return [name for names in parts for name in names]
+
+    outputs, use, ignore = map(columns, (arguments.outputs, arguments.use, arguments.ignore))
+    runs = select_runs(table, outputs, use=use, ignore=ignore)
+    if arguments.inputs and not arguments.inputs.exists():
+        raise ValueError(
+            f"there is no file {arguments.inputs}; --inputs takes a TOML file of distributions, "
+            "and --use chooses the input columns"
+        )
+
+    with progress_bar() as progress:
+        # Mistakes in the table are reported above, without the wait for torch.
+        progress("loading", 0.0)
+        from surrogate_uq.analysis.auto import AutoSurrogate
+        from surrogate_uq.io.archive import save
+        from surrogate_uq.io.distributions import read_inputs
+        from surrogate_uq.io.study import run_study
+        from surrogate_uq.report.pages.study import study_page
+        from surrogate_uq.report.render import write_html
+
+        inputs, assumed = read_inputs(arguments.inputs, runs)
+        model = AutoSurrogate(
+            time_budget=arguments.time_budget, device=arguments.device, random_state=arguments.seed
+        )
+        study = run_study(runs, inputs, model, assumed, progress)
+        progress("writing the report", 0.97)
+        folder.mkdir(parents=True, exist_ok=True)
+        save(study, folder / "study.h5")
+        page = study_page(study)
+        write_html(page, folder / "report.html")
+    print_page(page, arguments.json, study=folder / "study.h5", report=folder / "report.html")
+
+
+def _check_writable(folder: Path) -> None:
+    """Fail before the fit, and not after it."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise ValueError(f"cannot write to {folder}: {existing} is not a writable folder")

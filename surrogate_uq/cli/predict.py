@@ -1,0 +1,79 @@
+"""Predict the outputs, with error bars, for a table of inputs.
+
+Prints CSV: the inputs; each output's mean, std, lower and upper; and whether the row lies outside
+the region that the training runs cover.
+"""
+
+import argparse
+import io
+import sys
+from pathlib import Path
+
+from surrogate_uq.cli.common import add_table_options, open_table, progress_bar, refuse_overwriting
+
+
+def _level(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be between 0 and 1, such as 0.95, not {text}")
+    return float(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("archive", type=Path, help="a saved study or model")
+    parser.add_argument("table", type=Path, help="a table with a column for each input")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="write here, not to stdout"
+    )
+    parser.add_argument(
+        "--level", type=_level, default=0.95, help="of the interval (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--no-noise",
+        action="store_true",
+        help="give the error bars of the underlying function, not those of a new observation",
+    )
+    parser.add_argument(
+        "--keep",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="columns to copy to the result, such as a run id",
+    )
+    add_table_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.output:
+        refuse_overwriting(arguments.output, arguments.archive, arguments.table)
+    table = open_table(arguments.table, arguments, verbatim=arguments.keep)
+
+    from surrogate_uq.io.archive import load
+    from surrogate_uq.io.atomic import replacing
+    from surrogate_uq.io.predictions import Predictions
+    from surrogate_uq.io.tables import rows_in_words
+    from surrogate_uq.models.surrogate import Surrogate
+
+    content = load(arguments.archive)
+    model = getattr(content, "model", content)
+    if not isinstance(model, Surrogate):
+        kind = type(content).__name__
+        raise ValueError(f"{arguments.archive} holds a {kind}, not a surrogate to predict with")
+    result = Predictions(model, table, arguments.level, not arguments.no_noise, arguments.keep)
+    write = result.write_json if arguments.json else result.write_csv
+    with progress_bar(hidden=not arguments.output and sys.stdout.isatty()) as progress:
+        if arguments.output:
+            with replacing(arguments.output) as path, path.open("w", encoding="utf-8") as file:
+                write(file, progress)
+        else:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8")
+            write(sys.stdout, progress)
+
+    notes = list(table.notes)
+    if not result.complete.all():
+        notes.append(f"An input is missing in {rows_in_words(table.rows[~result.complete])}.")
+    if result.extrapolating:
+        notes.append(f"{result.extrapolating:,} of {len(table.rows):,} rows lie outside the runs.")
+    for note in notes:
+        print(f"surrogate-uq: {note}", file=sys.stderr)

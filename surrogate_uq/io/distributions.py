@@ -1,0 +1,170 @@
+"""Input distributions from a TOML file, with one table for each input.
+
+[radius]
+distribution = "normal"
+mean = 0.1
+std = 0.02
+
+[[correlation]]
+between = ["radius", "length"]
+value = 0.5
+"""
+
+import inspect
+import math
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.io.grids import decode
+from surrogate_uq.io.runs import Runs
+from surrogate_uq.io.tables import listing, match_name
+from surrogate_uq.numerics.tensors import Array
+
+Distribution = Any  # a frozen SciPy distribution
+
+
+def _normal(
+    mean: float, std: float, lower: float = -math.inf, upper: float = math.inf
+) -> Distribution:
+    if math.isinf(lower) and math.isinf(upper):
+        return stats.norm(mean, std)
+    return stats.truncnorm((lower - mean) / std, (upper - mean) / std, mean, std)
+
+
+def _lognormal(mean: float, std: float) -> Distribution:
+    """`mean` and `std` are those of the input itself, not of its logarithm."""
+    ratio = 1 + (std / mean) ** 2
+    return stats.lognorm(math.sqrt(math.log(ratio)), scale=mean / math.sqrt(ratio))
+
+
+def _gumbel(mean: float, std: float) -> Distribution:
+    scale = std * math.sqrt(6) / math.pi
+    return stats.gumbel_r(mean - np.euler_gamma * scale, scale)
+
+
+_FAMILIES: dict[str, Callable[..., Distribution]] = {
+    "uniform": lambda lower, upper: stats.uniform(lower, upper - lower),
+    "normal": _normal,
+    "lognormal": _lognormal,
+    "loguniform": lambda lower, upper: stats.loguniform(lower, upper),
+    "triangular": lambda lower, mode, upper: stats.triang(
+        (mode - lower) / (upper - lower), lower, upper - lower
+    ),
+    "beta": lambda a, b, lower=0.0, upper=1.0: stats.beta(a, b, lower, upper - lower),
+    "gamma": lambda shape, scale: stats.gamma(shape, scale=scale),
+    "weibull": lambda shape, scale: stats.weibull_min(shape, scale=scale),
+    "gumbel": _gumbel,
+    "integer": lambda lower, upper: stats.randint(lower, upper + 1),
+}
+
+
+def read_inputs(path: str | Path | None, runs: Runs) -> tuple[Inputs, tuple[str, ...]]:
+    """Return the distributions of the runs' inputs, and the names of those that were assumed.
+
+    An input that the file does not describe is uniform over its range in the table, failed runs
+    included. Without a file, all are.
+    """
+    stated: dict[str, Distribution] = {}
+    try:
+        document = {} if path is None else _parse(Path(path))
+        pairs = document.pop("correlation") if isinstance(document.get("correlation"), list) else []
+        for key, entry in document.items():
+            name = _input_named(key, runs)
+            if name in stated:
+                raise ValueError(f"{name!r} is described twice")
+            stated[name] = _distribution(key, entry)
+        columns = np.vstack([runs.X, runs.failed]).T
+        marginals = {
+            name: stated[name] if name in stated else stats.uniform(x.min(), np.ptp(x))
+            for name, x in zip(runs.input_names, columns, strict=True)
+        }
+        inputs = Inputs(marginals, correlation=_correlation(pairs, runs) if pairs else None)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    return inputs, tuple(name for name in marginals if name not in stated)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    document = tomllib.loads(decode(path.read_bytes())[0].replace("\u00a0", " "))
+    if not document:
+        raise ValueError("the file describes no input")
+    return document
+
+
+def _input_named(key: str, runs: Runs) -> str:
+    name = match_name(key, runs.input_names)
+    if name is None:
+        why = "was left out of the fit" if match_name(key, runs.left_out) else "is not an input"
+        raise ValueError(f"{key!r} {why}; the inputs are {listing(runs.input_names, 30)}")
+    return name
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _family(kind: str) -> tuple[Callable[..., Distribution], dict[str, bool]] | None:
+    """The function that builds a distribution, and whether it requires each parameter."""
+    if kind in _FAMILIES:
+        parameters = inspect.signature(_FAMILIES[kind]).parameters
+        return _FAMILIES[kind], {name: p.default is p.empty for name, p in parameters.items()}
+    prefix, _, name = kind.rpartition(".")
+    family = vars(stats).get(name) if prefix == "scipy.stats" else None
+    if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
+        return None
+    optional = ["loc", "scale"] if isinstance(family, stats.rv_continuous) else ["loc"]
+    shapes = (family.shapes or "").replace(",", " ").split()
+    return family, dict.fromkeys(shapes, True) | dict.fromkeys(optional, False)
+
+
+def _distribution(name: str, entry: object) -> Distribution:
+    values = dict(entry) if isinstance(entry, dict) else {}
+    kind = str(values.pop("distribution", "")).strip().lower()
+    family = _family(kind)
+    if family is None:
+        raise ValueError(
+            f"[{name}] needs `distribution` to be one of {', '.join(_FAMILIES)} or "
+            f"scipy.stats.NAME; got {kind!r}"
+        )
+    build, parameters = family
+    required = {key for key, needed in parameters.items() if needed}
+    if not required <= set(values) <= set(parameters):
+        usage = ", ".join(key if key in required else f"optional {key}" for key in parameters)
+        raise ValueError(f"[{name}]: {kind} takes {usage}; got {', '.join(values) or 'nothing'}")
+    for key, value in values.items():
+        if not _is_real(value):
+            raise ValueError(f"[{name}]: {key} must be a number without quotes; got {value!r}")
+    if not values.get("lower", -math.inf) < values.get("upper", math.inf):
+        raise ValueError(f"[{name}]: lower must be below upper")
+    try:
+        distribution = build(**values)
+        valid = np.isfinite(distribution.ppf([0.01, 0.99])).all()
+    except ArithmeticError:
+        valid = False
+    if not valid:
+        given = ", ".join(f"{key} = {value}" for key, value in values.items())
+        raise ValueError(f"[{name}]: no {kind} distribution has {given}")
+    return distribution
+
+
+def _correlation(pairs: Sequence[Mapping[str, Any]], runs: Runs) -> Array:
+    matrix = np.eye(len(runs.input_names))
+    for pair in pairs:
+        match pair:
+            case {"between": [str(first), str(second)], "value": value} if len(pair) == 2:
+                i, j = (runs.input_names.index(_input_named(key, runs)) for key in (first, second))
+            case _:
+                raise ValueError('each [[correlation]] needs between = ["a", "b"] and a value')
+        if matrix[i, j] or not (_is_real(value) and -1 < value < 1):
+            raise ValueError(
+                f"the correlation of {first!r} and {second!r} must join two different inputs, "
+                "be given once, and lie strictly between -1 and 1"
+            )
+        matrix[i, j] = matrix[j, i] = value
+    return matrix

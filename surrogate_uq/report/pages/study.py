@@ -1,0 +1,167 @@
+"""The report of `surrogate-uq fit`: the verdict first, and then the evidence for it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from surrogate_uq.io.study import Study
+from surrogate_uq.io.tables import listing
+from surrogate_uq.report import charts, sections
+from surrogate_uq.report.describe import page_for
+from surrogate_uq.report.formats import number, percent
+from surrogate_uq.report.outputs import of_output
+from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
+from surrogate_uq.report.verdict import Verdict, held_out, judge, region_in_words
+
+_FAMILY_NAMES = {
+    "norm": "normal",
+    "truncnorm": "truncated normal",
+    "lognorm": "lognormal",
+    "triang": "triangular",
+    "weibull_min": "Weibull",
+    "gumbel_r": "Gumbel",
+    "randint": "integer",
+}
+
+
+@page_for.register
+def study_page(study: Study) -> Page:
+    model, verdict = study.model, judge(study)
+    outputs, inputs = model.output_names_, model.input_names_
+    warning = _warning(study, verdict)
+    observed = model.y_train_.reshape(len(study.rows), -1)
+    distribution = [*warning, *sections.statistics_blocks(study.statistics, observed)]
+    return Page(
+        f"Surrogate for {', '.join(outputs) if len(outputs) < 4 else f'{len(outputs)} outputs'}",
+        f"{model.best_name_} on {len(study.rows):,} runs of {len(inputs)} "
+        f"input{'s' * (len(inputs) > 1)}, from {study.source}",
+        [
+            Section("Verdict", [verdict.callout()]),
+            sections.validation_section(held_out(model)),
+            *_effects(study, warning),
+            Section("Output distribution", distribution),
+            Section("Sensitivity", _sensitivity(study, warning)),
+            sections.comparison_section(model),
+            Section("Data", _data(study)),
+            sections.model_section(model),
+        ],
+        _results(study, verdict),
+    )
+
+
+def _warning(study: Study, verdict: Verdict) -> list[Block]:
+    """Repeats the verdict beside the statistics, for a reader who skips to them."""
+    if verdict.statistics_level != "poor":
+        return []
+    reason = (
+        "the surrogate behind them failed its checks"
+        if verdict.prediction_level == "poor"
+        else f"{percent(study.extrapolating)} of the input distribution lies outside the runs"
+    )
+    return [Callout("poor", "", [("poor", f"Do not rely on the results below: {reason}.")])]
+
+
+def _effects(study: Study, warning: list[Block]) -> Iterator[Section]:
+    model, local = study.model, study.local_effects
+    runs = dict(zip(model.input_names_, model.X_train_.T, strict=True))
+    if local is not None:
+        figures = [
+            charts.effects_chart(
+                f"Change in {name}",
+                {
+                    key: (x, of_output(local.curves[key], column, 1))
+                    for key, x in local.grids.items()
+                },
+                runs,
+                f"How {name} changes as each run takes small steps in one input. "
+                "Unlike main effects, these curves stay near the runs where inputs are dependent, "
+                "and they owe nothing to the input distributions.",
+            )
+            for column, name in sections.charted(model.output_names_)
+        ]
+        yield Section("Local effects", figures)
+    if study.main_effects is not None:
+        figures = sections.main_effect_charts(study.main_effects, model.output_names_, runs)
+        yield Section("Main effects", [*warning, *figures])
+
+
+def _sensitivity(study: Study, warning: list[Block]) -> list[Block]:
+    if study.sobol is None:
+        return [
+            "Sobol indices are not given, because the input distributions are correlated: an "
+            "input's own share of the variance is not defined when it moves with others."
+        ]
+    return [*warning, *sections.sobol_blocks(study.sobol, study.model.output_names_)]
+
+
+def _distribution_in_words(marginal: Any) -> str:
+    family = getattr(getattr(marginal, "dist", None), "name", None)
+    if family is None:
+        return f"fixed at {marginal:g}" if isinstance(marginal, int | float) else str(marginal)
+    low, high = marginal.support()
+    family = _FAMILY_NAMES.get(family, family)
+    if np.isfinite(high - low) and family in ("uniform", "loguniform", "integer"):
+        return f"{family}, {' to '.join(sections.range_cells(np.array([low, high])))}"
+    mean, std = float(marginal.mean()), float(marginal.std())
+    return f"{family}, mean {number(mean, std / 10)}, std {number(std)}"
+
+
+def _data(study: Study) -> list[Block]:
+    model, inputs = study.model, study.inputs
+    rows = [
+        [
+            name,
+            "uniform (assumed)" if name in study.assumed else _distribution_in_words(marginal),
+            *sections.range_cells(x),
+        ]
+        for (name, marginal), x in zip(inputs.marginals.items(), model.X_train_.T, strict=True)
+    ]
+    caption = ""
+    if inputs.correlation is not None:
+        pairs = zip(*np.nonzero(np.triu(inputs.correlation, 1)), strict=True)
+        caption = " ".join(
+            f"{listing([inputs.names[i], inputs.names[j]])} have correlation "
+            f"{inputs.correlation[i, j]:g}."
+            for i, j in pairs
+        )
+    blocks: list[Block] = [
+        Bullets(study.notes) if study.notes else "Every row and column of the table was used.",
+        DataTable(["Input", "Distribution", "Lowest run", "Highest run"], rows, caption, 2),
+    ]
+    if len(study.failed):
+        names, completed = model.input_names_, model.X_train_
+        blocks.append(charts.failure_chart(names, completed, study.failed, study.failure_region))
+    return blocks
+
+
+def _results(study: Study, verdict: Verdict) -> dict[str, Any]:
+    model, region = study.model, study.failure_region
+    outputs = model.output_names_
+    return {
+        "type": "Study",
+        "source": study.source,
+        "verdict": {
+            "headline": verdict.headline,
+            "predictions": verdict.prediction_level,
+            "statistics": verdict.statistics_level,
+            "findings": [finding._asdict() for finding in verdict.findings],
+        },
+        "runs": len(study.rows),
+        "failed_runs": len(study.failed),
+        "failure_region": region and region_in_words(region, model.input_names_, model.X_train_),
+        "inputs": model.input_names_,
+        "outputs": outputs,
+        "assumed_uniform": study.assumed,
+        "extrapolating": study.extrapolating,
+        "notes": [*study.notes, *model.notices_],
+        "model": model.best_name_,
+        "seed": model.seed_,
+        "validation": {name: sections.scores(each) for name, each in held_out(model).items()},
+        "statistics": {
+            name: {"mean": each.mean, "std": each.std, "quantiles": each.quantiles}
+            for name, each in study.statistics.items()
+        },
+        "sobol": study.sobol and sections.sobol_by_output(study.sobol, outputs),
+        "comparison": {name: sections.scores(each) for name, each in model.comparison_.items()},
+    }

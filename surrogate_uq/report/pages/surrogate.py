@@ -1,0 +1,91 @@
+"""Pages for any fitted surrogate, and for the results of the analyses."""
+
+import numpy as np
+
+from surrogate_uq.analysis.auto import AutoSurrogate
+from surrogate_uq.analysis.effects import MainEffects
+from surrogate_uq.analysis.propagation import Propagation
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.analysis.sensitivity import SobolIndices
+from surrogate_uq.io.study import output_statistics
+from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.report import charts, sections
+from surrogate_uq.report.describe import page_for
+from surrogate_uq.report.formats import percent
+from surrogate_uq.report.outputs import by_output
+from surrogate_uq.report.page import Block, DataTable, Page, Section
+from surrogate_uq.report.verdict import held_out
+
+
+@page_for.register
+def surrogate_page(model: Surrogate) -> Page:
+    kind = type(model).__name__
+    if not hasattr(model, "process_"):
+        return Page(kind, "This model has not been fitted.", [], {"type": kind})
+    y = model.y_train_.reshape(len(model.X_train_), -1)
+    rows = [
+        [name, role, *sections.range_cells(values)]
+        for role, names, table in (
+            ("input", model.input_names_, model.X_train_),
+            ("output", model.output_names_, y),
+        )
+        for name, values in zip(names, table.T, strict=True)
+    ]
+    blocks: list[Block] = [DataTable(["Column", "Role", "Lowest", "Highest"], rows, text_columns=2)]
+    if len(model.input_names_) == 1:
+        blocks += [charts.fit_chart(model, k) for k, _ in sections.charted(model.output_names_)]
+    parts = [Section("Data", blocks), sections.model_section(model)]
+    data = {
+        "type": kind,
+        "runs": len(y),
+        "inputs": model.input_names_,
+        "outputs": model.output_names_,
+        "notes": model.notices_,
+        "hyperparameters": model.hyperparameters_,
+    }
+    if isinstance(model, AutoSurrogate) and (by_name := held_out(model)):
+        parts[:0] = [sections.validation_section(by_name), sections.comparison_section(model)]
+        data["validation"] = {name: sections.scores(each) for name, each in by_name.items()}
+    return Page(kind, f"A surrogate for {', '.join(model.output_names_)}", parts, data)
+
+
+def _unnamed_outputs(values: Array, axes: int) -> list[str]:
+    """Names for the outputs of a result that does not keep them."""
+    return [f"y{k}" for k in range(values.shape[-1])] if np.ndim(values) > axes else ["y"]
+
+
+def _outside(share: float) -> str:
+    return f"Share of the input distribution outside the training runs: {percent(share)}"
+
+
+@page_for.register
+def validation_page(validation: Validation) -> Page:
+    by_name = by_output(validation, _unnamed_outputs(validation.observed, 1))
+    data = {"type": "Validation", "method": validation.method} | sections.scores(validation)
+    return Page("Validation", "", [sections.validation_section(by_name)], data)
+
+
+@page_for.register
+def propagation_page(propagation: Propagation) -> Page:
+    section = Section("Statistics", sections.statistics_blocks(output_statistics(propagation)))
+    data = {"type": "Propagation", "mean": propagation.mean, "std": propagation.std}
+    return Page("Output distribution", _outside(propagation.extrapolating), [section], data)
+
+
+@page_for.register
+def sobol_page(indices: SobolIndices) -> Page:
+    blocks = sections.sobol_blocks(indices, _unnamed_outputs(indices.first.value, 1))
+    data = {"type": "SobolIndices", "first": indices.first, "total": indices.total}
+    return Page(
+        "Sobol indices", _outside(indices.extrapolating), [Section("Indices", blocks)], data
+    )
+
+
+@page_for.register
+def main_effects_page(effects: MainEffects) -> Page:
+    figures = sections.main_effect_charts(effects, _unnamed_outputs(effects.curves.value, 2), {})
+    data = {"type": "MainEffects", "grids": effects.grids, "curves": effects.curves}
+    return Page(
+        "Main effects", f"Of {', '.join(effects.names)}", [Section("Curves", figures)], data
+    )

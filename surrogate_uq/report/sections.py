@@ -1,0 +1,180 @@
+"""Sections that the pages of studies, models and results share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from surrogate_uq.analysis.auto import AutoSurrogate
+from surrogate_uq.analysis.effects import MainEffects
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.analysis.sensitivity import SobolIndices
+from surrogate_uq.io.study import OutputStatistics
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.report import charts
+from surrogate_uq.report.formats import estimate_table, interval, number, percent, plus_minus
+from surrogate_uq.report.outputs import MOST_CHARTED, by_output, of_output
+from surrogate_uq.report.page import Block, Bullets, Chart, DataTable, Section
+
+_SCORES = ("rmse", "r2", "crps", "nlpd", "coverage")
+_SCORE_HEADER = ["RMSE", "R²", "CRPS", "NLPD", "95% band holds"]
+_SCORE_CAPTION = (
+    "RMSE is the typical error and R² the share of variance explained. CRPS and NLPD score the "
+    "whole predicted distribution; lower is better. ± is one standard error."
+)
+
+
+def scores(validation: Validation) -> dict[str, Estimate]:
+    """A validation's scores, by name."""
+    return {name: getattr(validation, name) for name in _SCORES}
+
+
+def _score_cells(validation: Validation) -> list[str]:
+    r2 = number(float(validation.r2), max(float(validation.r2.std), 1e-4))
+    return [
+        plus_minus(validation.rmse),
+        r2,
+        plus_minus(validation.crps),
+        plus_minus(validation.nlpd),
+        percent(float(validation.coverage)),
+    ]
+
+
+def charted(names: Sequence[str]) -> list[tuple[int, str]]:
+    """The outputs that get figures, with their columns. Tables cover all outputs."""
+    return list(enumerate(names))[:MOST_CHARTED]
+
+
+def validation_section(by_name: Mapping[str, Validation]) -> Section:
+    """Scores, parity and calibration for each output."""
+    first = next(iter(by_name.values()))
+    intro = f"{len(first.rows):,} runs were predicted without being seen, by {first.method}."
+    if len(by_name) > MOST_CHARTED:
+        intro += f" Figures on this page show the first {MOST_CHARTED} outputs."
+    rows = [[name, *_score_cells(validation)] for name, validation in by_name.items()]
+    figures = [charts.validation_chart(name, by_name[name]) for _, name in charted(list(by_name))]
+    table = DataTable(["Output", *_SCORE_HEADER], rows, _SCORE_CAPTION)
+    return Section("Accuracy", [intro, *figures, table])
+
+
+def comparison_section(model: AutoSurrogate) -> Section:
+    """Every candidate's scores on the same held-out runs."""
+    names = model.output_names_
+    split = {key: by_output(value, names) for key, value in model.comparison_.items()}
+    several = len(names) > 1
+    rows = [
+        [name] * several + [key + " (chosen)" * (key == model.best_name_), *_score_cells(v[name])]
+        for name in names
+        for key, v in split.items()
+    ]
+    header = ["Output"] * several + ["Model", *_SCORE_HEADER]
+    caption = (
+        "All were scored on the same held-out runs. The first is kept unless another beats its "
+        "CRPS by more than the standard error of the difference."
+    )
+    return Section("Model comparison", [DataTable(header, rows, caption, 1 + several)], detail=True)
+
+
+def main_effect_charts(
+    effects: MainEffects, outputs: Sequence[str], runs: Mapping[str, Array]
+) -> list[Chart]:
+    """The main effects on each output."""
+    return [
+        charts.effects_chart(
+            name,
+            {
+                key: (effects.grids[k], of_output(effects.curves, column, 2)[k])
+                for k, key in enumerate(effects.names)
+            },
+            runs,
+            f"The mean of {name} with one input fixed and the others drawn at random.",
+        )
+        for column, name in charted(outputs)
+    ]
+
+
+def named_statistics(statistics: OutputStatistics) -> dict[str, Estimate]:
+    """An output's moments and quantiles, by their names on a page."""
+    quantiles = {f"{level} quantile": value for level, value in statistics.quantiles.items()}
+    return {"mean": statistics.mean, "standard deviation": statistics.std} | quantiles
+
+
+def statistics_blocks(
+    statistics: Mapping[str, OutputStatistics], observed: Array | None = None
+) -> list[Block]:
+    """Each output's density, and a table of its moments and quantiles."""
+    figures = [
+        charts.distribution_chart(
+            name, statistics[name], None if observed is None else observed[:, k]
+        )
+        for k, name in charted(list(statistics))
+        if np.ptp(statistics[name].grid) > 0
+    ]
+    rows = [
+        [
+            f"{name}: {title}",
+            number(float(estimate), float(estimate.std)),
+            interval(estimate),
+            number(float(estimate.surrogate_std), digits=2),
+            number(float(estimate.monte_carlo_std), digits=2),
+        ]
+        for name, summary in statistics.items()
+        for title, estimate in named_statistics(summary).items()
+    ]
+    header = ["Statistic", "Estimate", "95% interval", "Surrogate error", "Sampling error"]
+    caption = (
+        "The surrogate's standard error shrinks with more runs of the simulator; the sampling "
+        "error comes from evaluating the surrogate at finitely many points."
+    )
+    return [*figures, DataTable(header, rows, caption)]
+
+
+def sobol_by_output(indices: SobolIndices, outputs: Sequence[str]) -> dict[str, Any]:
+    """Output -> "first" or "total" -> an Estimate over the inputs."""
+    return {
+        name: {"first": of_output(indices.first, k, 1), "total": of_output(indices.total, k, 1)}
+        for k, name in enumerate(outputs)
+    }
+
+
+def sobol_blocks(indices: SobolIndices, outputs: Sequence[str]) -> list[Block]:
+    """Bars and a table for each output."""
+
+    def cells(index: Estimate) -> list[str]:
+        low, high = index.interval(0.95)
+        return [f"{index.value:.3f}", f"{low:.3f} to {high:.3f}"]
+
+    blocks: list[Block] = []
+    for column, (name, pair) in enumerate(sobol_by_output(indices, outputs).items()):
+        first, total = pair["first"], pair["total"]
+        if column < MOST_CHARTED:
+            blocks.append(charts.sobol_chart(name, indices.names, first, total))
+        rows = [
+            [indices.names[k], *cells(first[k]), *cells(total[k])]
+            for k in np.argsort(-total.value, kind="stable")
+        ]
+        header = [f"Input, for {name}", "First order", "95% interval", "Total", "95% interval"]
+        blocks.append(DataTable(header, rows))
+    return blocks
+
+
+def model_section(model: Surrogate) -> Section:
+    """What the fit had to say, and the hyperparameters with their intervals."""
+    kind = model.best_name_ if isinstance(model, AutoSurrogate) else type(model).__name__
+    blocks: list[Block] = [
+        f"{kind}, fitted to {len(model.X_train_):,} runs with seed {model.seed_}."
+    ]
+    if model.notices_:
+        blocks.append(Bullets(model.notices_))
+    if model.hyperparameters_:
+        blocks.append(estimate_table(model.hyperparameters_, "Hyperparameter"))
+    return Section("Fitted model", blocks, detail=True)
+
+
+def range_cells(values: Array) -> list[str]:
+    """The lowest and highest value of a column, to the digits that tell them apart."""
+    width, size = np.ptp(values), np.abs(values).max()
+    digits = 4 + int(np.log10(size / width).clip(0)) if width > 0 else 6
+    return [f"{float(f'{end:.{digits}g}'):.15g}" for end in (values.min(), values.max())]
