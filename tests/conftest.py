@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.contract")
+
 
 @pytest.fixture(scope="session")
 def data_dir():

@@ -110,3 +110,15 @@ class Estimate:
         if self.labels:
             return "{" + ", ".join(f"{name!r}: {self[name]!r}" for name in self.labels) + "}"
         return f"Estimate(value={self.value}, std={self.std})"
+
+
+def stack(estimates: Sequence[Estimate], labels: Sequence[str] | None = None) -> Estimate:
+    """Estimates of one shape and kind, along a new first axis."""
+    return Estimate(
+        value=np.stack([each.value for each in estimates]),
+        std=np.stack([each.std for each in estimates]),
+        draws=np.stack([each.draws for each in estimates], 1),
+        monte_carlo_std=np.stack([each.monte_carlo_std for each in estimates]),
+        dof=estimates[0].dof,
+        labels=None if labels is None else tuple(labels),
+    )

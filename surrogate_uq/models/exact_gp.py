@@ -16,12 +16,11 @@ from surrogate_uq.models.process import IndependentOutputs, Process
 from surrogate_uq.models.replicates import distinct_rows, refuse_contradictions
 from surrogate_uq.models.scaling import snap
 from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
-from surrogate_uq.models.summaries import ard_estimates, mode_and_draws
+from surrogate_uq.models.summaries import gp_estimates
 from surrogate_uq.models.surrogate import noise_stds
-from surrogate_uq.numerics.ard import KERNEL_NAMES, ArdCovariance, ArdModel
-from surrogate_uq.numerics.covariance import CovarianceModel
+from surrogate_uq.numerics.ard import KERNEL_NAMES, ArdModel
 from surrogate_uq.numerics.evidence import Evidence
-from surrogate_uq.numerics.gpytorch_covariance import GPyTorchCovariance, GPyTorchModel
+from surrogate_uq.numerics.gpytorch_covariance import GPyTorchModel
 from surrogate_uq.numerics.hyperparameters import infer_hyperparameters
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -34,6 +33,34 @@ _RESTARTED_ROWS_PER_INPUT = 20  # with more, one search finds the mode of a sing
 def is_gpytorch_kernel(value: object) -> bool:
     gpytorch = sys.modules.get("gpytorch")  # nobody holds one of its kernels before importing it
     return gpytorch is not None and isinstance(value, gpytorch.kernels.Kernel)
+
+
+def fit_exact(
+    data: StandardData,
+    k: int,
+    kernel: Any,
+    rng: np.random.Generator,
+    noise_std: Tensor | None = None,
+    sample: bool = True,
+) -> tuple[ExactProcess, dict[str, Estimate]]:
+    """The process for column `k` of `data.y`, and its hyperparameters in the user's units."""
+    rows, given_rows = distinct_rows(data.x, data.y[:, k], noise_std)
+    x, y, known = data.x[rows], data.y[rows, k], None
+    if noise_std is not None:
+        if (exact := noise_std == 0).any():
+            refuse_contradictions(data.x[exact], data.y[exact, k], data.output_names[k])
+        if not exact.all():  # rounded for the same reason that the data are snapped
+            known = noise_std[rows].float().double().square()
+    named = isinstance(kernel, str)
+    model = ArdModel.named(kernel, x) if named else GPyTorchModel(kernel, x)
+    learned = x.new_ones(len(x), int(noise_std is None))
+    evidence = Evidence(model, snap(x), snap(y), learned, known)
+    easy = named and kernel != "auto" and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
+    found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
+    process = replace(
+        ExactProcess.of(evidence, found.vectors, rng), x=x, y=y, given_rows=given_rows
+    )
+    return process, gp_estimates(model, found, data, k)
 
 
 @record("exact_gp")
@@ -81,42 +108,17 @@ class ExactGP(StandardisedSurrogate):
     def _fit_standard(self, data: StandardData, rng: np.random.Generator) -> Process:
         known: list[Tensor | None] = [None] * len(data.output_names)
         if self.noise is not None:
-            std = self._tensor(noise_stds(self.noise, len(data.x), len(self.output_names_)))
-            known = list((std[:, data.outputs.varies] / data.output_scale).T)
-        processes = [self._fit_output(data, k, std, rng) for k, std in enumerate(known)]
+            stds = self._tensor(noise_stds(self.noise, len(data.x), len(self.output_names_)))
+            known = list((stds[:, data.outputs.varies] / data.output_scale).T)
+        processes = []
+        for k, std in enumerate(known):
+            process, estimates = fit_exact(
+                data, k, self.kernel, rng, std, self.hyperparameters == "posterior"
+            )
+            self._report(data.output_names[k], estimates)
+            processes.append(process)
         self.jitter_ = max(process.jitter for process in processes)
         return IndependentOutputs(tuple(processes))
-
-    def _fit_output(
-        self, data: StandardData, k: int, noise_std: Tensor | None, rng: np.random.Generator
-    ) -> ExactProcess:
-        name, known = data.output_names[k], None
-        rows, given_rows = distinct_rows(data.x, data.y[:, k], noise_std)
-        x, y = data.x[rows], data.y[rows, k]
-        if noise_std is not None:
-            if (exact := noise_std == 0).any():
-                refuse_contradictions(data.x[exact], data.y[exact, k], name)
-            known = None if exact.all() else noise_std[rows].float().double().square()
-        plain = isinstance(self.kernel, str)
-        model = ArdModel.named(self.kernel, x) if plain else GPyTorchModel(self.kernel, x)
-        evidence = Evidence(
-            model, snap(x), snap(y), x.new_ones(len(x), int(noise_std is None)), known
-        )
-        easy = plain and self.kernel != "auto" and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
-        sample = self.hyperparameters == "posterior"
-        found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
-
-        estimates = _kernel_estimates(model, found.theta, data)
-        estimates["signal_std"] = mode_and_draws(
-            found.signal_variance.sqrt() * data.output_scale[k]
-        )
-        if noise_std is None:
-            noise = found.noise_variance[:, 0].sqrt() * data.output_scale[k]
-            estimates["noise_std"] = mode_and_draws(noise)
-        self._report(name, estimates)
-        return replace(
-            ExactProcess.of(evidence, found.vectors, rng), x=x, y=y, given_rows=given_rows
-        )
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         unfitted = super().for_rows(rows)
@@ -128,14 +130,3 @@ class ExactGP(StandardisedSurrogate):
     @property
     def _per_row(self) -> bool:
         return np.ndim(to_numpy(self.noise)) > 0 and len(to_numpy(self.noise)) > 1
-
-
-def _kernel_estimates(
-    model: CovarianceModel, theta: Tensor, data: StandardData
-) -> dict[str, Estimate]:
-    covariance = model.covariance(theta)
-    if isinstance(covariance, ArdCovariance):
-        return ard_estimates(covariance, data)
-    assert isinstance(covariance, GPyTorchCovariance)
-    parameters = covariance.parameters().items()
-    return {f"kernel.{name}": mode_and_draws(values.squeeze(1)) for name, values in parameters}

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.models.matheron import PATH_WIDTH, updated_paths
 from surrogate_uq.models.process import Draws, Process
 from surrogate_uq.numerics.covariance import Covariance
 from surrogate_uq.numerics.evidence import NUGGET, Evidence
@@ -19,7 +20,6 @@ from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
 _MIN_BLOCK = 128  # points per block: fewer would make the solves slow
-_PATH_WIDTH = 256
 
 
 @record("exact_process")
@@ -94,18 +94,9 @@ class ExactProcess(Process):
         prior = covariance.prior_paths(each, self.x, rng)
         factor, _, noise = self._factorised
         factor, signal = factor[index], self.signal_variance[index, None, None].sqrt()
-        at_data = map_rows(prior, self.x, len(index) * _PATH_WIDTH, dim=1)
+        at_data = map_rows(prior, self.x, len(index) * PATH_WIDTH, dim=1)
         at_data += noise[index, :, None].sqrt() * normal(rng, at_data.shape, at_data)
         update = solve_upper(factor, solve_lower(factor, self.y[:, None] - signal * at_data))
-
-        def by_path(values: Tensor) -> Tensor:  # (members, n, each) -> (count, n, 1)
-            return values.permute(2, 0, 1).flatten(0, 1)[:count, :, None]
-
-        def block(points: Tensor) -> Tensor:
-            return by_path(
-                torch.baddbmm(signal * prior(points), covariance(points, self.x), update)
-            )
-
-        width = len(index) * (len(self.y) + _PATH_WIDTH)
-        std = by_path((signal * self.new_noise[index, None, None].sqrt()).expand(-1, 1, each))
-        return Draws(lambda x: map_rows(block, x, width, dim=1, at_least=16), lambda x: std)
+        return updated_paths(
+            covariance, prior, self.x, update, signal, self.new_noise[index], count
+        )

@@ -40,6 +40,11 @@ class Model(BaseEstimator):
             vars(self).update(before)
             raise
 
+    def archived_params(self) -> dict[str, Any]:
+        """The constructor's arguments, as an archive holds them."""
+        seed = getattr(self, "seed_", self.random_state)
+        return self.get_params(deep=False) | {"device": str(self.device), "random_state": seed}
+
     def _tensor(self, values: Any) -> Tensor:
         return to_tensor(values, resolve_device(self.device))
 

@@ -69,6 +69,16 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
             self.process_ = self._fit(*self._take_data(X, y), rng)
         return self
 
+    def fit_like(self, other: "Surrogate") -> Self:
+        """Fit to the training data of `other`, under its column names."""
+        with self._fitting() as rng:
+            x, y = self._take_data(other.X_train_, other.y_train_)
+            self.input_names_, self.output_names_ = other.input_names_, other.output_names_
+            if hasattr(other, "feature_names_in_"):
+                self.feature_names_in_ = other.feature_names_in_
+            self.process_ = self._fit(x, y, rng)
+        return self
+
     def _take_data(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         inputs, outputs = validate_data(
             self, to_numpy(X), to_numpy(y), dtype=np.float64, multi_output=True, y_numeric=True

@@ -26,9 +26,10 @@ class Covariance(ABC):
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """(S, len(a), len(b)), a new tensor."""
 
-    def matrix(self, x: Tensor) -> Tensor:
-        """k(x, x), built in blocks that stay in cache."""
-        return map_rows(lambda block: self(block, x), x, 2 * len(x), dim=1, at_least=64)
+    def matrix(self, a: Tensor, b: Tensor | None = None) -> Tensor:
+        """k(a, b), or k(a, a), built in blocks that stay in cache."""
+        other = a if b is None else b
+        return map_rows(lambda block: self(block, other), a, 2 * len(other), dim=1, at_least=64)
 
     @abstractmethod
     def diagonal(self, x: Tensor) -> Tensor:

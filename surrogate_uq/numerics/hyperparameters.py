@@ -1,7 +1,7 @@
 """Finding the mode of an exact GP's hyperparameters, and drawing from their posterior."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -106,6 +106,27 @@ def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
     return chains, min(max(transitions // chains, 2), 16)
 
 
+def _described(
+    evidence: Evidence, vectors: Tensor, draws: Tensor, signal: Tensor
+) -> Hyperparameters:
+    theta, noise, _ = evidence.split(draws)
+    return Hyperparameters(vectors, theta, noise * signal[:, None], signal)
+
+
+def laplace_hyperparameters(
+    evidence: Evidence, vector: Tensor, signal: Tensor, spread: Tensor, rng: np.random.Generator
+) -> Hyperparameters:
+    """`vector` and its σ², described by Gaussian draws with the covariance factor `spread`."""
+    steps = normal(rng, (1 + _LAPLACE_DRAWS, len(spread)), spread) @ spread.T
+    steps[0] = 0
+    first = len(evidence.model.prior_mean)
+    noise_steps = steps[:, first : first + evidence.learned.shape[1]]
+    # Where noise is undetectable, the likelihood is flat below the mode and falls above it.
+    noise_steps.copy_(torch.where(noise_steps > 0, noise_steps.abs().log1p(), noise_steps))
+    draws = vector + steps[:, : len(vector)]
+    return _described(evidence, vector[None], draws, signal * steps[:, -1].exp())
+
+
 def infer_hyperparameters(
     evidence: Evidence, rng: np.random.Generator, sample: bool = True, restarts: int = 3
 ) -> Hyperparameters:
@@ -116,23 +137,15 @@ def infer_hyperparameters(
     """
     mode = find_mode(evidence, rng, restarts)
     evidence, vectors, k = mode.evidence, mode.vector[None], len(mode.vector)
-    spread = evidence.laplace_spread(mode.vector)
-    mode_signal = evidence.signal_variance(vectors)
-    draws = vectors[:0]
+    spread, signal = evidence.laplace_spread(mode.vector), evidence.signal_variance(vectors)
     if sample and len(evidence.y) <= _MOST_SAMPLED_ROWS:
         chains, iterations = _sampling_plan(evidence)
         state = start_chains(evidence, vectors.repeat(chains, 1), spread[:k, :k])
         run = run_chains(evidence, state, iterations, _LEAPFROGS, rng, target_acceptance=0.7)
         vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
-    if len(draws) >= _FEWEST_REPORTED:
-        signal = signal_draws(evidence, draws, rng)
-    else:
-        steps = normal(rng, (_LAPLACE_DRAWS, len(spread)), spread) @ spread.T
-        first = len(evidence.model.prior_mean)
-        noise_steps = steps[:, first : first + evidence.learned.shape[1]]
-        # Where noise is undetectable, the likelihood is flat below the mode and falls above it.
-        noise_steps.copy_(torch.where(noise_steps > 0, noise_steps.abs().log1p(), noise_steps))
-        draws, signal = mode.vector + steps[:, :k], mode_signal * steps[:, -1].exp()
-    theta, noise, _ = evidence.split(torch.cat([mode.vector[None], draws]))
-    signal = torch.cat([mode_signal, signal])
-    return Hyperparameters(vectors, theta, noise * signal[:, None], signal)
+        if len(draws) >= _FEWEST_REPORTED:
+            signal = torch.cat([signal, signal_draws(evidence, draws, rng)])
+            return _described(evidence, vectors, torch.cat([mode.vector[None], draws]), signal)
+    return replace(
+        laplace_hyperparameters(evidence, mode.vector, signal, spread, rng), vectors=vectors
+    )

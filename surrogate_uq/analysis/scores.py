@@ -1,0 +1,115 @@
+"""How well a model predicted runs that it had not seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.posterior import Posterior
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.tensors import Array, to_numpy
+from surrogate_uq.records import record
+
+_RESAMPLES = 512
+_MOST_GROUPS = 2000  # more runs than this are resampled in groups
+
+
+@record("validation")
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """Held-out predictions and their scores.
+
+    Arrays have one row for each held-out run. Scores are Estimates with one value for each
+    output, whose error comes from the finite number of runs.
+    """
+
+    method: str
+    rows: NDArray[np.intp]  # each run's place in the data
+    observed: Array
+    mean: Array
+    std: Array
+    pit: Array  # the predicted probability of a value at or below the observed one
+    pointwise_crps: Array
+    pointwise_nlpd: Array
+
+    @classmethod
+    def of(cls, posterior: Posterior, y: Array, rows: NDArray[np.intp], method: str) -> Self:
+        scores = posterior.cdf(y), posterior.crps(y), -posterior.log_prob(y)
+        return cls(method, rows, y, posterior.mean, posterior.std, *scores)
+
+    @classmethod
+    def of_mixture(cls, mixture: Mixture, y: Array, rows: NDArray[np.intp], method: str) -> Self:
+        at = mixture.means.new_tensor(y).view(len(y), -1)
+        scores = mixture.cdf(at), mixture.crps(at), -mixture.log_prob(at)
+        columns = (mixture.mean, mixture.variance.sqrt(), *scores)
+        return cls(method, rows, y, *(to_numpy(column).reshape(y.shape) for column in columns))
+
+    @classmethod
+    def joined(cls, parts: list[Self], method: str) -> Self:
+        """Several folds as one, in the order of the data."""
+        order = np.concatenate([part.rows for part in parts]).argsort(kind="stable")
+        arrays = {
+            field.name: np.concatenate([getattr(part, field.name) for part in parts])[order]
+            for field in fields(cls)[1:]
+        }
+        return cls(method, **arrays)
+
+    def _bootstrap(self, score: Callable[..., Array], *terms: Array) -> Estimate:
+        """`score` of the means of `terms` over the runs."""
+        rng = np.random.default_rng(0)
+        groups = min(len(self.rows), _MOST_GROUPS)
+        order = rng.permutation(len(self.rows))
+        starts = np.arange(groups) * len(order) // groups
+        weights = rng.dirichlet(np.ones(groups), _RESAMPLES) * groups / len(order)
+        draws = score(*(weights @ np.add.reduceat(term[order], starts) for term in terms))
+        return _sampling_estimate(score(*(term.mean(0) for term in terms)), draws)
+
+    @cached_property
+    def rmse(self) -> Estimate:
+        return self._bootstrap(np.sqrt, (self.observed - self.mean) ** 2)
+
+    @cached_property
+    def r2(self) -> Estimate:
+        """The share of the variance of the held-out outputs that is explained."""
+        spread = (self.observed - self.observed.mean(0)) ** 2
+
+        def explained(error: Array, variance: Array) -> Array:
+            exact = np.where(error > 0, 1.0, 0.0)
+            return 1 - np.divide(error, variance, out=exact, where=variance > 0)
+
+        return self._bootstrap(explained, (self.observed - self.mean) ** 2, spread)
+
+    @cached_property
+    def crps(self) -> Estimate:
+        """The continuous ranked probability score, in the output's units; lower is better."""
+        return self._bootstrap(np.positive, self.pointwise_crps)
+
+    @cached_property
+    def nlpd(self) -> Estimate:
+        """The mean negative log predictive density; lower is better."""
+        return self._bootstrap(np.positive, self.pointwise_nlpd)
+
+    @cached_property
+    def coverage(self) -> Estimate:
+        """The share of runs inside their central 95% band, with Jeffreys' interval."""
+        inside = (np.abs(self.pit - 0.5) <= 0.475).sum(0)
+        levels = (np.random.default_rng(0).permutation(_RESAMPLES) + 0.5) / _RESAMPLES
+        levels = levels.reshape(-1, *[1] * np.ndim(inside))
+        draws = special.betaincinv(inside + 0.5, len(self.rows) - inside + 0.5, levels)
+        return _sampling_estimate(inside / len(self.rows), draws)
+
+    def __repr__(self) -> str:
+        scores = ", ".join(
+            f"{s}={getattr(self, s)!r}" for s in ("rmse", "crps", "nlpd", "coverage")
+        )
+        return f"Validation({self.method}: {scores})"
+
+
+def _sampling_estimate(value: Array, draws: Array) -> Estimate:
+    spread = Estimate.from_draws(draws)
+    return replace(spread, value=np.asarray(value)[()], monte_carlo_std=spread.std)

@@ -1,0 +1,90 @@
+"""Cross-validation."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import KFold
+from sklearn.utils.validation import check_X_y
+
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.models.options import require_count
+from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.tensors import Array, to_numpy
+
+Rows = NDArray[np.intp]
+
+
+def grouped_folds(
+    X: Array, folds: int, seed: int, first: int | None = None
+) -> list[tuple[Rows, Rows]]:
+    """Training and held-out rows of each fold, or of the `first` few.
+
+    Runs at one input share a fold, so that none is predicted from its own copy.
+    """
+    order = np.lexsort(X.T)
+    group = np.empty(len(X), dtype=np.intp)
+    group[order] = np.r_[0, (X[order[1:]] != X[order[:-1]]).any(1).cumsum()]
+    distinct = int(group.max()) + 1
+    if distinct < 2:
+        return []
+    splits = KFold(min(folds, distinct), shuffle=True, random_state=seed % 2**32)
+    held_out = (np.isin(group, groups) for _, groups in splits.split(np.arange(distinct)))
+    return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in islice(held_out, first)]
+
+
+def validate_fold(
+    model: Surrogate, X: Array, y: Array, train: Rows, test: Rows, **per_row: Array
+) -> Validation:
+    """Fit a copy of `model` on the training rows, and score it on the held-out ones."""
+    fitted: Any = model.for_rows(train)
+    fitted.fit(X[train], y[train], **{name: value[train] for name, value in per_row.items()})
+    options = {name: value[test] for name, value in per_row.items()}
+    posterior = fitted.posterior(X[test], noise=model.noise_of_rows(test), **options)
+    return Validation.of(posterior, y[test], test, "one fold")
+
+
+def _leave_one_out(model: Surrogate, X: Array, y: Array, **per_row: Array) -> Validation:
+    rows = np.arange(len(X))
+    fitted: Any = model.for_rows(rows)
+    mixture = fitted.fit(X, y, **per_row).process_.leave_one_out()
+    if mixture is None:
+        raise ValueError(
+            f"{type(model).__name__} has no closed-form leave-one-out; give a number of folds"
+        )
+    return Validation.of_mixture(mixture, y, rows, "leave-one-out, in closed form")
+
+
+def cross_validate(
+    model: Surrogate,
+    X: Any,
+    y: Any,
+    *,
+    folds: Any = 5,
+    random_state: RandomState = 0,
+    **per_row: Any,
+) -> Validation:
+    """Score copies of `model` on runs left out of their fit. `model` itself is not changed.
+
+    `folds` is a number, a scikit-learn splitter, or "loo" for the closed-form leave-one-out of
+    one fit. That is fast, but its hyperparameters have seen every run, so with few runs it
+    flatters the model. Other keywords hold one value per row, for `fit` and `posterior`.
+    """
+    X, y = check_X_y(to_numpy(X), to_numpy(y), dtype=np.float64, multi_output=True, y_numeric=True)
+    y = np.asarray(y, dtype=np.float64)
+    per_row = {name: np.asarray(to_numpy(value)) for name, value in per_row.items()}
+    if isinstance(folds, str) and folds == "loo":
+        return _leave_one_out(model, X, y, **per_row)
+    splits: Iterable[tuple[Rows, Rows]]
+    if hasattr(folds, "get_n_splits"):
+        splits = folds.split(X, y)
+    else:
+        require_count('folds, unless it is "loo" or a splitter,', folds, minimum=2)
+        splits = grouped_folds(X, folds, resolve_seed(random_state))
+    parts = [validate_fold(model, X, y, train, test, **per_row) for train, test in splits]
+    if not parts:
+        raise ValueError("cross-validation needs runs at two or more different inputs")
+    return Validation.joined(parts, f"{len(parts)}-fold cross-validation")

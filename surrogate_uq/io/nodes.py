@@ -1,0 +1,160 @@
+"""Python values as HDF5 groups and datasets, and back.
+
+Every node has a `kind` attribute. Only classes marked with `record` are ever constructed.
+"""
+
+import dataclasses
+import pkgutil
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+from torch import Tensor
+
+from surrogate_uq.io import foreign
+from surrogate_uq.models.model import Model
+from surrogate_uq.numerics.tensors import to_numpy
+from surrogate_uq.records import RECORDS
+
+_LAYERS_WITH_RECORDS = ("models", "analysis", "eos", "io")
+_CHECKSUM_CHUNK = 2**17  # values
+
+
+class ArchiveError(ValueError):
+    """A file that cannot be loaded, or a value that cannot be saved."""
+
+
+def _record_class(name: str) -> type:
+    for layer in _LAYERS_WITH_RECORDS:
+        if name in RECORDS:
+            break
+        package = import_module(f"surrogate_uq.{layer}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+    if name not in RECORDS:
+        raise ArchiveError(f"it holds a {name!r}, which this release does not know")
+    return RECORDS[name]
+
+
+def _fitted_attributes(model: Model) -> dict[str, Any]:
+    return {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _is_node_name(key: Any) -> bool:
+    return isinstance(key, str) and key.isprintable() and "/" not in key and key not in ("", ".")
+
+
+class Writer:
+    """A record that occurs twice is stored once, under two names."""
+
+    def __init__(self) -> None:
+        self._names = {cls: name for name, cls in RECORDS.items()}
+        self._written: dict[int, tuple[Any, h5py.Group]] = {}
+
+    def write(self, parent: h5py.Group, name: str, value: Any) -> None:
+        if id(value) in self._written:
+            parent[name] = self._written[id(value)][1]
+            return
+        if hasattr(value, "to_numpy"):  # a pandas column or table, given as an option
+            value = value.to_numpy()
+        if isinstance(value, str | bool | int | float | np.generic):
+            self._dataset(parent, name, "scalar", np.asarray(value))
+        elif isinstance(value, np.ndarray | Tensor):
+            kind = "tensor" if isinstance(value, Tensor) else "array"
+            self._dataset(parent, name, kind, to_numpy(value))
+        else:
+            group = parent.create_group(name, track_order=True)
+            group.attrs["kind"], members = self._members(value, group.name)
+            for key, member in members.items():
+                self.write(group, key, member)
+            if type(value) in self._names:
+                self._written[id(value)] = value, group
+
+    def _members(self, value: Any, where: str) -> tuple[str, Mapping[str, Any]]:
+        if value is None:
+            return "none", {}
+        if (kind := self._names.get(type(value))) is not None:
+            if isinstance(value, Model):
+                return kind, {"parameters": value.archived_params(), **_fitted_attributes(value)}
+            fields = [field.name for field in dataclasses.fields(value) if field.init]
+            return kind, {name: getattr(value, name) for name in fields}
+        if isinstance(value, Mapping):
+            if all(map(_is_node_name, value)):
+                return "dict", value
+            return "pairs", {"keys": list(value), "values": list(value.values())}
+        if isinstance(value, list | tuple):
+            kind = "list" if isinstance(value, list) else "tuple"
+            return kind, {str(place): item for place, item in enumerate(value)}
+        try:
+            return foreign.describe(value)
+        except foreign.UnsupportedError as error:
+            raise ArchiveError(f"cannot save {where}: {error}") from None
+
+    def _dataset(self, parent: h5py.Group, name: str, kind: str, array: np.ndarray) -> None:
+        options: dict[str, Any] = {}
+        if array.dtype.kind in "OU":
+            if not all(isinstance(item, str) for item in array.flat):
+                raise ArchiveError(f"cannot save {parent.name}/{name}: it is not numbers or text")
+            array = array.astype(h5py.string_dtype())
+        elif array.ndim and array.size:
+            rows = min(len(array), max(1, _CHECKSUM_CHUNK * len(array) // array.size))
+            options = {"fletcher32": True, "chunks": (rows, *array.shape[1:])}
+        parent.create_dataset(name, data=array, **options).attrs["kind"] = kind
+
+
+class Reader:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._read: dict[Any, Any] = {}
+        self._open: set[Any] = set()
+
+    def read(self, parent: h5py.Group, name: str) -> Any:
+        node = parent[name]
+        if node.id in self._open:
+            raise ArchiveError(f"{node.name!r} contains itself")
+        if node.id not in self._read:
+            self._open.add(node.id)
+            build = self._from_dataset if isinstance(node, h5py.Dataset) else self._from_group
+            self._read[node.id] = build(node, str(node.attrs["kind"]))
+            self._open.remove(node.id)
+        return self._read[node.id]
+
+    def _from_dataset(self, node: h5py.Dataset, kind: str) -> Any:
+        text = h5py.check_string_dtype(node.dtype) is not None
+        if not text and node.dtype.kind not in "biuf":
+            raise ArchiveError(f"{node.name!r} holds neither numbers nor text")
+        array = np.asarray(node.asstr()[()], dtype=object) if text else np.asarray(node[()])
+        if kind == "tensor":
+            return torch.from_numpy(array).to(self._device)
+        if kind == "scalar":
+            return array[()] if array.dtype.kind == "f" else array.item()
+        return array
+
+    def _from_group(self, node: h5py.Group, kind: str) -> Any:
+        members = {name: self.read(node, name) for name in node}
+        if kind == "none":
+            return None
+        if kind == "dict":
+            return members
+        if kind == "pairs":
+            return dict(zip(members["keys"], members["values"], strict=True))
+        if kind in ("list", "tuple"):
+            items = [members[str(place)] for place in range(len(members))]
+            return items if kind == "list" else tuple(items)
+        if kind in foreign.BUILDERS:
+            return foreign.BUILDERS[kind](**members)
+        cls = _record_class(kind)
+        if not issubclass(cls, Model):
+            return cls(**members)
+        model = cls(**members.pop("parameters") | {"device": str(self._device)})
+        vars(model).update(
+            {name: value for name, value in members.items() if _is_fitted_name(name)}
+        )
+        return model

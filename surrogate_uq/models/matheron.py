@@ -1,0 +1,38 @@
+"""Posterior paths as prior paths plus a kernel expansion that corrects them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from surrogate_uq.models.process import Draws
+from surrogate_uq.numerics.covariance import Covariance
+from surrogate_uq.numerics.tensors import map_rows
+
+PATH_WIDTH = 256  # roughly the features that one member's prior paths need for one point
+
+
+def updated_paths(
+    covariance: Covariance,
+    prior: Callable[[Tensor], Tensor],
+    anchors: Tensor,
+    update: Tensor,
+    signal_std: Tensor,
+    relative_noise: Tensor,
+    count: int,
+) -> Draws:
+    """σ · prior(x) + k(x, anchors) · update, as `count` paths that take the S members in turn.
+
+    `update` is (S, anchors, paths of each member), `signal_std` (S, 1, 1), `relative_noise` (S,).
+    """
+    members, _, each = update.shape
+
+    def by_path(values: Tensor) -> Tensor:  # (S, n, each) -> (count, n, 1)
+        return values.permute(2, 0, 1).flatten(0, 1)[:count, :, None]
+
+    def block(x: Tensor) -> Tensor:
+        return by_path(torch.baddbmm(signal_std * prior(x), covariance(x, anchors), update))
+
+    width = members * (len(anchors) + PATH_WIDTH)
+    std = by_path((signal_std * relative_noise[:, None, None].sqrt()).expand(-1, 1, each))
+    return Draws(lambda x: map_rows(block, x, width, dim=1, at_least=16), lambda x: std)

@@ -1,0 +1,19 @@
+"""Points that stand for a larger set."""
+
+import numpy as np
+from sklearn.cluster import KMeans
+from torch import Tensor
+
+from surrogate_uq.numerics.random import permutation
+from surrogate_uq.numerics.tensors import to_numpy
+
+
+def cluster_centres(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """`count` rough k-means centres of distinct points, or all of them if there are no more."""
+    sample = points[permutation(rng, len(points), points)[: 10 * count]]
+    if len(sample) <= count:
+        return sample
+    values = to_numpy(sample)
+    return points.new_tensor(
+        KMeans(count, init=values[:count], max_iter=5).fit(values).cluster_centers_
+    )
