@@ -59,7 +59,7 @@ def _against_the_truth(problem: Simulated, folder: Path) -> Page:
     study = suq.load(folder / "study.h5")
     found = study.statistics[problem.outputs[0]]
     y = problem.simulate(problem.sample(REFERENCE_RUNS))
-    truth = {"mean": y.mean(), "std": y.std()} | dict(problem.reference)
+    truth: dict[str, Any] = {"mean": y.mean(), "std": y.std()} | dict(problem.reference)
     pairs = {"mean": (found.mean, truth["mean"]), "std": (found.std, truth["std"])}
     for kind in [kind for kind in ("first", "total") if kind in truth]:
         for name, index in zip(problem.inputs, np.asarray(truth[kind]), strict=True):

@@ -26,10 +26,11 @@ _DIGITS = {
     mark: re.compile(rf"(?P<whole>\d*|{_GROUPED.format(other=other)})(?:[{mark}](?P<part>\d*))?")
     for mark, other in (".,", ",.")
 }
+FAILURE_WORDS = r"(fail|error|crash|timed?[ _-]?out|diverge|abort|exit|killed|cancel).*"
 _GAP = re.compile(
     r"""|[-?*.—]+|n/?a|n\.a\.|null|none|missing|[+-]?(nan(\(\w*\))?|inf(inity)?|1\.\#\w+)
-        |\#(n/a|nv|[a-z/0]+[!?])|err:\d+
-        |(fail|error|crash|time ?d?[ _-]?out|diverge|abort|exit|killed).*""",
+        |\#(n/a|nv|[a-z/0]+[!?])|err:\d+|"""
+    + FAILURE_WORDS,
     re.VERBOSE | re.IGNORECASE,
 )
 

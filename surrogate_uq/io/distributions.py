@@ -21,7 +21,7 @@ import numpy as np
 from scipy import stats
 
 from surrogate_uq.analysis.inputs import Inputs
-from surrogate_uq.io.grids import decode
+from surrogate_uq.io.delimited import decode
 from surrogate_uq.io.runs import Runs
 from surrogate_uq.io.tables import listing, match_name
 from surrogate_uq.numerics.tensors import Array

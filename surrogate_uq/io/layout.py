@@ -6,13 +6,17 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
 
 from surrogate_uq.io.cells import Cell, is_gap, is_number, is_text
 
 Row = Sequence[Cell]
 
 SAMPLE_ROWS = 1000
+NO_NUMBERS = "no rows of numbers were found; a table needs one row for each run"
 _SAMPLE_RUNS = 40
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-–%]|.*[/°^²³·].*|[kMGcmµμnd]?(m|g|s|l|L|N|Pa|J|W|Wh|V|A|K|Hz|eV|mol|bar)\d?"
@@ -32,6 +36,20 @@ class Layout:
     units: tuple[str, ...]
     header_row: int | None
     first_run: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The cells below the header: each column is float64 (NaN if empty), or else `Cell` objects.
+
+    `decimal` is the mark that settles cells such as 1,234, or None if nothing in the file does.
+    """
+
+    layout: Layout
+    columns: list[NDArray[Any]]
+    decimal: str | None
+    spaced: bool = False
+    notes: list[str] = field(default_factory=list)
 
 
 def tidy(cell: Cell) -> str:
@@ -119,7 +137,7 @@ def _is_run(row: Row, numeric: Sequence[int]) -> bool:
 def _names_all(row: Row, run: Row, numeric: Sequence[int]) -> bool:
     if is_comment(row):  # a header only if it has exactly one name for each column
         row = _header(row, run)
-        if extent(row) != extent(run):
+        if extent(row) != extent(run) or any(map(is_number, row)):
             return False
     # A written-out index leaves the first name empty, or the whole header one name short.
     cells = _pick(row, numeric)
@@ -135,7 +153,10 @@ def _is_units(row: Row, names: Row, numeric: Sequence[int]) -> bool:
     if any(map(is_text, units)):  # beside real units, 1 marks a dimensionless column
         units += [cell for cell in cells if cell == "1"]
     is_run = any(is_number(cell) and cell not in units for cell in cells)
-    return named and not is_run and 2 * len(units) > len(cells)
+    # Below three or more names, any second row of words describes them.
+    describes = len(filled) > 1 and extent(names) == extent(row) and not is_comment(names)
+    familiar = 2 * len(units) > len(cells)
+    return named and not is_run and (familiar or (describes and all(map(is_text, cells))))
 
 
 def _header(row: Row, run: Row) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from surrogate_uq.io.cells import FAILURE_WORDS
 from surrogate_uq.io.tables import Table, TableError, listing, rows_in_words
 
 Array = NDArray[np.float64]
@@ -20,6 +21,12 @@ _ID_WORD = (
 _ID_NAME = re.compile(rf"{_ID_WORD}([\W_]*{_ID_WORD})?\.?|.*[\W_]id|(?-i:.*[a-z]I[dD])", re.I)
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp|datum)", re.I)
 _PLACEHOLDERS = [sign * (10.0**k - 1) for sign in (-1, 1) for k in range(3, 10)] + [-999.9, -999.99]
+_FAILURE = rf"{FAILURE_WORDS}|(not|un|non)[\W_]?converged"
+_STATUS_COLUMNS = (  # a pattern for the name, and one for the cells that mean failure
+    (r"((run|job|solver)[\W_]?)?(status|state)", _FAILURE),
+    (r"converged|success(ful)?|succeeded", rf"false|no|0|{_FAILURE}"),
+    (r"(exit|return)[\W_]?(code|status)", r"-?[1-9]\d*"),
+)
 _MOST_GROUPS = 12
 
 
@@ -62,6 +69,8 @@ def select_runs(
     output_names = list(dict.fromkeys(map(table.find, outputs)))
     if not output_names:
         free = [n for n in table.names if n not in ignored + chosen and table.is_numeric(n)]
+        # Notes beside a spreadsheet's table make unnamed columns at its right.
+        free = [name for name in free if not re.fullmatch(r"column\d+", name)] or free
         if not free:
             raise TableError(f"{table.source}: no numeric column is left to be the output")
         output_names = free[-1:]
@@ -72,6 +81,13 @@ def select_runs(
 
     y = np.column_stack([_output(table, name, notes) for name in output_names])
     succeeded = np.isfinite(y.sum(axis=1))
+    for name in table.names:
+        if name not in named and (marked := _marked_failed(table, name) & succeeded).any():
+            succeeded &= ~marked
+            notes.append(
+                f"The column {name!r} marks {rows_in_words(table.rows[marked])} as failed; to use "
+                "those outputs all the same, --ignore it."
+            )
     if not succeeded.any():
         raise TableError(f"{table.source}: no run has a number in {listing(output_names)}")
 
@@ -104,8 +120,8 @@ def select_runs(
         notes.append(f"Left out {where}, for lack of a number in {listing(lacking)}.")
     if failed.any():
         notes.append(
-            f"Left out {failed.sum():,} of {complete.sum():,} runs as failed, for lack of an "
-            f"output: {rows_in_words(table.rows[failed])}."
+            f"Left out {failed.sum():,} of {complete.sum():,} runs as failed: "
+            f"{rows_in_words(table.rows[failed])}."
         )
     return Runs(
         source=table.source,
@@ -133,6 +149,16 @@ def _output(table: Table, name: str, notes: list[str]) -> Array:
             notes.append(f"In {name!r}, {code:g} is far from all results and marks a failed run.")
         values[codes] = np.nan
     return values
+
+
+def _marked_failed(table: Table, name: str) -> NDArray[np.bool_]:
+    """The rows that a status column calls failed, although they may hold stale or zero outputs."""
+    for names, failures in _STATUS_COLUMNS:
+        if re.fullmatch(names, name, re.I):
+            cells = table.text(name)
+            bad = {cell for cell in set(cells) if re.fullmatch(failures, cell, re.I)}
+            return np.array([cell in bad for cell in cells])
+    return np.zeros(len(table.rows), dtype=bool)
 
 
 def _why_not_numeric(table: Table, name: str) -> str:

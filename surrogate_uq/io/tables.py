@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.io.cells import Cell, Reading, is_gap, is_number, is_text, read_number
-from surrogate_uq.io.grids import Grid, text_grid, workbook_grid
-from surrogate_uq.io.layout import SAMPLE_ROWS, TableError, match_name, tidy
+from surrogate_uq.io.delimited import text_grid
+from surrogate_uq.io.layout import SAMPLE_ROWS, Grid, TableError, match_name, tidy
+from surrogate_uq.io.workbooks import workbook_grid
 
 __all__ = ["Table", "TableError", "listing", "match_name", "read_table", "rows_in_words"]
 
@@ -63,7 +64,10 @@ class Table:
             return bool(np.isfinite(column).any())
         filled = column[column != ""]
         sample = filled[:: len(filled) // SAMPLE_ROWS + 1]
-        return sum(map(is_number, sample)) >= max(1, sum(map(is_text, sample)))
+        units = [reading.unit for reading in map(read_number, sample) if reading]
+        # Codes such as 3f2a1b start with a digit too, but each has a "unit" of its own.
+        codes = sum(any(map(str.isdigit, unit[:-1])) for unit in set(units))
+        return len(units) - codes >= max(1, sum(map(is_text, sample)) + codes)
 
     def text(self, name: str) -> list[str]:
         """Return a column as text."""
@@ -212,6 +216,15 @@ def _assemble(source: str, grid: Grid) -> Table:
     keep = _find_runs(grid, rows, notes)
     if not keep.any():
         raise TableError("no rows of numbers were found below the header")
+    lies_sideways = not layout.header and len(grid.columns) > keep.sum() + 1 > 2
+    if (
+        lies_sideways
+        and grid.columns[0].dtype == object
+        and all(map(is_text, grid.columns[0][keep]))
+    ):
+        raise TableError(
+            "the names run down the first column; transpose it to one row for each run"
+        )
     columns, units = {}, {}
     repeats = Counter(layout.header)
     for n, column in enumerate(grid.columns):
@@ -264,20 +277,29 @@ def _find_runs(grid: Grid, rows: NDArray[np.int64], notes: list[str]) -> NDArray
         labelled = _SUMMARY.fullmatch(label) and label not in {
             cell for other in foot[count + 1 : count + 50] for cell in cells(other)
         }
-        if not (labelled or _sums_the_rest(grid.columns, n, foot[count + 1 :])):
+        rest, set_apart = foot[count + 1 :], not filled[n - 1]
+        if not (labelled or _repeats_the_rest(grid.columns, n, rest, set_apart)):
             break
         keep[n] = False
         notes.append(f"Row {rows[n]} summarises the runs above it and was skipped.")
     return keep
 
 
-def _sums_the_rest(columns: Sequence[NDArray[Any]], row: int, rest: NDArray[np.intp]) -> bool:
-    """Whether an unlabelled row holds the totals of two or more columns, and no other number."""
-    totals = 0
+def _repeats_the_rest(
+    columns: Sequence[NDArray[Any]], row: int, rest: NDArray[np.intp], set_apart: bool
+) -> bool:
+    """Whether an unlabelled row holds only the totals, or the means, of two or more columns.
+
+    The centre of a design also holds the means, so those count only after a blank row.
+    """
+    totals, means = [], []
     for column in columns:
-        if isinstance(column[row], float) and np.isfinite(column[row]):
-            total = np.nansum([cell for cell in column[rest].tolist() if isinstance(cell, float)])
-            if not np.isclose(column[row], total, rtol=1e-3, atol=0):
-                return False
-            totals += total != 0
-    return totals > 1 and len(rest) > 3
+        value, others = column[row], column[rest]
+        if isinstance(value, float) and np.isfinite(value):
+            if others.dtype == object:
+                others = np.array([cell for cell in others if isinstance(cell, float)])
+            others = others[np.isfinite(others)]
+            if len(others) > 3 and np.ptp(others) > 0:
+                totals.append(value != 0 and abs(value - others.sum()) <= 1e-3 * abs(value))
+                means.append(abs(value - others.mean()) <= 0.01 * others.std())
+    return len(totals) > 1 and (all(totals) or (set_apart and all(means)))

@@ -164,8 +164,9 @@ def _far_misses(name: str, validation: Validation, study: Study) -> Iterator[Fin
     far = surprising & (error > 0.1 * validation.observed.std())
     if far.any():
         rows = study.rows[validation.rows[far][np.argsort(-error[far])]]
+        weighty = far.mean() > 0.01 or (error[far] ** 2).sum() > 0.2 * (error**2).sum()
         yield Finding(
-            "caution" if far.mean() > 0.01 else "note",
+            "caution" if weighty else "note",
             f"{name!r} lies far outside its band in {rows_in_words(rows)} of the table, with "
             f"errors of up to {number(error[far].max(), digits=2)}. Look there for a faulty "
             "run or a sharp change.",

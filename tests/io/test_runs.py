@@ -30,6 +30,7 @@ def select(tmp_path):
         ("seed", SHUFFLED * 7919, "numbers the runs"),
         ("name", [f"run{n}" for n in range(N)], "text"),
         ("folder", [f"2024_{n}" for n in range(N)], "text"),
+        ("commit", [f"{n * 0x9E3779B1 % 2**32:08x}" for n in range(1, N + 1)], "text"),
         ("converged", [True] * N, "text"),
         ("date", SHUFFLED + 45000, "dates"),
         ("mesh", [64] * N, "64 in every"),
@@ -63,6 +64,17 @@ def test_failed_runs_are_set_apart(select, marker):
     np.testing.assert_array_equal(runs.y[:, 0], Y[~failed])
     np.testing.assert_array_equal(runs.failed, np.column_stack([A, B])[failed])
     assert f"{failed.sum()} of 30 runs as failed" in runs.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [("Status", "ok", "Failed"), ("converged", True, False), ("exit_code", 0, 137)],
+)
+def test_a_status_column_overrules_a_stale_output(select, name, good, bad):
+    columns = {name: [bad if a > 0.85 else good for a in A]}
+    runs = select(columns)
+    np.testing.assert_array_equal(runs.X, np.column_stack([A, B])[A <= 0.85])
+    assert len(select(columns, ignore=[name]).X) == N
 
 
 def test_a_result_that_resembles_a_failure_code_is_kept(select):

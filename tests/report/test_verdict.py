@@ -99,6 +99,12 @@ def test_correlated_distributions_get_no_sobol_indices(study_of):
     assert "'a' and 'b' have correlation 0.5" in to_text(page)
 
 
+def test_a_faulty_run_is_named_by_its_row(study_of):
+    study = study_of(y=SMOOTH + 0.01 * NOISE + 1.0 * (np.arange(60) == 7))
+    assert levels(study)[0] != "good"
+    assert "far outside its band in row 9 " in said(study)
+
+
 def test_a_text_column_that_matters_is_pointed_out(study_of):
     steel = NOISE > 0.5
     study = study_of(material=np.where(steel, "steel", "wood"), y=SMOOTH + 0.1 * steel)

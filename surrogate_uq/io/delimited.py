@@ -1,0 +1,207 @@
+"""Delimited text: its encoding, separator and decimal mark, and then its cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from charset_normalizer import from_bytes
+from numpy.typing import NDArray
+
+from surrogate_uq.io.cells import is_number, is_text, proven_marks, read_number
+from surrogate_uq.io.layout import (
+    NO_NUMBERS,
+    SAMPLE_ROWS,
+    Grid,
+    Layout,
+    Row,
+    TableError,
+    extent,
+    find_layout,
+    is_comment,
+    match_name,
+)
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SPACES = " "
+_SEPARATORS = ("\t", ";", "|", ",", _SPACES)
+
+
+def decode(data: bytes, encoding: str | None = None) -> tuple[str, str]:
+    """Return the text with plain line ends, and its encoding."""
+    allowed = [encoding] if encoding else _ENCODINGS
+    matches = from_bytes(data, cp_isolation=allowed, threshold=np.inf, preemptive_behaviour=False)
+    if not matches:
+        raise TableError(f"this is not text in {', '.join(allowed)}; give its --encoding")
+    match = min(matches, key=lambda match: match.encoding == "cp1252")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n"), match.encoding
+
+
+def text_grid(
+    data: bytes, decimal: str | None, encoding: str | None, verbatim: Sequence[str]
+) -> Grid:
+    """Read delimited text. The first rows decide the dialect; pandas then reads the rest."""
+    text, encoding = decode(data, encoding)
+    lines = text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+    tried = {
+        separator: _split(lines, separator)
+        for separator in _SEPARATORS
+        if separator == _SPACES or any(separator in line for line in lines)
+    }
+    layouts = {s: found for s, (rows, _) in tried.items() if (found := find_layout(rows))}
+    if not layouts:
+        raise TableError(NO_NUMBERS)
+    separator = max(layouts, key=lambda s: _merit(s, tried[s][0], layouts[s]))
+    (rows, starts), layout = tried[separator], layouts[separator]
+    runs = [row for row in rows[layout.first_run :] if not is_comment(row)]
+    layout = _allow_for_row_names(layout, runs)
+
+    notes = ["The text is not UTF-8 and was read as Windows-1252."] * (encoding == "cp1252")
+    decimal = decimal or _decimal_mark(runs, separator, notes)
+
+    first = starts[layout.first_run]
+    body, comments = _blank_comments(text.split("\n", first)[-1], separator)
+    if comments:
+        notes.append(f"Comment lines among the runs were skipped: {comments}.")
+    width = max([len(layout.header), *map(len, runs)])
+    as_text = [n for n, name in enumerate(layout.header) if match_name(name, verbatim)]
+    columns = _parse(body, separator, decimal, layout, width, as_text if decimal else range(width))
+    return Grid(layout, columns, decimal, separator == _SPACES, notes)
+
+
+def _decimal_mark(runs: Sequence[Row], separator: str, notes: list[str]) -> str | None:
+    """The mark that the numbers prove, or a point where nothing hints at another habit."""
+    marks = proven_marks(cell for row in runs for cell in row)
+    if marks or separator == ";":
+        return marks.pop() if len(marks) == 1 else None
+    # Only whole numbers are left, and the likes of 1.234 and 1,234.
+    example = ""
+    for column in zip_longest(*runs, fillvalue=""):
+        readings = {str(cell): reading for cell in column if (reading := read_number(cell))}
+        unsure = [cell for cell, reading in readings.items() if reading.ambiguous]
+        # A program that prints three decimals would not leave 850 bare beside 1.200.
+        looks_grouped = separator != "," and 0 < len(unsure) < len(readings)
+        if looks_grouped or any("," in cell for cell in unsure):
+            return None
+        example = example or "".join(unsure[:1])
+    if example and separator != ",":
+        notes.append(f"The point in {example.strip()} was read as a decimal point.")
+    return "."
+
+
+def _split(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """Return the rows, and the line on which each starts."""
+    if separator == _SPACES:
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    rows, starts = [], [0]
+    try:
+        for row in reader:
+            rows.append(row)
+            starts.append(reader.line_num)
+    except csv.Error:  # with the wrong separator, one field can outgrow the module's limit
+        return [], []
+    if separator == _SPACES:
+        width = next((len(row) for row in reversed(rows) if row and all(map(is_number, row))), 0)
+        rows = [_rejoin(row, lines[n], width) for row, n in zip(rows, starts, strict=False)]
+    return rows, starts
+
+
+def _rejoin(row: list[str], line: str, width: int) -> list[str]:
+    """Names that contain spaces: columns lie two spaces apart, or units follow in brackets."""
+    if len(row) > width and '"' not in line and not any(map(is_number, row)):
+        for gap in (r" {2,}", r" +(?![ (\[])"):
+            names = re.split(gap, re.sub(r"^([#%]) +", r"\1", line))
+            if len(names) == width:
+                return names
+    return row
+
+
+def _merit(separator: str, rows: Sequence[Row], layout: Layout) -> tuple[bool, bool, int]:
+    """Rank a separator: a header that fits, then being no part of prose, then digits explained."""
+    runs = [row for row in rows[layout.first_run :] if extent(row) and not is_comment(row)][:50]
+    fitting = sum(extent(row) <= len(layout.header) for row in runs)
+    unsplit = len(layout.header) == 1 and (separator != _SPACES or "," in layout.header[0])
+    fits = 2 * fitting > len(runs) and not unsplit
+    plain = (str(c) for row in runs for c in row if (r := read_number(c)) and not r.unit)
+    digits = sum(character.isdigit() for cell in plain for character in cell)
+    return fits, fits and separator in "\t;|", digits
+
+
+def _allow_for_row_names(layout: Layout, runs: Sequence[Row]) -> Layout:
+    """R writes a column of row names, and no header cell for it."""
+    filled = [row for row in runs if extent(row)]
+    if layout.header and all(extent(row) == len(layout.header) + 1 for row in filled):
+        first = [row[0] for row in filled]
+        counts = any(first == [str(n + start) for n in range(len(first))] for start in (0, 1))
+        if len(first) > 2 and (counts or all(map(is_text, first))):
+            return replace(layout, header=("", *layout.header))
+    return layout
+
+
+def _blank_comments(body: str, separator: str) -> tuple[str, int]:
+    if "#" not in body and "%" not in body:
+        return body, 0
+    lines = body.split("\n")
+    comments = [
+        n
+        for n, line in enumerate(lines)
+        if line.lstrip().startswith(("#", "%")) and is_comment(line.lstrip().split(separator))
+    ]
+    for n in comments:
+        lines[n] = ""
+    return "\n".join(lines), len(comments)
+
+
+def _parse(
+    body: str,
+    separator: str,
+    decimal: str | None,
+    layout: Layout,
+    width: int,
+    as_text: Sequence[int],
+) -> list[NDArray[Any]]:
+    import pandas as pd
+
+    # A first row of the full width makes pandas pad shorter rows and refuse longer ones.
+    ruler = separator.join(f"c{n}" for n in range(width))
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(f"{ruler}\n{body}".replace("\0", "").encode()),
+            sep=r"\s+" if separator == _SPACES else separator,
+            decimal=decimal or ".",
+            dtype={f"c{n}": object for n in as_text},
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            na_values=["", "nan", "NaN"] if separator != _SPACES else [""],
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        found = re.search(r"in line (\d+)", str(error))
+        if found is None:
+            raise TableError("a quotation mark is opened and never closed") from error
+        raise _too_long(layout.first_run + int(found[1]) - 1) from error
+    if layout.header:
+        beyond = frame.iloc[:, len(layout.header) :].notna().any(axis=1)
+        if beyond.any():
+            raise _too_long(layout.first_run + int(beyond.argmax()) + 1)
+    return [
+        column.to_numpy(np.float64)
+        if column.dtype.kind in "fiu"
+        else column.astype(object).fillna("").map(str).to_numpy(object)
+        for _, column in frame.items()
+    ]
+
+
+def _too_long(row: int) -> TableError:
+    return TableError(
+        f"row {row} has more values than the table has columns; name every column, and put "
+        "quotation marks around any value that contains the separator"
+    )
