@@ -11,9 +11,13 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from surrogate_uq import eos as eos
     from surrogate_uq.analysis.auto import AutoSurrogate as AutoSurrogate
+    from surrogate_uq.analysis.calibration import calibrate as calibrate
+    from surrogate_uq.analysis.design import suggest as suggest
     from surrogate_uq.analysis.effects import main_effects as main_effects
+    from surrogate_uq.analysis.field_surrogate import FieldSurrogate as FieldSurrogate
     from surrogate_uq.analysis.inputs import Inputs as Inputs
     from surrogate_uq.analysis.propagation import propagate as propagate
+    from surrogate_uq.analysis.reliability import failure_probability as failure_probability
     from surrogate_uq.analysis.sensitivity import sobol as sobol
     from surrogate_uq.analysis.validation import cross_validate as cross_validate
     from surrogate_uq.io.archive import ArchiveError as ArchiveError
@@ -29,14 +33,17 @@ if TYPE_CHECKING:
     from surrogate_uq.models.posterior import Posterior as Posterior
     from surrogate_uq.models.sparse_gp import SparseGP as SparseGP
     from surrogate_uq.models.surrogate import Surrogate as Surrogate
+    from surrogate_uq.runs.campaign import Campaign as Campaign
 
 _MODULES = {
     "ArchiveError": "io.archive",
     "AutoSurrogate": "analysis.auto",
+    "Campaign": "runs.campaign",
     "DeepGP": "models.deep_gp",
     "DerivativeGP": "models.derivative_gp",
     "Estimate": "models.estimate",
     "ExactGP": "models.exact_gp",
+    "FieldSurrogate": "analysis.field_surrogate",
     "GPLVM": "models.gplvm",
     "Inputs": "analysis.inputs",
     "ParametricModel": "models.parametric",
@@ -44,12 +51,15 @@ _MODULES = {
     "Posterior": "models.posterior",
     "SparseGP": "models.sparse_gp",
     "Surrogate": "models.surrogate",
+    "calibrate": "analysis.calibration",
     "cross_validate": "analysis.validation",
+    "failure_probability": "analysis.reliability",
     "load": "io.archive",
     "main_effects": "analysis.effects",
     "propagate": "analysis.propagation",
     "save": "io.archive",
     "sobol": "analysis.sensitivity",
+    "suggest": "analysis.design",
 }
 __all__ = [*_MODULES, "eos"]
 

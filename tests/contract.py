@@ -73,16 +73,19 @@ class ModelContract:
         return self.make()
 
     @pytest.fixture(scope="class")
-    def data(self):
+    @classmethod
+    def data(cls):
         X = design(40)
         return X, smooth(X) + 0.02 * np.random.default_rng(0).standard_normal(len(X))
 
     @pytest.fixture(scope="class")
-    def fitted(self, data):
-        return self.make().fit(*data)
+    @classmethod
+    def fitted(cls, data):
+        return cls().make().fit(*data)
 
     @pytest.fixture(scope="class")
-    def points(self):
+    @classmethod
+    def points(cls):
         return 0.05 + 0.9 * design(20, seed=1)
 
     def test_passes_scikit_learn_checks(self):

@@ -12,6 +12,7 @@ from scipy import special
 from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.posterior import Posterior
 from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.random import strata
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
@@ -98,8 +99,7 @@ class Validation:
     def coverage(self) -> Estimate:
         """The share of runs inside their central 95% band, with Jeffreys' interval."""
         inside = (np.abs(self.pit - 0.5) <= 0.475).sum(0)
-        levels = (np.random.default_rng(0).permutation(_RESAMPLES) + 0.5) / _RESAMPLES
-        levels = levels.reshape(-1, *[1] * np.ndim(inside))
+        levels = strata(np.random.default_rng(0), _RESAMPLES).reshape(-1, *[1] * np.ndim(inside))
         draws = special.betaincinv(inside + 0.5, len(self.rows) - inside + 0.5, levels)
         return _sampling_estimate(inside / len(self.rows), draws)
 

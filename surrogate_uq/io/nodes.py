@@ -19,7 +19,7 @@ from surrogate_uq.models.model import Model
 from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import RECORDS
 
-_LAYERS_WITH_RECORDS = ("models", "analysis", "eos", "io")
+_LAYERS_WITH_RECORDS = ("models", "analysis", "eos", "io", "runs")
 _CHECKSUM_CHUNK = 2**17  # values
 
 

@@ -57,9 +57,8 @@ def fit_exact(
     evidence = Evidence(model, snap(x), snap(y), learned, known)
     easy = named and kernel != "auto" and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
     found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
-    process = replace(
-        ExactProcess.of(evidence, found.vectors, rng), x=x, y=y, given_rows=given_rows
-    )
+    process = ExactProcess.of(evidence, found.vectors, rng).with_varied_amplitude(rng)
+    process = replace(process, x=x, y=y, given_rows=given_rows)
     return process, gp_estimates(model, found, data, k)
 
 

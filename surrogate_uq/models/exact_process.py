@@ -1,11 +1,12 @@
 """A Gaussian process conditioned exactly on its data, averaged over S hyperparameter draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from surrogate_uq.models.matheron import PATH_WIDTH, updated_paths
@@ -15,10 +16,11 @@ from surrogate_uq.numerics.evidence import NUGGET, Evidence
 from surrogate_uq.numerics.hyperparameters import signal_draws
 from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower, solve_upper
 from surrogate_uq.numerics.mixture import Mixture
-from surrogate_uq.numerics.random import normal, permutation
+from surrogate_uq.numerics.random import normal, permutation, strata
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
+_LOG_AMPLITUDE_STD = 1.0
 _MIN_BLOCK = 128  # points per block: fewer would make the solves slow
 
 
@@ -42,6 +44,21 @@ class ExactProcess(Process):
         noise = evidence.relative_noise(vectors)
         covariance = evidence.model.covariance(evidence.split(vectors)[0])
         return cls(covariance, evidence.x, evidence.y, signal, noise, noise.mean(1))
+
+    def with_varied_amplitude(self, rng: np.random.Generator) -> Self:
+        """Each member's σ² times a stratified log-normal factor, at the same absolute noise.
+
+        A stationary kernel gives a function one amplitude everywhere. Real responses are calm in
+        some places and wild in others, so their errors have heavier tails than the GP expects.
+        """
+        normal_scores = special.ndtri(strata(rng, len(self.signal_variance)))
+        factor = self.x.new_tensor(np.exp(_LOG_AMPLITUDE_STD * normal_scores))
+        return replace(
+            self,
+            signal_variance=self.signal_variance * factor,
+            row_noise=self.row_noise / factor[:, None],
+            new_noise=self.new_noise / factor,
+        )
 
     @cached_property
     def _factorised(self) -> tuple[Tensor, float, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from surrogate_uq.numerics.evidence import Evidence
 from surrogate_uq.numerics.hmc import run_chains, start_chains
 from surrogate_uq.numerics.optimise import minimise
-from surrogate_uq.numerics.random import normal, permutation
+from surrogate_uq.numerics.random import normal, permutation, strata
 
 # The search starts on about _FIRST_ROWS rows and triples them, up to MOST_SEARCH_ROWS.
 _FIRST_ROWS = 300
@@ -93,8 +93,8 @@ def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) 
     signal = evidence.signal_variance(vectors)
     if evidence.known is not None or len(vectors) == 1:
         return signal
-    strata = (rng.permutation(len(vectors)) + 0.5) / len(vectors)
-    return signal * signal.new_tensor(evidence.dof / special.chdtri(evidence.dof, strata))
+    chi_squared = special.chdtri(evidence.dof, strata(rng, len(vectors)))
+    return signal * signal.new_tensor(evidence.dof / chi_squared)
 
 
 def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
@@ -122,7 +122,8 @@ def laplace_hyperparameters(
     first = len(evidence.model.prior_mean)
     noise_steps = steps[:, first : first + evidence.learned.shape[1]]
     # Where noise is undetectable, the likelihood is flat below the mode and falls above it.
-    noise_steps.copy_(torch.where(noise_steps > 0, noise_steps.abs().log1p(), noise_steps))
+    rise = (noise_steps + steps[:, -1:]).clamp_min(0)  # of log σ² g
+    noise_steps -= rise - rise.log1p()
     draws = vector + steps[:, : len(vector)]
     return _described(evidence, vector[None], draws, signal * steps[:, -1].exp())
 

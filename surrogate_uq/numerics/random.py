@@ -35,3 +35,8 @@ def sobol_points(rng: np.random.Generator, count: int, dimensions: int) -> Array
 def permutation(rng: np.random.Generator, count: int, like: Tensor) -> Tensor:
     """A random order of `count` indices, on the device of `like`."""
     return like.new_tensor(rng.permutation(count), dtype=torch.int64)
+
+
+def strata(rng: np.random.Generator, count: int) -> Array:
+    """The midpoints of `count` equal parts of the unit interval, in random order."""
+    return (rng.permutation(count) + 0.5) / count

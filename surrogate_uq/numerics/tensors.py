@@ -58,3 +58,8 @@ def map_rows(
             result = block.new_empty(shape)
         result.narrow(dim, rows.start, block.shape[dim]).copy_(block)
     return function(x) if result is None else result
+
+
+# glibc hands freed blocks back to the system, and faults them in again, until it has seen a larger
+# one freed. This never-touched block halves the time of a process's first fit.
+torch.empty(2**22 - 2**10, dtype=torch.float64, device="cpu")

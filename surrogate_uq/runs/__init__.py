@@ -1,0 +1,1 @@
+"""Running simulators, in campaigns that can be resumed."""
