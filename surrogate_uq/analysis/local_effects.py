@@ -19,6 +19,7 @@ from surrogate_uq.records import record
 _BINS = 16
 _RUNS_PER_BIN = 24
 _PATHS = 64
+_TAIL = 0.005  # of the runs, left off each end: a step out to a lone extreme is not a small one
 
 
 @record("local_effects")
@@ -38,10 +39,11 @@ def local_effects(model: Surrogate, seed: int = 0) -> LocalEffects:
     for column, name in enumerate(model.input_names_):
         x = X[:, column]
         # Edges are values that were run, so that no bin is empty.
-        edges = np.unique(np.quantile(x, np.linspace(0, 1, _BINS + 1), method="nearest"))
+        levels = np.linspace(_TAIL, 1 - _TAIL, _BINS + 1)
+        edges = np.unique(np.quantile(x, levels, method="nearest"))
         if len(edges) < 2:
             continue
-        bins = np.maximum(np.searchsorted(edges, x) - 1, 0)
+        bins = np.searchsorted(edges, x) - 1 + (x == edges[0])
         members = [np.flatnonzero(bins == k) for k in range(len(edges) - 1)]
         picked = [rng.permutation(rows)[:_RUNS_PER_BIN] for rows in members]
         rows = np.concatenate(picked)

@@ -30,7 +30,7 @@ def number(value: float, error: float | None = None, digits: int = 3) -> str:
     digits = min(digits, _MOST_DIGITS)
     decimals = digits - 1 - leading
     rounded = round(float(value), decimals) + 0.0
-    if -5 < leading < 7:
+    if -5 < leading < 6:
         return f"{rounded:.{max(decimals, 0)}f}"
     return f"{rounded:.{digits - 1}e}"
 

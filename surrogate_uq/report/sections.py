@@ -125,8 +125,8 @@ def statistics_blocks(
     ]
     header = ["Statistic", "Estimate", "95% interval", "Surrogate error", "Sampling error"]
     caption = (
-        "The surrogate's standard error shrinks with more runs of the simulator; the sampling "
-        "error comes from evaluating the surrogate at finitely many points."
+        "The surrogate's standard error shrinks with more runs; the sampling error comes from "
+        "evaluating the surrogate at finitely many points."
     )
     return [*figures, DataTable(header, rows, caption)]
 

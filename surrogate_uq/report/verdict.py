@@ -24,6 +24,7 @@ from surrogate_uq.report.page import Callout, Level
 
 _WORST_FIRST: tuple[Level, ...] = ("poor", "caution", "good", "note")
 _FAR = 5.0  # standard deviations
+_FEW_RUNS = 15
 _MOST_GOOD_POINTS = 6
 
 
@@ -85,6 +86,10 @@ def judge(study: Study) -> Verdict:
     """Check a study's surrogate, its data and its input distributions."""
     model = study.model
     predictions = list(_run_count(model.X_train_))
+    tested = 0 if model.validation_ is None else len(model.validation_.rows)
+    if tested < min(_FEW_RUNS, len(study.rows)):
+        message = f"Only {tested} runs were held out to test it; raise the time budget for more."
+        predictions.append(Finding("caution", message))
     for name, validation in held_out(model).items():
         if np.ptp(validation.observed) == 0:
             message = f"{name!r} is the same in every held-out run, so nothing tests the surrogate."
@@ -148,7 +153,7 @@ def calibration(name: str, validation: Validation) -> Finding:
 
 def _run_count(X: Array) -> Iterator[Finding]:
     runs, inputs = len(np.unique(X[:100_000], axis=0)), X.shape[1]
-    if runs < max(15, 3 * inputs) and len(X) <= 100_000:
+    if runs < max(_FEW_RUNS, 3 * inputs) and len(X) <= 100_000:
         level: Level = "poor" if runs < max(8, inputs + 2) else "caution"
         yield Finding(
             level,

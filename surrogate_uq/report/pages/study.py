@@ -31,7 +31,8 @@ def study_page(study: Study) -> Page:
     outputs, inputs = model.output_names_, model.input_names_
     warning = _warning(study, verdict)
     observed = model.y_train_.reshape(len(study.rows), -1)
-    distribution = [*warning, *sections.statistics_blocks(study.statistics, observed)]
+    scope = "These statistics are of the underlying response, without run-to-run noise."
+    distribution = [*warning, scope, *sections.statistics_blocks(study.statistics, observed)]
     return Page(
         f"Surrogate for {', '.join(outputs) if len(outputs) < 4 else f'{len(outputs)} outputs'}",
         f"{model.best_name_} on {len(study.rows):,} runs of {len(inputs)} "
