@@ -15,6 +15,7 @@ from scipy.stats import qmc
 Array = NDArray[np.float64]
 
 TEST_RUNS = 2048
+_TEST_SEED = 99  # every design is scored on the same points
 
 
 class Split(NamedTuple):
@@ -69,7 +70,7 @@ class Simulated(Problem):
 
     def split(self, seed: int = 0) -> Split:
         """Return a Latin hypercube of the usual size, and Sobol points to test on."""
-        X_test = self.sample(TEST_RUNS, seed)
+        X_test = self.sample(TEST_RUNS, _TEST_SEED)
         return Split(*self.runs(seed=seed), X_test, self.simulate(X_test))
 
     def _from_unit_cube(self, points: Array) -> Array:

@@ -8,7 +8,7 @@ from pathlib import Path
 NAMES = [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if not module.ispkg and module.name not in ("__main__", "harness")
+    if not module.ispkg and module.name not in ("__main__", "harness", "scoring", "suite_peers")
 ]
 
 parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)

@@ -1,0 +1,144 @@
+"""Exact and sparse GP regression by scikit-learn, GPy, BoTorch, SMT and GPyTorch."""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Prediction = tuple[Any, Any]  # the mean and variance of a new observation
+Predictor = Callable[[Any], Prediction]
+
+
+def standardised(
+    train: Callable[[Any, Any], Predictor],
+    X: Any,
+    y: Any,
+    X_test: Any,
+    unit_cube: bool,
+    repeats: int = 1,
+) -> dict[str, Any]:
+    """Fit on scaled data and predict in the original units. Seconds are medians over `repeats`."""
+    warnings.simplefilter("ignore")
+    offset, scale = (X.min(0), np.ptp(X, axis=0)) if unit_cube else (X.mean(0), X.std(0))
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        predict = train((X - offset) / scale, (y - y.mean()) / y.std())
+        seconds.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    mean, variance = predict((X_test - offset) / scale)
+    return {
+        "mean": np.ravel(mean) * y.std() + y.mean(),
+        "std": np.sqrt(np.maximum(np.ravel(variance), 1e-20)) * y.std(),
+        "seconds": np.median(seconds),
+        "predict_seconds": time.perf_counter() - start,
+    }
+
+
+def scikit_learn(
+    X: Any, y: Any, X_test: Any, kernel: str, restarts: int = 0, repeats: int = 1
+) -> dict[str, Any]:
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    def train(x: Any, t: Any) -> Predictor:
+        ones = np.ones(x.shape[1])
+        shape = (
+            kernels.RBF(ones, (1e-2, 1e5))
+            if kernel == "rbf"
+            else kernels.Matern(ones, (1e-2, 1e5), nu=2.5)
+        )
+        covariance = kernels.ConstantKernel() * shape + kernels.WhiteKernel(1e-2, (1e-10, 1e1))
+        model = GaussianProcessRegressor(covariance, n_restarts_optimizer=restarts, random_state=0)
+        model.fit(x, t)
+
+        def predict(new: Any) -> Prediction:
+            mean, std = model.predict(new, return_std=True)
+            return mean, std**2
+
+        return predict
+
+    return standardised(train, X, y, X_test, False, repeats)
+
+
+def gpy(X: Any, y: Any, X_test: Any, repeats: int = 1) -> dict[str, Any]:
+    import GPy
+
+    def train(x: Any, t: Any) -> Predictor:
+        model = GPy.models.GPRegression(x, t[:, None], GPy.kern.RBF(x.shape[1], ARD=True))
+        model.optimize()
+        return model.predict
+
+    return standardised(train, X, y, X_test, False, repeats)
+
+
+def botorch(X: Any, y: Any, X_test: Any, repeats: int = 1) -> dict[str, Any]:
+    import torch
+    from botorch.fit import fit_gpytorch_mll
+    from botorch.models import SingleTaskGP
+    from gpytorch.mlls import ExactMarginalLogLikelihood
+
+    def train(x: Any, t: Any) -> Predictor:
+        model = SingleTaskGP(torch.tensor(x), torch.tensor(t[:, None]))
+        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+
+        def predict(new: Any) -> Prediction:
+            posterior = model.posterior(torch.tensor(new), observation_noise=True)
+            return posterior.mean.detach().numpy(), posterior.variance.detach().numpy()
+
+        return predict
+
+    return standardised(train, X, y, X_test, True, repeats)
+
+
+def smt(X: Any, y: Any, X_test: Any) -> dict[str, Any]:
+    from smt.surrogate_models import KRG
+
+    def train(x: Any, t: Any) -> Predictor:
+        model = KRG(corr="matern52", print_global=False, seed=0)
+        model.set_training_values(x, t)
+        model.train()
+        return lambda new: (model.predict_values(new), model.predict_variances(new))
+
+    return standardised(train, X, y, X_test, True)
+
+
+def gpytorch_svgp(X: Any, y: Any, X_test: Any, inducing: int, epochs: int) -> dict[str, Any]:
+    """Matérn 5/2 with a lengthscale per input, float32, Adam at 0.01 on batches of 1024."""
+    import gpytorch
+    import torch
+
+    class Model(gpytorch.models.ApproximateGP):
+        def __init__(self, z: Any) -> None:
+            q = gpytorch.variational.CholeskyVariationalDistribution(len(z))
+            super().__init__(gpytorch.variational.VariationalStrategy(self, z, q))
+            self.mean = gpytorch.means.ConstantMean()
+            matern = gpytorch.kernels.MaternKernel(2.5, ard_num_dims=z.shape[1])
+            self.kernel = gpytorch.kernels.ScaleKernel(matern)
+
+        def forward(self, x: Any) -> Any:
+            return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
+
+    def train(inputs: Any, outputs: Any) -> Predictor:
+        torch.manual_seed(0)
+        x, t = torch.tensor(inputs).float(), torch.tensor(outputs).float()
+        model = Model(x[torch.randperm(len(x))[:inducing]])
+        likelihood = gpytorch.likelihoods.GaussianLikelihood()
+        bound = gpytorch.mlls.VariationalELBO(likelihood, model, len(x))
+        adam = torch.optim.Adam(bound.parameters(), lr=0.01)
+        for _ in range(epochs):
+            for rows in torch.randperm(len(x)).split(1024):
+                adam.zero_grad()
+                (-bound(model(x[rows]), t[rows])).backward()
+                adam.step()
+        bound.eval()
+
+        def predict(new: Any) -> Prediction:
+            with torch.no_grad():
+                predictive = likelihood(model(torch.tensor(new).float()))
+                return predictive.mean.numpy(), predictive.variance.numpy()
+
+        return predict
+
+    return standardised(train, X, y, X_test, False)
