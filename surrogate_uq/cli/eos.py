@@ -1,0 +1,154 @@
+"""Fit equations of state to energy-volume curves: V0, E0, B and B′ with their uncertainty.
+
+Writes DIR/eos.h5, DIR/results.csv and DIR/report.html. Results are per atom, in Å³, eV and GPa.
+"""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from surrogate_uq.cli.common import (
+    add_table_options,
+    check_writable,
+    open_table,
+    print_page,
+    progress_bar,
+    refuse_overwriting,
+)
+
+if TYPE_CHECKING:
+    from surrogate_uq.io.curves import CurveFile
+
+_UNITS = {
+    "volume": "A3, bohr3 or nm3",
+    "energy": "eV, meV, Ry or Ha",
+    "pressure": "GPa, kbar or eV/A3",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="a table, e-v.dat, or files that ASE reads",
+    )
+    add("-o", "--output-dir", type=Path, metavar="DIR", help="default: FILE-eos, in this folder")
+    for quantity, units in _UNITS.items():
+        add(f"--{quantity}", metavar="COLUMN", help="default: found by its name")
+        add(
+            f"--{quantity}-unit",
+            metavar="UNIT",
+            help=f"{units} (default: the header's, or the first)",
+        )
+    add("--no-pressures", action="store_true", help="fit the energies alone")
+    add("--atoms", metavar="N|COLUMN", help="atoms per cell (default: a column so named, or 1)")
+    add(
+        "--window",
+        type=float,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="volumes to fit, as in the file",
+    )
+    add(
+        "--noise",
+        type=float,
+        metavar="STD",
+        help="of the energies, as in the file (default: learned)",
+    )
+    add("--pressure-noise", type=float, metavar="STD", help="likewise, of the pressures")
+    many = {"nargs": "+", "action": "extend"}
+    add("--by", **many, metavar="COLUMN", help="what tells curves apart (default: text columns)")
+    add("--curve", metavar="NAME", help="study this one curve of many in full")
+    add(
+        "--forms",
+        **many,
+        metavar="FORM",
+        help="of sj, anton_schmidt, poly3, murnaghan, birch, poirier_tarantola, vinet and gp",
+    )
+    add("--methods", **many, metavar="METHOD", help="of delta, svi, svi_mean_field, hmc and nuts")
+    add("--seed", type=int, default=0, help="default: %(default)s")
+    add("--device", default="cpu", help="cpu (default) or cuda")
+    add_table_options(parser)
+
+
+def _read(arguments: argparse.Namespace) -> CurveFile:
+    from surrogate_uq.io.curves import TABLE_SUFFIXES, from_structures, from_table
+
+    columns = {quantity: getattr(arguments, quantity) for quantity in _UNITS}
+    units = {quantity: getattr(arguments, f"{quantity}_unit") for quantity in _UNITS}
+    if not any(path.suffix.lower() in TABLE_SUFFIXES for path in arguments.files):
+        if any([*columns.values(), *units.values(), arguments.atoms, arguments.by]):
+            raise ValueError(
+                f"columns, units and --atoms are for tables: {', '.join(TABLE_SUFFIXES)}"
+            )
+        return from_structures(arguments.files)
+    if len(arguments.files) > 1:
+        raise ValueError("give one table; a column in it can tell many curves apart")
+    counted = (arguments.atoms or "").isdecimal()
+    columns["atoms"] = None if counted else arguments.atoms
+    if arguments.no_pressures:
+        columns["pressure"] = ""
+    table = open_table(arguments.files[0], arguments, verbatim=arguments.by or ())
+    return from_table(
+        table, columns, units, arguments.by or (), int(arguments.atoms) if counted else None
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    first = arguments.files[0]
+    folder = arguments.output_dir or Path(f"{first.stem}-eos")
+    files = {
+        "archive": folder / "eos.h5",
+        "table": folder / "results.csv",
+        "report": folder / "report.html",
+    }
+    check_writable(folder)
+    for path in files.values():
+        refuse_overwriting(path, *arguments.files)
+
+    with progress_bar() as progress:
+        progress("loading", 0.0)
+        from surrogate_uq import eos
+        from surrogate_uq.io.archive import save
+        from surrogate_uq.io.eos_results import write_results
+        from surrogate_uq.report.pages.eos import analysis_page, survey_page
+        from surrogate_uq.report.render import write_html
+
+        data = _read(arguments)
+        if arguments.curve:
+            data = data.only(arguments.curve)
+        volumes, energies, options = data.arguments()
+        options["window"], options["noise"] = arguments.window, arguments.noise
+        options["pressure_noise"] = arguments.pressure_noise
+        if arguments.no_pressures:
+            options["pressures"] = None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # the page carries them
+            result = eos.analyze(
+                volumes,
+                energies,
+                forms=arguments.forms,
+                methods=arguments.methods,
+                progress=progress,
+                device=arguments.device,
+                random_state=arguments.seed,
+                **options,
+            )
+        name = ", ".join(filter(None, [first.name, arguments.curve]))
+        result = replace(result, name=name, notices=(*data.notes, *result.notices))
+        if isinstance(result, eos.Survey):
+            result = replace(result, labels=tuple(data.names))
+        page = survey_page(result) if isinstance(result, eos.Survey) else analysis_page(result)
+        progress("writing the report", 0.9)
+        folder.mkdir(parents=True, exist_ok=True)
+        save(result, files["archive"])
+        write_results(result, files["table"])
+        write_html(page, files["report"])
+    print_page(page, arguments.json, False, **files)

@@ -1,0 +1,194 @@
+"""Fitting one curve, or many, by one form and one method."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self, Unpack
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from surrogate_uq.eos.analytic import FormRegression
+from surrogate_uq.eos.curves import Curve, CurveOptions, UndeterminedError, prepare
+from surrogate_uq.eos.forms import FORMS
+from surrogate_uq.eos.general import StrainGP
+from surrogate_uq.eos.results import KEPT_DRAWS, Fit, Fits
+from surrogate_uq.models import bayes
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.options import require_choice
+from surrogate_uq.models.parameters import Linearised, Parameters
+from surrogate_uq.models.parametric import METHODS
+from surrogate_uq.models.regression import ConvergenceError
+from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.tensors import resolve_device, to_numpy
+
+ALL_FORMS = (*FORMS, "gp")
+
+
+def fit(
+    volumes: ArrayLike,
+    energies: ArrayLike,
+    form: str = "vinet",
+    method: str = "delta",
+    *,
+    device: str | torch.device = "cpu",
+    random_state: RandomState = 0,
+    **options: Unpack[CurveOptions],
+) -> Any:
+    """V0, E0, B and B′ per atom, in Å³, eV and GPa, each with its uncertainty.
+
+    One curve gives a `Fit`, or an `UndeterminedError` that says which volumes to add. Arrays of
+    shape (curves, points), or lists of curves, give `Fits`. `form="gp"` assumes no analytic form
+    and ignores `method`. The options are those of `CurveOptions`, such as `pressures` and `noise`.
+    """
+    require_choice("form", form, ALL_FORMS)
+    require_choice("method", method, METHODS)
+    curve, notices = prepare(volumes, energies, **options)
+    fitter = Fitter.on(device, random_state)
+    result = (fitter.one if curve.volumes.ndim == 1 else fitter.many)(curve, form, method)
+    return replace(result, notices=announce([*notices, *result.notices]))
+
+
+def announce(notices: Iterable[str]) -> tuple[str, ...]:
+    """Warn the caller's caller of each distinct notice."""
+    distinct = tuple(dict.fromkeys(notices))
+    for notice in distinct:
+        warnings.warn(notice, stacklevel=3)
+    return distinct
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Fits prepared curves. `paths` is how many the GP draws."""
+
+    device: torch.device
+    seed: int
+    paths: int = 4096
+
+    @classmethod
+    def on(cls, device: str | torch.device, random_state: RandomState) -> Self:
+        return cls(resolve_device(device), resolve_seed(random_state))
+
+    def one(self, curve: Curve, form: str, method: str = "delta") -> Fit:
+        if problem := curve.shortage():
+            raise UndeterminedError(problem)
+        result = self._general(curve) if form == "gp" else self._analytic(curve, form, method)
+        return replace(result, notices=(*result.notices, *_doubts(result)))
+
+    def _analytic(self, curve: Curve, form: str, method: str) -> Fit:
+        regression = FormRegression(FORMS[form], curve[None], self.device)
+        if problems := regression.problems():
+            raise UndeterminedError(problems[0])
+        parameters: Parameters = Linearised.of(regression.fit, self.seed)
+        diagnostics = None
+        if method != "delta":
+            rng = np.random.default_rng(self.seed)
+            parameters, diagnostics = bayes.sample(regression.first_problem(), method, {}, rng)
+        scale, shift = map(regression.y.new_tensor, regression.in_user_units())
+        joint = parameters.estimate(lambda theta: theta * scale + shift)
+        return Fit(
+            form,
+            method,
+            V0=joint[0],
+            E0=joint[1],
+            B=joint[2],
+            Bprime=joint[3],
+            noise=parameters.noise()[0] if "noise" in regression.noise_names else None,
+            curve=curve,
+            notices=tuple(diagnostics.notices if diagnostics else ()),
+            lack_of_fit=regression.lack_of_fit(),
+            diagnostics=diagnostics,
+        )
+
+    def _general(self, curve: Curve) -> Fit:
+        gp = StrainGP.of(curve, self.device, self.seed)
+        draws, _, missing = gp.sample(self.paths)
+        if missing > len(draws):
+            guess = FormRegression(FORMS["birch"], curve[None], self.device).start[0, 0]
+            raise UndeterminedError(curve.without_minimum(float(guess)))
+        notice = (
+            f"{missing} of the GP's {missing + len(draws)} paths have no minimum among the volumes, "
+            "and the estimates describe the others. Add volumes beyond the nearer end."
+        )
+        V0, E0, B, Bprime = map(Estimate.from_draws, draws.T)
+        noise = gp.model.hyperparameters_.get("noise_std")
+        notices = (notice,) if missing else ()
+        return Fit(
+            "gp", "gp", V0, E0, B, Bprime, noise, curve, notices, gp=gp, without_minimum=missing
+        )
+
+    def many(self, curves: Curve, form: str, method: str = "delta") -> Fits:
+        count, sampled = len(curves.volumes), form == "gp" or method != "delta"
+        values, errors = np.full((2, count, 4), np.nan)
+        dof, rmse = np.full((2, count), np.nan)
+        draws = np.full((KEPT_DRAWS, count, 4), np.nan) if sampled else None
+        method = "gp" if form == "gp" else method
+        fits = Fits(form, method, values, errors, dof, draws, rmse, {})
+        notices = self._each(curves, fits) if sampled else self._together(curves, fits)
+        for array in (values, errors, dof, rmse):
+            array[list(fits.problems)] = np.nan
+        if fits.problems:
+            first = min(fits.problems)
+            notices.append(
+                f"{len(fits.problems)} of {count} curves have no answer by {form}, and are NaN. "
+                f"For the first, at index {first}: {fits.problems[first]}."
+            )
+        return replace(fits, notices=tuple(notices))
+
+    def _each(self, curves: Curve, fits: Fits) -> list[str]:
+        """Fill `fits` a curve at a time."""
+        assert fits.draws is not None
+        notices, fitter = [], replace(self, paths=1024)
+        for k in range(len(fits)):
+            try:
+                result = fitter.one(curves[k].compact(), fits.form, fits.method)
+            except (UndeterminedError, ConvergenceError) as error:
+                fits.problems[k] = str(error)
+                continue
+            kept = np.linspace(0, len(result.V0.draws) - 1, KEPT_DRAWS).astype(int)
+            for column, estimate in enumerate(result.properties.values()):
+                fits.values[k, column], fits.errors[k, column] = estimate.value, estimate.std
+                fits.draws[:, k, column] = estimate.draws[kept]
+            fits.rmse[k] = result.rmse
+            notices += [f"At index {k}: {notice}" for notice in result.notices]
+        return notices
+
+    def _together(self, curves: Curve, fits: Fits) -> list[str]:
+        """Fill `fits` by least squares, with alike curves as one batch."""
+        steps = (np.diff(curves.volumes) > 0).sum(1)
+        usable = (steps >= 4) & np.isfinite(curves.energies).any(1)
+        for k in np.flatnonzero(~usable).tolist():
+            if problem := curves[k].compact().shortage():
+                fits.problems[k] = problem
+            usable[k] = not problem
+        for among, alike in curves[usable].alike() if usable.any() else ():
+            index = np.flatnonzero(usable)[among]
+            regression = FormRegression(FORMS[fits.form], alike, self.device)
+            found, (scale, shift) = regression.fit, regression.in_user_units()
+            fits.values[index] = to_numpy(found.solution.parameters) * scale + shift
+            fits.errors[index] = to_numpy(found.curvature.factor.norm(dim=2)) * scale
+            fits.dof[index] = to_numpy(found.freedom).min(1, initial=np.inf)
+            residuals = regression.y - regression.model(found.solution.parameters)
+            energies = residuals[:, : regression.at_energy.shape[1]]
+            fits.rmse[index] = to_numpy(energies.square().mean(1).sqrt())
+            fits.problems.update({int(index[k]): why for k, why in regression.problems().items()})
+        return []
+
+
+def _doubts(result: Fit) -> list[str]:
+    """What the numbers alone would not tell a reader."""
+    curve, doubts = result.curve, []
+    if result.B.quantile(0.025) <= 0:
+        doubts.append(
+            "The energies are so noisy that B may be zero; compute a wider range of volumes."
+        )
+    if np.isfinite(curve.pressures).sum() >= 4:
+        misses = curve.pressures - result.predict(curve.volumes)[1]
+        misses = misses[np.isfinite(misses)]
+        if abs(misses.mean()) > max(6 * misses.std(ddof=1) / np.sqrt(len(misses)), 1e-6):
+            doubts.append(
+                f"The pressures are {misses.mean():+.2g} GPa from −dE/dV throughout. An offset, such "
+                "as Pulay stress, is not noise: check their sign and unit, or fit without them."
+            )
+    return doubts

@@ -1,0 +1,250 @@
+"""A Gaussian process that learns from values and derivatives, and predicts either."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from surrogate_uq.models.derivative_data import Observations, check_orders, known_noise
+from surrogate_uq.models.derivative_process import DerivativeProcess, OwnPoints
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.exact_process import ExactProcess
+from surrogate_uq.models.minimum import Minimum, lowest_points, search_box
+from surrogate_uq.models.options import require_choice, require_count
+from surrogate_uq.models.paths import Paths
+from surrogate_uq.models.posterior import Posterior
+from surrogate_uq.models.process import IndependentOutputs, Process
+from surrogate_uq.models.summaries import mode_and_draws
+from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.ard import ArdCovariance
+from surrogate_uq.numerics.derivatives import DerivativeCovariance, DerivativeModel
+from surrogate_uq.numerics.evidence import Evidence
+from surrogate_uq.numerics.hyperparameters import Hyperparameters, infer_hyperparameters
+from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.roots import Expansion
+from surrogate_uq.numerics.tensors import Array, to_numpy
+from surrogate_uq.records import record
+
+KERNELS = {
+    "auto": ("rbf", "rbf"),
+    "rbf": ("rbf",),
+    "matern52": ("matern52",),
+    "matern32": ("matern32",),
+}
+MAX_ROWS = 5000
+
+
+@record("derivative_gp")
+class DerivativeGP(Surrogate):
+    """An exact GP on any mix of values and derivatives, at any points.
+
+    `order` says, for each row and input, how often the function is differentiated: (0, 0) is a
+    value, (1, 0) a first derivative, (1, 1) a mixed one. It broadcasts to (n, d); with one input
+    it may be (n,). Each distinct order is a kind of observation with a noise of its own.
+
+    Parameters
+    ----------
+    kernel : "auto" (two RBF kernels of different scales) and "rbf" allow any order, "matern52"
+        up to the second, and "matern32" the first.
+    noise : None to learn it; standard deviations (a number, or one per row); or a mapping from a
+        total order or a tuple of orders to those of that kind, the other kinds being learned.
+    hyperparameters : "posterior" averages over them, "map" takes the most probable.
+    trend : the degree of a polynomial, with unknown coefficients, that the kernel adds to.
+    lengthscale : a guess, good to a factor of two: one number, or one for each input.
+    signal : the kernel's standard deviation. Giving it, with `lengthscale` and `noise`, fixes
+        the kernel at those values, and nothing is learned.
+    mean : a known, constant prior mean, in place of the trend.
+    """
+
+    order_train_: NDArray[np.int64]
+
+    def __init__(
+        self,
+        kernel: str = "auto",
+        *,
+        noise: ArrayLike | Mapping[Any, ArrayLike] | None = None,
+        hyperparameters: str = "posterior",
+        trend: int = 0,
+        lengthscale: ArrayLike | None = None,
+        signal: float | None = None,
+        mean: float | None = None,
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.hyperparameters = hyperparameters
+        self.trend = trend
+        self.lengthscale = lengthscale
+        self.signal = signal
+        self.mean = mean
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, order: ArrayLike = 0) -> Self:
+        """Learn from `y[i]`, the derivative of order `order[i]` at `X[i]`."""
+        with self._fitting() as rng:
+            require_choice("kernel", self.kernel, KERNELS)
+            require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
+            require_count("trend", self.trend, minimum=0)
+            if self.trend and self.mean is not None:
+                raise ValueError("give either trend or mean, not both")
+            x, outputs = self._take_data(X, y)
+            if len(x) > MAX_ROWS:
+                raise ValueError(f"DerivativeGP takes up to {MAX_ROWS} observations, not {len(x)}")
+            self.kernel_ = self.kernel
+            self.order_train_ = check_orders(order, *x.shape, KERNELS[self.kernel][0])
+            self.process_ = self._fit(x, outputs, rng)
+        return self
+
+    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
+        order = self._tensor(self.order_train_)
+        noise = self._tensor(known_noise(self.noise, self.order_train_, y.shape[1]))
+        if self.order_train_.any(1).all() and self.mean is None:
+            self.notices_.append("Only derivatives were observed, so the level of y is arbitrary.")
+        processes = []
+        for k, name in enumerate(self.output_names_):
+            data = Observations.of(x, order, y[:, k], noise[:, k], self.mean, self.signal)
+            if data.output.scale == 0:
+                self.notices_.append(
+                    f"{name} is the same in every run; the model is that constant."
+                )
+            fixed = self.signal is not None
+            process, estimates = (
+                (self._with_fixed_kernel(data), {}) if fixed else self._learn(data, rng)
+            )
+            if process.standard.jitter:
+                self.notices_.append(
+                    f"{name} needed a relative jitter of {process.standard.jitter:g}."
+                )
+            prefix = f"{name}." if y.shape[1] > 1 else ""
+            self.hyperparameters_ |= {prefix + key: e for key, e in estimates.items()}
+            processes.append(process)
+        return processes[0] if len(processes) == 1 else IndependentOutputs(tuple(processes))
+
+    @property
+    def _degree(self) -> int:
+        return self.trend if self.mean is None else -1
+
+    def _learn(
+        self, data: Observations, rng: np.random.Generator
+    ) -> tuple[DerivativeProcess, dict[str, Estimate]]:
+        coordinates = data.points.chunk(2, -1)[0]
+        model = DerivativeModel(
+            KERNELS[self.kernel], coordinates, self._degree, self._lengths(data)
+        )
+        known = data.known_variance if data.known_variance.any() else None
+        evidence = Evidence(model, data.points, data.y, data.learned, known)
+        sample = self.hyperparameters == "posterior"
+        found = infer_hyperparameters(data.snapped(evidence), rng, sample)
+        process = data.restore(ExactProcess.of(evidence, found.vectors, rng))
+        return process, self._describe(data, model.stationary(found.theta), found)
+
+    def _lengths(self, data: Observations) -> Tensor | None:
+        """`lengthscale` in standard units, rounded so that the user's do not matter."""
+        if self.lengthscale is None:
+            return None
+        lengths = self._tensor(self.lengthscale)
+        if lengths.shape not in ((), data.inputs.scale.shape) or not (lengths > 0).all():
+            raise ValueError(
+                f"lengthscale must be positive, one or one per input: {self.lengthscale}"
+            )
+        return (lengths / data.inputs.scale).nan_to_num(posinf=1.0).float().to(lengths.dtype)
+
+    def _with_fixed_kernel(self, data: Observations) -> DerivativeProcess:
+        if (lengths := self._lengths(data)) is None or data.learned.numel():
+            raise ValueError("to fix the kernel, give lengthscale, signal and noise together")
+        one = data.y.new_ones(1)
+        covariance = DerivativeCovariance(
+            KERNELS[self.kernel][:1], lengths[None, None], one[None], self._degree
+        )
+        noise = data.known_variance[None]
+        return data.restore(ExactProcess(covariance, data.points, data.y, one, noise, 0 * one))
+
+    def _describe(
+        self, data: Observations, kernel: ArdCovariance, found: Hyperparameters
+    ) -> dict[str, Estimate]:
+        lengths = kernel.effective_lengthscales * data.inputs.scale
+        estimates = {
+            "lengthscale": mode_and_draws(lengths, self.input_names_),
+            "signal_std": mode_and_draws(found.signal_variance.sqrt() * data.output.scale),
+        }
+        for rows, variance in zip(data.learned.T, found.noise_variance.T, strict=True):
+            kind = data.points[rows.argmax()].chunk(2)[1]
+            orders = f"[{','.join(map(str, kind.long().tolist()))}]" if kind.any() else ""
+            units = data.output.scale * (data.inputs.inverse_scale**kind).prod()
+            estimates[f"noise_std{orders}"] = mode_and_draws(variance.sqrt() * units)
+        return estimates
+
+    def with_orders(self, X: Any, order: ArrayLike) -> Tensor:
+        """The checked points, (n, 2d): coordinates, then orders."""
+        x = self.points(X)
+        return torch.cat(
+            [x, self._tensor(check_orders(order, *x.shape, KERNELS[self.kernel_][0]))], 1
+        )
+
+    def posterior(self, X: Any, noise: bool | ArrayLike = True, order: ArrayLike = 0) -> Posterior:
+        """The joint distribution of these derivatives; `noise` adds that of each one's kind."""
+        return replace(super().posterior(X, noise), x=self.with_orders(X, order).detach())
+
+    def predict(self, X: Any, return_std: bool = False, order: ArrayLike = 0) -> Any:
+        """The posterior mean, and optionally the standard deviation of a new observation."""
+        if return_std:
+            posterior = self.posterior(X, order=order)
+            return posterior.mean, posterior.std
+        points = self.with_orders(X, order).detach()
+        return to_numpy(self.process_.mean(points)).reshape(len(points), *self.output_shape_)
+
+    def sample_paths(self, count: int = 64, random_state: RandomState = None) -> "DerivativePaths":
+        """Functions drawn from the posterior; `paths(X, order=1)` are their derivatives."""
+        paths = super().sample_paths(count, random_state)
+        return DerivativePaths(paths.model, paths.count, paths.seed)
+
+    def minimum(self, bounds: ArrayLike | None = None, paths: int = 2048) -> Minimum:
+        """The function's minimum in a box: (low, high) for each input, by default the data's."""
+        return Minimum.of(*self.path_minima(bounds, paths)[1:])
+
+    def path_minima(
+        self, bounds: ArrayLike | None, paths: int
+    ) -> tuple[OwnPoints, Expansion, Tensor]:
+        """Paths as tensors, the lowest point of each, and whether that is an interior minimum."""
+        check_is_fitted(self)
+        require_count("paths", paths, minimum=2)
+        if not isinstance(self.process_, DerivativeProcess):
+            raise ValueError("a minimum needs a model of one output")
+        check_orders(2, 1, 1, KERNELS[self.kernel_][0])
+        box = search_box(bounds, self._tensor(self.X_train_))
+        with torch.no_grad():
+            sampled = self.process_.own_points(paths, np.random.default_rng(self.seed_))
+            return sampled, *lowest_points(sampled.shared, sampled.expansion, *box)
+
+    def for_rows(self, rows: NDArray[np.intp]) -> Self:
+        if hasattr(self, "order_train_") and self.order_train_.any():
+            raise ValueError("this analysis refits on values alone, but the model has derivatives")
+        unfitted = super().for_rows(rows)
+        noise = self.noise.get(0) if isinstance(self.noise, Mapping) else self.noise
+        return unfitted.set_params(noise=np.asarray(noise)[rows]) if np.ndim(noise) else unfitted
+
+    def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
+        noise = self.noise.get(0) if isinstance(self.noise, Mapping) else self.noise
+        return np.asarray(noise)[rows] if np.ndim(noise) else True
+
+
+@record("derivative_paths")
+@dataclass(frozen=True, eq=False, repr=False)
+class DerivativePaths(Paths):
+    """Sampled functions whose derivatives are those of the same functions."""
+
+    model: DerivativeGP
+
+    def __call__(self, X: Any, order: ArrayLike = 0) -> Any:
+        points = self.model.with_orders(X, order)
+        values = self.draws.values(points).reshape(
+            self.count, len(points), *self.model.output_shape_
+        )
+        return values if isinstance(X, Tensor) else to_numpy(values)
