@@ -11,4 +11,6 @@ if __name__ == "__main__":
     write_table(folder / "new.csv", list(KRAICHNAN_ORSZAG.inputs), new)
     command("predict", folder / "study.h5", folder / "new.csv")
     print("\nThe simulator gives", KRAICHNAN_ORSZAG.simulate(new).round(3))
+    print("Beside xi1 = 0 it has a spike narrower than the gaps between the runs, which a")
+    print("surrogate can miss, error bars and all. The last row lies outside the runs.")
     print(f"\nOpen {folder / 'report.html'} in a browser.")

@@ -4,10 +4,15 @@ Writes DIR/study.h5 and DIR/report.html, and prints the verdict and the main res
 """
 
 import argparse
-import os
 from pathlib import Path
 
-from surrogate_uq.cli.common import add_table_options, open_table, print_page, progress_bar
+from surrogate_uq.cli.common import (
+    add_table_options,
+    check_writable,
+    open_table,
+    print_page,
+    progress_bar,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     from surrogate_uq.io.tables import match_name
 
     folder = arguments.output_dir or Path(f"{arguments.table.stem}-study")
-    _check_writable(folder)
+    check_writable(folder)
     table = open_table(arguments.table, arguments)
 
     def columns(given: list[str]) -> list[str]:
@@ -83,10 +88,3 @@ def run(arguments: argparse.Namespace) -> None:
         page = study_page(study)
         write_html(page, folder / "report.html")
     print_page(page, arguments.json, study=folder / "study.h5", report=folder / "report.html")
-
-
-def _check_writable(folder: Path) -> None:
-    """Fail before the fit, and not after it."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise ValueError(f"cannot write to {folder}: {existing} is not a writable folder")

@@ -56,9 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     content = load(arguments.archive)
     model = getattr(content, "model", content)
-    if not isinstance(model, Surrogate):
+    if not (isinstance(model, Surrogate) and hasattr(model, "process_")):
         kind = type(content).__name__
-        raise ValueError(f"{arguments.archive} holds a {kind}, not a surrogate to predict with")
+        raise ValueError(f"{arguments.archive} holds no fitted surrogate to predict with ({kind})")
     result = Predictions(model, table, arguments.level, not arguments.no_noise, arguments.keep)
     write = result.write_json if arguments.json else result.write_csv
     with progress_bar(hidden=not arguments.output and sys.stdout.isatty()) as progress:

@@ -70,38 +70,59 @@ def read_inputs(path: str | Path | None, runs: Runs) -> tuple[Inputs, tuple[str,
     An input that the file does not describe is uniform over its range in the table, failed runs
     included. Without a file, all are.
     """
-    stated: dict[str, Distribution] = {}
+    columns = np.vstack([runs.X, runs.failed]).T
+    uniform = {
+        name: {"distribution": "uniform", "lower": float(x.min()), "upper": float(x.max())}
+        for name, x in zip(runs.input_names, columns, strict=True)
+    }
+    stated: dict[str, Any] = {}
     try:
-        document = {} if path is None else _parse(Path(path))
-        pairs = document.pop("correlation") if isinstance(document.get("correlation"), list) else []
-        for key, entry in document.items():
-            name = _input_named(key, runs)
+        entries, pairs = _split({} if path is None else read_toml(Path(path)))
+        for key, entry in entries.items():
+            if match_name(key, runs.left_out) and not match_name(key, runs.input_names):
+                raise ValueError(f"{key!r} was left out of the fit; --use can make it an input")
+            name = _input_named(key, runs.input_names)
             if name in stated:
                 raise ValueError(f"{name!r} is described twice")
-            stated[name] = _distribution(key, entry)
-        columns = np.vstack([runs.X, runs.failed]).T
-        marginals = {
-            name: stated[name] if name in stated else stats.uniform(x.min(), np.ptp(x))
-            for name, x in zip(runs.input_names, columns, strict=True)
-        }
-        inputs = Inputs(marginals, correlation=_correlation(pairs, runs) if pairs else None)
+            stated[name] = entry
+        inputs = _inputs(uniform | stated, pairs)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    return inputs, tuple(name for name in marginals if name not in stated)
+    return inputs, tuple(name for name in uniform if name not in stated)
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def stated_inputs(document: Mapping[str, Any]) -> Inputs:
+    """Return the inputs that a parsed TOML table describes, in its order."""
+    return _inputs(*_split(document))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file as editors save it, with a byte-order mark or pasted no-break spaces."""
     document = tomllib.loads(decode(path.read_bytes())[0].replace("\u00a0", " "))
     if not document:
         raise ValueError("the file describes no input")
     return document
 
 
-def _input_named(key: str, runs: Runs) -> str:
-    name = match_name(key, runs.input_names)
+def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    """The inputs' entries, and the correlations. An input may itself be named "correlation"."""
+    entries = dict(document)
+    pairs = entries.pop("correlation") if isinstance(entries.get("correlation"), list) else []
+    return entries, pairs
+
+
+def _inputs(entries: Mapping[str, Any], pairs: Sequence[Any]) -> Inputs:
+    marginals = {
+        name: float(entry) if _is_real(entry) else _distribution(name, entry)
+        for name, entry in entries.items()
+    }
+    return Inputs(marginals, correlation=_correlation(pairs, list(entries)) if pairs else None)
+
+
+def _input_named(key: str, names: Sequence[str]) -> str:
+    name = match_name(key, names)
     if name is None:
-        why = "was left out of the fit" if match_name(key, runs.left_out) else "is not an input"
-        raise ValueError(f"{key!r} {why}; the inputs are {listing(runs.input_names, 30)}")
+        raise ValueError(f"{key!r} is not an input; the inputs are {listing(names, 30)}")
     return name
 
 
@@ -153,12 +174,12 @@ def _distribution(name: str, entry: object) -> Distribution:
     return distribution
 
 
-def _correlation(pairs: Sequence[Mapping[str, Any]], runs: Runs) -> Array:
-    matrix = np.eye(len(runs.input_names))
+def _correlation(pairs: Sequence[Mapping[str, Any]], names: Sequence[str]) -> Array:
+    matrix = np.eye(len(names))
     for pair in pairs:
         match pair:
             case {"between": [str(first), str(second)], "value": value} if len(pair) == 2:
-                i, j = (runs.input_names.index(_input_named(key, runs)) for key in (first, second))
+                i, j = (names.index(_input_named(key, names)) for key in (first, second))
             case _:
                 raise ValueError('each [[correlation]] needs between = ["a", "b"] and a value')
         if matrix[i, j] or not (_is_real(value) and -1 < value < 1):

@@ -71,8 +71,8 @@ class Predictions:
     def write_csv(self, file: TextIO, progress: Callable[[str, float], None]) -> None:
         """Write CSV in which no text can be taken for a spreadsheet formula."""
         writer, kept = csv.writer(file, lineterminator="\n"), len(self.kept)
-        writer.writerow(map(_inert, self.header))
-        writer.writerows([*map(_inert, row[:kept]), *row[kept:]] for row in self.rows(progress))
+        writer.writerow(map(inert, self.header))
+        writer.writerows([*map(inert, row[:kept]), *row[kept:]] for row in self.rows(progress))
 
     def write_json(self, file: TextIO, progress: Callable[[str, float], None]) -> None:
         """Write a JSON list with one object for each row."""
@@ -82,7 +82,8 @@ class Predictions:
         file.write("\n]\n")
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
+    """Return text for a CSV cell, which a spreadsheet will not take for a formula."""
     if not text.startswith(_FORMULA_STARTS):
         return text
     reading = read_number(text)

@@ -184,7 +184,7 @@ def read_table(
 def listing(items: Iterable[object], limit: int = 6) -> str:
     """Return "a, b and c", or the first `limit` items and a count of the others."""
     words = [repr(item) if isinstance(item, str) else str(item) for item in items]
-    if len(words) > limit:
+    if len(words) > limit + 1:
         words[limit:] = [f"{len(words) - limit:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 

@@ -96,8 +96,6 @@ def validation_chart(name: str, validation: Validation) -> Chart:
 def fit_chart(model: Surrogate, column: int) -> Chart:
     """One output of a model of one input, over its runs."""
     name, x = model.output_names_[column], model.X_train_[:, 0]
-    # A model may also be trained on derivatives, which do not belong on these axes.
-    is_value = ~np.reshape(getattr(model, "order_train_", np.zeros(len(x))), (len(x), -1)).any(1)
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1)
@@ -105,12 +103,12 @@ def fit_chart(model: Surrogate, column: int) -> Chart:
         posterior = model.posterior(grid[:, None], noise=False)
         mean, low, high, y = (
             values.reshape(len(values), -1)[:, column]
-            for values in (posterior.mean, *posterior.interval(0.95), model.y_train_[is_value])
+            for values in (posterior.mean, *posterior.interval(0.95), model.y_train_)
         )
         axes.fill_between(grid, low, high, color=SKY, alpha=0.4, lw=0)
         axes.plot(grid, mean, color=BLUE)
         shown = _thinned(len(y))
-        _dots(axes, x[is_value][shown], y[shown], len(y), ORANGE, "runs")
+        _dots(axes, x[shown], y[shown], len(y), ORANGE, "runs")
         axes.set(xlabel=_label(model.input_names_[0]), ylabel=_label(name))
 
     return Chart(draw, f"The runs, and the surrogate for {name} with the function's 95% band.")
@@ -120,7 +118,8 @@ def effects_chart(
     name: str, curves: Mapping[str, tuple[Array, Estimate]], runs: Mapping[str, Array], caption: str
 ) -> Chart:
     """One panel for each input, the strongest first. `runs` gives the values that were run."""
-    order = sorted(curves, key=lambda key: -np.ptp(curves[key][1].value))[:_MOST_PANELS]
+    varied = [key for key, (grid, _) in curves.items() if np.ptp(grid) > 0] or list(curves)
+    order = sorted(varied, key=lambda key: -np.ptp(curves[key][1].value))[:_MOST_PANELS]
     columns = 3 if len(order) in (5, 6, 9) else 4
     rows = -(-len(order) // columns)
 
@@ -138,8 +137,8 @@ def effects_chart(
         figure.supylabel(_label(name, 32), fontsize="medium")
 
     caption += " Bands are 95% intervals." + " Ticks mark the runs." * bool(runs)
-    if len(order) < len(curves):
-        caption += f" The strongest {len(order)} of {len(curves)} inputs are shown."
+    if len(order) < len(varied):
+        caption += f" The strongest {len(order)} of {len(varied)} inputs are shown."
     return Chart(draw, caption, (9 if len(order) > 1 else 6, 2.2 * rows + 0.6 * (rows == 1)))
 
 

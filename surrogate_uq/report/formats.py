@@ -24,6 +24,8 @@ def number(value: float, error: float | None = None, digits: int = 3) -> str:
     size = max(abs(value), error or 0.0)
     if size == 0 or not math.isfinite(size):
         return f"{value:.{digits}g}"
+    if error is None:
+        size = float(f"{size:.{digits}g}")  # 0.0999 may round up to the next power of ten
     leading = math.floor(math.log10(size))
     if error is not None:
         digits = leading - math.floor(math.log10(error)) + 2 if error > 0 else 6

@@ -169,7 +169,8 @@ def _far_misses(name: str, validation: Validation, study: Study) -> Iterator[Fin
     far = surprising & (error > 0.1 * validation.observed.std())
     if far.any():
         rows = study.rows[validation.rows[far][np.argsort(-error[far])]]
-        weighty = far.mean() > 0.01 or (error[far] ** 2).sum() > 0.2 * (error**2).sum()
+        gross = far & (error > 0.5 * validation.observed.std())
+        weighty = far.mean() > 0.01 or gross.mean() > 0.002
         yield Finding(
             "caution" if weighty else "note",
             f"{name!r} lies far outside its band in {rows_in_words(rows)} of the table, with "
@@ -239,7 +240,7 @@ def _failures(study: Study) -> Iterator[Finding]:
             f"{region.failed + region.completed:,} runs there failed. The surrogate fills in that "
             "region from the runs that completed, and the statistics include it.",
         )
-    elif failed > 0.2 * attempted:
+    elif failed > max(1, 0.2 * attempted):
         yield Finding(
             "caution",
             f"{facts} They show no cluster, but if runs fail at extreme outputs, the statistics "

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from surrogate_uq.io.distributions import read_inputs
+from surrogate_uq.io.distributions import read_inputs, stated_inputs
 from surrogate_uq.io.runs import select_runs
 from surrogate_uq.io.tables import read_table
 
@@ -47,6 +47,12 @@ def test_an_undescribed_input_is_uniform_over_all_runs_attempted(read):
     inputs, assumed = read(UNIT, encoding="utf-8-sig")
     assert assumed == ("Wall area",)
     assert inputs.marginals["Wall area"].support() == (10, 50)
+
+
+def test_inputs_can_be_fixed_and_need_no_table(read):
+    assert read("a = 2")[0].sample(4)[:, 0].tolist() == [2] * 4
+    inputs = stated_inputs({"b": {"distribution": "normal", "mean": 1, "std": 2}, "a": 3})
+    assert (inputs.names, inputs.marginals["b"].std()) == (("b", "a"), 2)
 
 
 def test_correlations_are_matched_by_name(read):

@@ -77,12 +77,16 @@ def _effects(study: Study, warning: list[Block]) -> Iterator[Section]:
                 runs,
                 f"How {name} changes as each run takes small steps in one input. "
                 "Unlike main effects, these curves stay near the runs where inputs are dependent, "
-                "and they owe nothing to the input distributions.",
+                "and they owe nothing to the input distributions. Of inputs that always move "
+                "together, any one may take the credit for all.",
             )
             for column, name in sections.charted(model.output_names_)
         ]
         yield Section("Local effects", figures)
-    if study.main_effects is not None:
+    if len(runs) == 1:  # the one main effect is the surrogate itself
+        fits = [charts.fit_chart(model, k) for k, _ in sections.charted(model.output_names_)]
+        yield Section("Response", fits)
+    elif study.main_effects is not None:
         figures = sections.main_effect_charts(study.main_effects, model.output_names_, runs)
         yield Section("Main effects", [*warning, *figures])
 

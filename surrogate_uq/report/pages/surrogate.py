@@ -34,7 +34,7 @@ def surrogate_page(model: Surrogate) -> Page:
     ]
     blocks: list[Block] = [DataTable(["Column", "Role", "Lowest", "Highest"], rows, text_columns=2)]
     if len(model.input_names_) == 1:
-        blocks += [charts.fit_chart(model, k) for k, _ in sections.charted(model.output_names_)]
+        blocks += _fit_charts(model)
     parts = [Section("Data", blocks), sections.model_section(model)]
     data = {
         "type": kind,
@@ -48,6 +48,14 @@ def surrogate_page(model: Surrogate) -> Page:
         parts[:0] = [sections.validation_section(by_name), sections.comparison_section(model)]
         data["validation"] = {name: sections.scores(each) for name, each in by_name.items()}
     return Page(kind, f"A surrogate for {', '.join(model.output_names_)}", parts, data)
+
+
+def _fit_charts(model: Surrogate) -> list[Block]:
+    try:
+        model.predict(model.X_train_[:1])
+    except RuntimeError as error:  # a parametric model whose function could not be archived
+        return [f"The curve cannot be drawn: {error}."]
+    return [charts.fit_chart(model, k) for k, _ in sections.charted(model.output_names_)]
 
 
 def _unnamed_outputs(values: Array, axes: int) -> list[str]:

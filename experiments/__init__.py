@@ -1,0 +1,1 @@
+"""Scripts that each write an archive and a report under out/."""
