@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from surrogate_uq.io.archive import ArchiveError as ArchiveError
     from surrogate_uq.io.archive import load as load
     from surrogate_uq.io.archive import save as save
+    from surrogate_uq.models.bounded_output import BoundedOutput as BoundedOutput
     from surrogate_uq.models.deep_gp import DeepGP as DeepGP
     from surrogate_uq.models.derivative_gp import DerivativeGP as DerivativeGP
     from surrogate_uq.models.estimate import Estimate as Estimate
     from surrogate_uq.models.exact_gp import ExactGP as ExactGP
+    from surrogate_uq.models.fields.symmetry import Reflection as Reflection
     from surrogate_uq.models.gplvm import GPLVM as GPLVM
     from surrogate_uq.models.parametric import ParametricModel as ParametricModel
     from surrogate_uq.models.paths import Paths as Paths
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "ArchiveError": "io.archive",
     "AutoSurrogate": "analysis.auto",
+    "BoundedOutput": "models.bounded_output",
     "Campaign": "runs.campaign",
     "DeepGP": "models.deep_gp",
     "DerivativeGP": "models.derivative_gp",
@@ -49,6 +52,7 @@ _MODULES = {
     "ParametricModel": "models.parametric",
     "Paths": "models.paths",
     "Posterior": "models.posterior",
+    "Reflection": "models.fields.symmetry",
     "SparseGP": "models.sparse_gp",
     "Surrogate": "models.surrogate",
     "calibrate": "analysis.calibration",

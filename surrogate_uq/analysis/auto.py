@@ -13,13 +13,16 @@ from torch import Tensor
 from surrogate_uq.analysis.candidates import Candidate, default_candidates
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows, grouped_folds, validate_fold
+from surrogate_uq.models.bounded_output import BoundedOutput
 from surrogate_uq.models.process import Process
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
-_ENOUGH_HELD_OUT = 500  # runs; further folds would not change the choice
+_COMPARED_RUNS = 150  # held out for every candidate; more would seldom change the choice
+_VALIDATED_RUNS = 500  # held out for the winner, if that takes under _EXTRA_COST
+_EXTRA_COST = 4.0
 _MOST_HELD_OUT = 10_000
 
 
@@ -38,12 +41,12 @@ def choose(comparison: Mapping[str, Validation]) -> str:
     return lowest if gain.mean() > gain.std() / np.sqrt(len(gain)) else first
 
 
-def _folds(X: Array, seed: int) -> tuple[list[tuple[Rows, Rows]], int]:
-    """The folds worth running, and how many the runs were split into."""
-    count = 5 if 40 < len(X) <= 5 * _ENOUGH_HELD_OUT else max(10, len(X) // _MOST_HELD_OUT)
-    wanted = -(-_ENOUGH_HELD_OUT * count // len(X))
-    folds = grouped_folds(X, count, seed, wanted)
-    return folds, count if len(folds) == wanted else len(folds)
+def _fold_count(rows: int) -> int:
+    return 5 if 20 < rows <= 5 * _VALIDATED_RUNS else max(10, rows // _MOST_HELD_OUT)
+
+
+def _folds_holding(runs: int, rows: int) -> int:
+    return -(-runs * _fold_count(rows) // rows)
 
 
 @record("auto_surrogate")
@@ -56,7 +59,9 @@ class AutoSurrogate(Surrogate):
         Seconds to aim for, the final fit included. Candidates and folds that would overrun it
         are left out, with a notice; one fold of one candidate always runs.
     candidates
-        Unfitted models by name, in order of preference. By default they suit the data's size.
+        Unfitted models by name, in order of preference. By default they suit the data.
+    lower, upper
+        Bounds that the outputs cannot pass. Every candidate then keeps inside them.
     progress
         Called with a label and the fraction of the work that is done.
     """
@@ -64,18 +69,24 @@ class AutoSurrogate(Surrogate):
     best_: Surrogate
     best_name_: str
     comparison_: dict[str, Validation]  # all on the same held-out runs
-    validation_: Validation | None  # the winner's; None if all runs are at one input
+    validation_: (
+        Validation | None
+    )  # the winner's, perhaps on more; None if all runs are at one input
 
     def __init__(
         self,
         time_budget: float = 120.0,
         candidates: Mapping[str, Surrogate] | None = None,
+        lower: float | None = None,
+        upper: float | None = None,
         progress: Callable[[str, float], None] | None = None,
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
     ) -> None:
         self.time_budget = time_budget
         self.candidates = candidates
+        self.lower = lower
+        self.upper = upper
         self.progress = progress
         self.device = device
         self.random_state = random_state
@@ -86,13 +97,20 @@ class AutoSurrogate(Surrogate):
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
         if not (isinstance(self.time_budget, Real) and float(self.time_budget) > 0):
             raise ValueError(f"time_budget must be a positive number, not {self.time_budget!r}")
-        candidates = self._candidates(*y.shape)
-        self.comparison_ = self._compare(candidates, time.monotonic() + self.time_budget)
-        self.best_name_ = choose(self.comparison_) if self.comparison_ else candidates[0].name
-        self.validation_ = self.comparison_.get(self.best_name_)
-        self._announce(f"fitting {self.best_name_} to all runs", 0.85)
-        winner = next(each.model for each in candidates if each.name == self.best_name_)
-        self.best_ = winner.fit_like(self)
+        deadline = time.monotonic() + self.time_budget
+        candidates = {each.name: each for each in self._candidates(x, y, rng)}
+        folds = grouped_folds(
+            self.X_train_, _fold_count(len(x)), self.seed_, _folds_holding(_VALIDATED_RUNS, len(x))
+        )
+        trial = _Trial(self, deadline, folds)
+        trial.compare(list(candidates.values()), _folds_holding(_COMPARED_RUNS, len(x)))
+        self.comparison_ = {name: trial.validation(name) for name in trial.parts}
+        self.best_name_ = choose(self.comparison_) if folds else next(iter(candidates))
+        winner = candidates[self.best_name_]
+        trial.extend(winner, int(_EXTRA_COST / winner.cost))
+        self.validation_ = trial.validation(winner.name) if folds else None
+        self._announce(f"fitting {winner.name} to all runs", 0.85)
+        self.best_ = winner.model.fit_like(self)
         self._announce("done", 1.0)
         self.notices_ += self.best_.notices_
         self.hyperparameters_ = self.best_.hyperparameters_
@@ -102,49 +120,67 @@ class AutoSurrogate(Surrogate):
         if self.progress is not None:
             self.progress(label, fraction)
 
-    def _candidates(self, rows: int, outputs: int) -> list[Candidate]:
+    def _candidates(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> list[Candidate]:
+        bounded = self.lower is not None or self.upper is not None
         if self.candidates is None:
-            found = default_candidates(rows, outputs, self.time_budget)
+            found = default_candidates(x, y, self.time_budget, not bounded, rng)
         elif self.candidates and isinstance(self.candidates, Mapping):
             found = [Candidate(name, clone(model)) for name, model in self.candidates.items()]
         else:
             raise ValueError(f"candidates must be a dict of models, not {self.candidates!r}")
+        if bounded:
+            found = [
+                c._replace(model=BoundedOutput(c.model, self.lower, self.upper)) for c in found
+            ]
         for candidate in found:
             candidate.model.set_params(device=self.device, random_state=self.seed_)
         return found
 
-    def _compare(self, candidates: list[Candidate], deadline: float) -> dict[str, Validation]:
-        folds, count = _folds(self.X_train_, self.seed_)
-        parts: dict[str, list[Validation]] = {}
-        seconds: dict[str, float] = {}
 
-        def has_time(needed: float) -> bool:
-            final_fit = 1.5 * max(seconds.values())
-            return time.monotonic() + needed + final_fit <= deadline
+class _Trial:
+    """The folds that each candidate has run, within a deadline that leaves time for a last fit."""
 
-        for number, (train, test) in enumerate(folds):
-            if number and not has_time(sum(seconds.values())):
-                self.notices_.append(f"The time budget allowed {number} of {len(folds)} folds.")
+    def __init__(
+        self, owner: AutoSurrogate, deadline: float, folds: list[tuple[Rows, Rows]]
+    ) -> None:
+        self.owner, self.deadline, self.folds = owner, deadline, folds
+        self.parts: dict[str, list[Validation]] = {}
+        self.seconds: dict[str, float] = {}  # of each candidate's latest fold
+
+    def _has_time(self, needed: float, final_fit: float) -> bool:
+        return time.monotonic() + needed + 1.5 * final_fit <= self.deadline
+
+    def _run_next_fold(self, candidate: Candidate, progress: float) -> None:
+        self.owner._announce(f"validating {candidate.name}", progress)
+        done, start = self.parts.setdefault(candidate.name, []), time.monotonic()
+        data = self.owner.X_train_, self.owner.y_train_
+        done.append(validate_fold(candidate.model, *data, *self.folds[len(done)]))
+        self.seconds[candidate.name] = time.monotonic() - start
+
+    def compare(self, candidates: list[Candidate], wanted: int) -> None:
+        rounds, first = min(wanted, len(self.folds)), candidates[0]
+        for place, candidate in enumerate(candidates if rounds else []):
+            expected = self.seconds.get(first.name, 0) * candidate.cost / first.cost
+            if place and not self._has_time(expected, max(expected, *self.seconds.values())):
+                self.owner.notices_.append(f"The time budget left no room to try {candidate.name}.")
+            else:
+                self._run_next_fold(candidate, 0.75 * place / (len(candidates) * rounds))
+        running = [candidate for candidate in candidates if candidate.name in self.parts]
+        for number in range(1, rounds):
+            if not self._has_time(sum(self.seconds.values()), max(self.seconds.values())):
+                self.owner.notices_.append(f"The time budget allowed {number} of {rounds} folds.")
                 break
-            for place, (name, model, cost) in enumerate(candidates):
-                if number and name not in parts:
-                    continue
-                if place and not number:
-                    expected = seconds[candidates[0].name] * cost / candidates[0].cost
-                    if not has_time(expected):
-                        self.notices_.append(f"The time budget left no room to try {name}.")
-                        continue
-                done = (number + place / len(candidates)) / len(folds)
-                self._announce(f"validating {name}", 0.85 * done)
-                start = time.monotonic()
-                fold = validate_fold(model, self.X_train_, self.y_train_, train, test)
-                seconds[name] = time.monotonic() - start
-                parts.setdefault(name, []).append(fold)
-        return {
-            name: Validation.joined(done, _method(len(done), count)) for name, done in parts.items()
-        }
+            for place, candidate in enumerate(running):
+                self._run_next_fold(candidate, 0.75 * (number + place / len(running)) / rounds)
 
+    def extend(self, winner: Candidate, most: int) -> None:
+        for _ in range(min(most, len(self.folds) - len(self.parts.get(winner.name, [])))):
+            if self._has_time(self.seconds[winner.name], self.seconds[winner.name]):
+                self._run_next_fold(winner, 0.8)
 
-def _method(done: int, count: int) -> str:
-    whole = f"{count}-fold cross-validation"
-    return whole if done == count else f"{done} of the folds of a {whole}"
+    def validation(self, name: str) -> Validation:
+        parts, rows = self.parts[name], len(self.owner.X_train_)
+        if sum(len(part.rows) for part in parts) == rows:
+            return Validation.joined(parts, f"{len(parts)}-fold cross-validation")
+        method = f"{len(parts)} of the folds of a {_fold_count(rows)}-fold cross-validation"
+        return Validation.joined(parts, method)

@@ -22,6 +22,7 @@ from surrogate_uq.numerics.ard import KERNEL_NAMES, ArdModel
 from surrogate_uq.numerics.evidence import Evidence
 from surrogate_uq.numerics.gpytorch_covariance import GPyTorchModel
 from surrogate_uq.numerics.hyperparameters import infer_hyperparameters
+from surrogate_uq.numerics.pilot import with_varying_noise
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -42,6 +43,7 @@ def fit_exact(
     rng: np.random.Generator,
     noise_std: Tensor | None = None,
     sample: bool = True,
+    varying_noise: bool = False,
 ) -> tuple[ExactProcess, dict[str, Estimate]]:
     """The process for column `k` of `data.y`, and its hyperparameters in the user's units."""
     rows, given_rows = distinct_rows(data.x, data.y[:, k], noise_std)
@@ -55,7 +57,14 @@ def fit_exact(
     model = ArdModel.named(kernel, x) if named else GPyTorchModel(kernel, x)
     learned = x.new_ones(len(x), int(noise_std is None))
     evidence = Evidence(model, snap(x), snap(y), learned, known)
-    easy = named and kernel != "auto" and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
+    if varying_noise:
+        evidence = with_varying_noise(evidence, rng)
+    easy = (
+        named
+        and kernel != "auto"
+        and not varying_noise
+        and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
+    )
     found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
     process = ExactProcess.of(evidence, found.vectors, rng).with_varied_amplitude(rng)
     process = replace(process, x=x, y=y, given_rows=given_rows)
@@ -72,8 +81,8 @@ class ExactGP(StandardisedSurrogate):
         "rbf", "matern52" or "matern32", each with a lengthscale per input; "auto", a learned sum
         of the three on gently warped inputs; or a GPyTorch kernel, which sees standardised inputs.
     noise
-        None to learn it. Otherwise its standard deviation: 0, a number, one per row, or an array
-        of shape (rows, outputs).
+        None to learn it, or "varying" to learn it as a function of the inputs. Otherwise its
+        standard deviation: 0, a number, one per row, or an array of shape (rows, outputs).
     hyperparameters
         "posterior" averages predictions over their posterior; "map" uses its mode.
     """
@@ -98,7 +107,7 @@ class ExactGP(StandardisedSurrogate):
         if not is_gpytorch_kernel(self.kernel):
             require_choice("kernel, unless it is a GPyTorch kernel,", self.kernel, KERNEL_NAMES)
         require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
-        if self.noise is not None:
+        if self._noise_is_given:
             noise_stds(self.noise, rows, outputs)
         if rows > MAX_ROWS:
             raise ValueError(f"ExactGP takes at most {MAX_ROWS:,} rows, not {rows:,}; use SparseGP")
@@ -106,13 +115,19 @@ class ExactGP(StandardisedSurrogate):
 
     def _fit_standard(self, data: StandardData, rng: np.random.Generator) -> Process:
         known: list[Tensor | None] = [None] * len(data.output_names)
-        if self.noise is not None:
+        if self._noise_is_given:
             stds = self._tensor(noise_stds(self.noise, len(data.x), len(self.output_names_)))
             known = list((stds[:, data.outputs.varies] / data.output_scale).T)
         processes = []
         for k, std in enumerate(known):
             process, estimates = fit_exact(
-                data, k, self.kernel, rng, std, self.hyperparameters == "posterior"
+                data,
+                k,
+                self.kernel,
+                rng,
+                std,
+                self.hyperparameters == "posterior",
+                self._noise_varies,
             )
             self._report(data.output_names[k], estimates)
             processes.append(process)
@@ -125,6 +140,14 @@ class ExactGP(StandardisedSurrogate):
 
     def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
         return np.asarray(to_numpy(self.noise), dtype=np.float64)[rows] if self._per_row else True
+
+    @property
+    def _noise_varies(self) -> bool:
+        return isinstance(self.noise, str) and self.noise == "varying"
+
+    @property
+    def _noise_is_given(self) -> bool:
+        return self.noise is not None and not self._noise_varies
 
     @property
     def _per_row(self) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from surrogate_uq.models.matheron import PATH_WIDTH, updated_paths
 from surrogate_uq.models.process import Draws, Process
+from surrogate_uq.numerics.basis import NoiseShape
 from surrogate_uq.numerics.covariance import Covariance
 from surrogate_uq.numerics.evidence import NUGGET, Evidence
 from surrogate_uq.numerics.hyperparameters import signal_draws
@@ -36,14 +37,18 @@ class ExactProcess(Process):
     row_noise: Tensor  # g of each training row: (S, n)
     new_noise: Tensor  # g of a new observation: (S,)
     given_rows: Tensor | None = None  # for each row that the user gave, its row in x
+    noise_shape: NoiseShape | None = None  # a factor on `new_noise` that varies with x
 
     @classmethod
     def of(cls, evidence: Evidence, vectors: Tensor, rng: np.random.Generator) -> Self:
-        """The process at S hyperparameter vectors. New observations have the rows' mean noise."""
+        """The process at S hyperparameter vectors. Given noise carries over as its mean."""
         signal = signal_draws(evidence, vectors, rng)
         noise = evidence.relative_noise(vectors)
-        covariance = evidence.model.covariance(evidence.split(vectors)[0])
-        return cls(covariance, evidence.x, evidence.y, signal, noise, noise.mean(1))
+        theta, typical, _ = evidence.split(vectors)
+        shape = evidence.noise_shape(vectors)
+        new_noise = typical[:, 0] if shape else noise.mean(1)
+        covariance = evidence.model.covariance(theta)
+        return cls(covariance, evidence.x, evidence.y, signal, noise, new_noise, None, shape)
 
     def with_varied_amplitude(self, rng: np.random.Generator) -> Self:
         """Each member's σ² times a stratified log-normal factor, at the same absolute noise.
@@ -79,22 +84,30 @@ class ExactProcess(Process):
         factor = self._factorised[0]
         return solve_upper(factor, solve_lower(factor, self.y[:, None]))
 
+    def _noise_at(self, x: Tensor) -> Tensor:
+        """g of new observations, broadcasting to (S, n)."""
+        return self.new_noise[:, None] * (self.noise_shape(x) if self.noise_shape else 1)
+
     def mean(self, x: Tensor) -> Tensor:
+        to_data = self.covariance.against(self.x)
+
         def block(points: Tensor) -> Tensor:
-            return (self.covariance(points, self.x) @ self._alpha).mean(0)
+            return (to_data(points) @ self._alpha).mean(0)
 
         return map_rows(block, x, 2 * self.row_noise.numel(), at_least=16)
 
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
+        to_data = self.covariance.against(self.x)
+
         def block(points: Tensor) -> Tensor:
-            cross = self.covariance(points, self.x)
+            cross = to_data(points)
             explained = solve_lower(self._factorised[0], cross.mT).square_().sum(1)
             prior = self.covariance.diagonal(points)
             variance = (prior - explained).clamp_min(0) + NUGGET * prior * noise
             return torch.stack([(cross @ self._alpha)[..., 0], variance], -1)
 
         both = map_rows(block, x, 2 * self.row_noise.numel(), dim=1, at_least=_MIN_BLOCK)
-        variances = both[..., 1:] + self.new_noise[:, None, None] * noise
+        variances = both[..., 1:] + self._noise_at(x)[..., None] * noise
         return Mixture(both[..., :1], variances * self.signal_variance[:, None, None])
 
     def leave_one_out(self) -> Mixture:
@@ -115,5 +128,5 @@ class ExactProcess(Process):
         at_data += noise[index, :, None].sqrt() * normal(rng, at_data.shape, at_data)
         update = solve_upper(factor, solve_lower(factor, self.y[:, None] - signal * at_data))
         return updated_paths(
-            covariance, prior, self.x, update, signal, self.new_noise[index], count
+            covariance, prior, self.x, update, signal, lambda x: self._noise_at(x)[index], count
         )

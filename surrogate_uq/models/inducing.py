@@ -67,5 +67,5 @@ class InducingProcess(Process):
         v = self.whitened_mean + solve_upper(self.precision_factor, normal(rng, shape, self.z))
         signal = self.signal_variance.sqrt().view(1, 1, 1)
         update = signal * solve_upper(factor, v - solve_lower(factor, at_z))
-        noise = (self.noise_variance / self.signal_variance)[None]
-        return updated_paths(self.covariance, prior, self.z, update, signal, noise, count)
+        noise = (self.noise_variance / self.signal_variance).view(1, 1)
+        return updated_paths(self.covariance, prior, self.z, update, signal, lambda _: noise, count)

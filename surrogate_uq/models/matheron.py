@@ -18,21 +18,25 @@ def updated_paths(
     anchors: Tensor,
     update: Tensor,
     signal_std: Tensor,
-    relative_noise: Tensor,
+    relative_noise: Callable[[Tensor], Tensor],
     count: int,
 ) -> Draws:
     """σ · prior(x) + k(x, anchors) · update, as `count` paths that take the S members in turn.
 
-    `update` is (S, anchors, paths of each member), `signal_std` (S, 1, 1), `relative_noise` (S,).
+    `update` is (S, anchors, paths of each member) and `signal_std` (S, 1, 1). `relative_noise`
+    gives the noise variance over σ², broadcasting to (S, n).
     """
     members, _, each = update.shape
+    to_anchors = covariance.against(anchors)
 
     def by_path(values: Tensor) -> Tensor:  # (S, n, each) -> (count, n, 1)
         return values.permute(2, 0, 1).flatten(0, 1)[:count, :, None]
 
     def block(x: Tensor) -> Tensor:
-        return by_path(torch.baddbmm(signal_std * prior(x), covariance(x, anchors), update))
+        return by_path(torch.baddbmm(signal_std * prior(x), to_anchors(x), update))
+
+    def noise_std(x: Tensor) -> Tensor:
+        return by_path((signal_std * relative_noise(x)[..., None].sqrt()).expand(-1, -1, each))
 
     width = members * (len(anchors) + PATH_WIDTH)
-    std = by_path((signal_std * relative_noise[:, None, None].sqrt()).expand(-1, 1, each))
-    return Draws(lambda x: map_rows(block, x, width, dim=1, at_least=16), lambda x: std)
+    return Draws(lambda x: map_rows(block, x, width, dim=1, at_least=16), noise_std)

@@ -1,7 +1,7 @@
 """A model's prediction at given points."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from surrogate_uq.numerics.tensors import Array, row_blocks, to_numpy, to_tensor
 from surrogate_uq.records import record
 
 _TYPICAL_COMPONENTS = 64
+_FIELD_BLOCK_VALUES = 2**19  # a field has one component, so its blocks can hold more rows
 _CACHED_VALUES = 2**24  # per array; blocks past this are computed again for each statistic
 
 
@@ -26,14 +27,14 @@ _CACHED_VALUES = 2**24  # per array; blocks past this are computed again for eac
 class Posterior:
     """The distribution of the outputs at the points `x`.
 
-    Results have shape (n,) or (n, outputs), as the training outputs had. They are computed on
+    Results have shape (n, *output_shape), as the training outputs had. They are computed on
     demand, in blocks of rows, and no covariance between points is formed.
     """
 
     process: Process
     x: Tensor
     noise: bool  # of a new observation, or of the function itself
-    output_shape: tuple[int, ...]  # () or (outputs,)
+    output_shape: tuple[int, ...]  # (), (outputs,) or a grid
     seed: int
     added_noise_std: Tensor | None = None  # (n, outputs) or (n, 1)
 
@@ -46,17 +47,18 @@ class Posterior:
         return {}
 
     def _blocks(self) -> Iterator[tuple[slice, Mixture]]:
-        width = _TYPICAL_COMPONENTS * int(np.prod(self.output_shape))
-        for rows in row_blocks(self.x, width, at_least=16):
+        outputs = int(np.prod(self.output_shape))
+        at_least = min(max(_FIELD_BLOCK_VALUES // outputs, 16), 128)
+        for rows in row_blocks(self.x, _TYPICAL_COMPONENTS * outputs, at_least):
             block = self._cache.get(rows.start)
             if block is None:
                 with torch.no_grad():
                     block = self.process.marginals(self.x[rows], self.noise)
                 if self.added_noise_std is not None:
-                    block = Mixture(block.means, block.variances + self.added_noise_std[rows] ** 2)
+                    block = block.with_noise(self.added_noise_std[rows] ** 2)
                 if (len(self._cache) + 1) * block.means.numel() <= _CACHED_VALUES:
                     self._cache[rows.start] = block
-            yield rows, Mixture(block.means, block.variances)
+            yield rows, replace(block)  # a copy, so that what it caches is not kept
 
     def _collect(self, statistics: Callable[[Mixture, slice], list[Tensor]]) -> list[Array]:
         results: list[Array] = []
@@ -103,15 +105,15 @@ class Posterior:
 
     def cdf(self, y: ArrayLike) -> Array:
         """The probability of a value at or below `y`, at each point."""
-        return self._score(Mixture.cdf, y)
+        return self._score(lambda block, at: block.cdf(at), y)
 
     def log_prob(self, y: ArrayLike) -> Array:
         """The log density of `y` at each point."""
-        return self._score(Mixture.log_prob, y)
+        return self._score(lambda block, at: block.log_prob(at), y)
 
     def crps(self, y: ArrayLike) -> Array:
         """The continuous ranked probability score of `y` at each point; lower is better."""
-        return self._score(Mixture.crps, y)
+        return self._score(lambda block, at: block.crps(at), y)
 
     @cached_property
     def _stream(self) -> np.random.Generator:
@@ -127,10 +129,9 @@ class Posterior:
         rng = self._stream if own else np.random.default_rng(resolve_seed(random_state))
         with torch.no_grad():
             draws = self.process.draw(count, rng)
-            values = draws.values(self.x)
-            std = draws.noise_std(self.x) if self.noise else self.added_noise_std
-            if std is not None:
-                values = values + std * normal(rng, values.shape, values)
+            values = draws.observe(self.x, rng) if self.noise else draws.values(self.x)
+            if self.added_noise_std is not None:
+                values = values + self.added_noise_std * normal(rng, values.shape, values)
         return to_numpy(values).reshape(count, *self.shape)
 
     def __repr__(self) -> str:

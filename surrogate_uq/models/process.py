@@ -14,15 +14,24 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
 
 class Draws(NamedTuple):
-    """Sampled functions. Both callables take (n, d) points and are deterministic."""
+    """Sampled functions. `values` and `noise_std` take (n, d) points and are deterministic."""
 
     values: Callable[[Tensor], Tensor]  # -> (count, n, p), differentiable
     noise_std: Callable[[Tensor], Tensor]  # -> broadcasts to (count, n, p)
+    observer: Callable[[Tensor, np.random.Generator], Tensor] | None = None  # if noise does not add
+
+    def observe(self, x: Tensor, rng: np.random.Generator) -> Tensor:
+        """The values with fresh noise."""
+        if self.observer is not None:
+            return self.observer(x, rng)
+        values = self.values(x)
+        return values + self.noise_std(x) * normal(rng, values.shape, values)
 
 
 class Process(ABC):

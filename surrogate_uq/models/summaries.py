@@ -12,6 +12,7 @@ from surrogate_uq.numerics.ard import ArdCovariance
 from surrogate_uq.numerics.covariance import CovarianceModel
 from surrogate_uq.numerics.gpytorch_covariance import GPyTorchCovariance
 from surrogate_uq.numerics.hyperparameters import Hyperparameters
+from surrogate_uq.numerics.sampled.layers import LayeredCovariance
 from surrogate_uq.numerics.tensors import to_numpy
 
 
@@ -20,14 +21,19 @@ def mode_and_draws(values: Tensor, labels: Sequence[str] | None = None) -> Estim
     return replace(Estimate.from_draws(values[1:], labels), value=to_numpy(values[0]).copy()[()])
 
 
-def _ard_estimates(covariance: ArdCovariance, data: StandardData) -> dict[str, Estimate]:
-    """The first member of `covariance` is the mode. Constant inputs are left out."""
+def _by_input(values: Tensor, data: StandardData) -> Estimate:
+    """Constant inputs are left out."""
     varies = data.inputs.varies
-    labels = list(compress(data.input_names, varies.tolist()))
-    lengthscales = covariance.effective_lengthscales * data.inputs.scale
-    estimates = {"lengthscale": mode_and_draws(lengthscales[:, varies], labels)}
+    return mode_and_draws(values[:, varies], list(compress(data.input_names, varies.tolist())))
+
+
+def _ard_estimates(covariance: ArdCovariance, data: StandardData) -> dict[str, Estimate]:
+    """The first member of `covariance` is the mode."""
+    estimates = {
+        "lengthscale": _by_input(covariance.effective_lengthscales * data.inputs.scale, data)
+    }
     if covariance.warps is not None:
-        estimates["warp"] = mode_and_draws(covariance.warps[:, varies], labels)
+        estimates["warp"] = _by_input(covariance.warps, data)
     if len(covariance.families) > 1:
         estimates["kernel_weight"] = mode_and_draws(covariance.weights, covariance.families)
     return estimates
@@ -40,6 +46,9 @@ def gp_estimates(
     covariance, scale = model.covariance(found.theta), data.output_scale[output]
     if isinstance(covariance, ArdCovariance):
         estimates = _ard_estimates(covariance, data)
+    elif isinstance(covariance, LayeredCovariance):
+        direct = covariance.lengthscales[:, 0, 0, : len(data.input_names)]
+        estimates = {"lengthscale": _by_input(direct * data.inputs.scale, data)}
     else:
         assert isinstance(covariance, GPyTorchCovariance)
         parameters = covariance.parameters().items()

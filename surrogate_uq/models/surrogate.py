@@ -69,10 +69,10 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
             self.process_ = self._fit(*self._take_data(X, y), rng)
         return self
 
-    def fit_like(self, other: "Surrogate") -> Self:
-        """Fit to the training data of `other`, under its column names."""
+    def fit_like(self, other: "Surrogate", outputs: Array | None = None) -> Self:
+        """Fit to the training data of `other`, or to other `outputs`, under its column names."""
         with self._fitting() as rng:
-            x, y = self._take_data(other.X_train_, other.y_train_)
+            x, y = self._take_data(other.X_train_, other.y_train_ if outputs is None else outputs)
             self.input_names_, self.output_names_ = other.input_names_, other.output_names_
             if hasattr(other, "feature_names_in_"):
                 self.feature_names_in_ = other.feature_names_in_

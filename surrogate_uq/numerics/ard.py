@@ -10,15 +10,13 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.numerics.covariance import MEAN_VARIANCE, Covariance, CovarianceModel, Pullback
-from surrogate_uq.numerics.fourier import fourier_features
-from surrogate_uq.numerics.kernels import FAMILIES, point_gradient
+from surrogate_uq.numerics.kernel_sum import KernelSum
+from surrogate_uq.numerics.kernels import FAMILIES
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
 KERNEL_NAMES = ("auto", *FAMILIES)
 _BEND_WIDTH = 2.0
-_FREQUENCIES = 2048  # shared out among the members of a batch
-_MIN_FREQUENCIES = 128
 
 # Priors, as (mean, standard deviation), for standardised inputs.
 _LOG_LENGTHSCALE_STD = 1.75  # about a mean of log 2√d
@@ -49,18 +47,12 @@ class ArdCovariance(Covariance):
             x = torch.addcmul(x, self.warps[:, None, None], _bend(x))
         return x / self.lengthscales[:, :, None]
 
-    def combine(self, terms: list[Tensor]) -> Tensor:
-        if len(terms) == 1:
-            return terms[0] + MEAN_VARIANCE
-        total = (self.weights[:, 0, None, None] * terms[0]).add_(MEAN_VARIANCE)
-        for t in range(1, len(terms)):
-            total.addcmul_(self.weights[:, t, None, None], terms[t])
-        return total
+    @property
+    def terms(self) -> KernelSum:
+        return KernelSum(self.families, self.weights)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        za, zb = self.scaled(a), self.scaled(b)
-        terms = [FAMILIES[name](za[:, t], zb[:, t]) for t, name in enumerate(self.families)]
-        return self.combine(terms)
+        return self.terms(self.scaled(a), self.scaled(b)).add_(MEAN_VARIANCE)
 
     @property
     def effective_lengthscales(self) -> Tensor:
@@ -79,22 +71,9 @@ class ArdCovariance(Covariance):
     def prior_paths(
         self, count: int, anchors: Tensor, rng: np.random.Generator
     ) -> Callable[[Tensor], Tensor]:
-        members, _, d = self.lengthscales.shape
-        shape = (members, max(_MIN_FREQUENCIES, 2 * (_FREQUENCIES // (2 * members))))
-        features = [fourier_features(FAMILIES[f], shape, d, rng, anchors) for f in self.families]
-        coefficients = [
-            term.coefficients(count, rng) * self.weights[:, t, None, None].sqrt()
-            for t, term in enumerate(features)
-        ]
-        level = math.sqrt(MEAN_VARIANCE) * normal(rng, (members, 1, count), anchors)
-
-        def paths(x: Tensor) -> Tensor:
-            z, total = self.scaled(x), level
-            for t, term in enumerate(features):
-                total = torch.baddbmm(total, term.waves(z[:, t]), coefficients[t])
-            return total
-
-        return paths
+        varying = self.terms.prior_paths(count, self.lengthscales.shape[-1], rng)
+        level = math.sqrt(MEAN_VARIANCE) * normal(rng, (len(self.weights), 1, count), anchors)
+        return lambda x: varying(self.scaled(x)) + level
 
 
 class ArdModel(CovarianceModel):
@@ -142,21 +121,15 @@ class ArdModel(CovarianceModel):
     def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
         kernel = self.covariance(theta)
         z = kernel.scaled(x)
-        parts = [FAMILIES[f].with_slope(z[:, t], z[:, t]) for t, f in enumerate(self.families)]
+        matrix, to_terms = kernel.terms.gram(z)
 
         def pullback(back: Tensor) -> Tensor:
-            by_w = torch.zeros_like(kernel.weights)
-            if len(parts) > 1:
-                by_w = torch.stack([(back * k).sum((1, 2)) for k, _ in parts], 1)
-                by_w = kernel.weights * (by_w - (kernel.weights * by_w).sum(1, keepdim=True))
-            by_z = torch.stack(
-                [point_gradient(s.mul_(back), z[:, t], z[:, t]) for t, (_, s) in enumerate(parts)],
-                1,
-            ).mul_(2 * kernel.weights[:, :, None, None])
+            by_z, by_w = to_terms(back)
+            by_w = kernel.weights * (by_w - (kernel.weights * by_w).sum(1, keepdim=True))
             gradients = [-(by_z * z).sum(2).flatten(1), by_w]
             if kernel.warps is not None:
                 by_a = ((by_z * _bend(x)).sum(2) / kernel.lengthscales).sum(1)
                 gradients.append(by_a * (1 - kernel.warps.square()))
             return torch.cat(gradients, 1) @ self._expand
 
-        return kernel.combine([k for k, _ in parts]), pullback
+        return matrix.add_(MEAN_VARIANCE), pullback

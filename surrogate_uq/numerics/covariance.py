@@ -26,10 +26,14 @@ class Covariance(ABC):
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """(S, len(a), len(b)), a new tensor."""
 
+    def against(self, b: Tensor) -> Callable[[Tensor], Tensor]:
+        """a -> k(a, b). Override it where work on `b` can be done once."""
+        return lambda a: self(a, b)
+
     def matrix(self, a: Tensor, b: Tensor | None = None) -> Tensor:
         """k(a, b), or k(a, a), built in blocks that stay in cache."""
         other = a if b is None else b
-        return map_rows(lambda block: self(block, other), a, 2 * len(other), dim=1, at_least=64)
+        return map_rows(self.against(other), a, 2 * len(other), dim=1, at_least=64)
 
     @abstractmethod
     def diagonal(self, x: Tensor) -> Tensor:

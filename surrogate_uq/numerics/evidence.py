@@ -2,7 +2,8 @@
 
 The model is y ~ N(0, σ² A), with A = K(θ) + diag(g) and g the noise relative to the signal.
 Unless some noise is known in absolute terms, σ² is integrated out under an inverse-gamma prior.
-The vector of hyperparameters is (θ, log g of each learned noise, log σ² if it is kept).
+The vector of hyperparameters is (θ, log g of each learned noise, the weights and log amplitude
+of the noise's variation if it has any, log σ² if it is kept).
 """
 
 import math
@@ -13,6 +14,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.basis import NoiseShape, SmoothBasis, noise_factor
 from surrogate_uq.numerics.covariance import CovarianceModel
 from surrogate_uq.numerics.linalg import (
     cholesky,
@@ -21,12 +23,14 @@ from surrogate_uq.numerics.linalg import (
     solve_lower,
     solve_upper,
 )
+from surrogate_uq.numerics.optimise import with_gradient
 from surrogate_uq.numerics.tensors import row_blocks
 
 NUGGET = 1e-12  # always on the diagonal, as a fraction of it: what float64 can resolve
 _PRIOR_DOF, _PRIOR_SUM = 1.0, 0.01  # σ² as if from one earlier observation of this square
 _LOG_NOISE_PRIOR = (-14.0, 8.0)
 _LOG_SIGNAL_PRIOR = (0.0, 5.0)
+_LOG_VARIATION_PRIOR = (0.0, 1.0)
 _DIFFERENCE = 0.02  # large, because an ill-conditioned A magnifies rounding in the difference
 
 
@@ -39,6 +43,7 @@ class Evidence:
     y: Tensor  # (n,)
     learned: Tensor  # (n, kinds): how much of each learned noise variance each row has
     known: Tensor | None = None  # (n,) noise variances
+    noise_basis: SmoothBasis | None = None  # the learned noise varies in its span
 
     def rows(self, index: Tensor) -> Self:
         known = None if self.known is None else self.known[index]
@@ -50,6 +55,8 @@ class Evidence:
     def prior(self) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation of each hyperparameter."""
         rest = [_LOG_NOISE_PRIOR] * self.learned.shape[1]
+        if self.noise_basis is not None:
+            rest += [(0.0, 1.0)] * len(self.noise_basis) + [_LOG_VARIATION_PRIOR]
         rest += [_LOG_SIGNAL_PRIOR] * (self.known is not None)
         mean, std = self.x.new_tensor(rest).view(-1, 2).unbind(1)
         return torch.cat([self.model.prior_mean, mean]), torch.cat([self.model.prior_std, std])
@@ -61,15 +68,38 @@ class Evidence:
 
     def split(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """θ, the learned g, and σ² (with no columns if it is integrated out)."""
-        sizes = [len(self.model.prior_mean), self.learned.shape[1], int(self.known is not None)]
-        theta, log_noise, log_signal = vectors.split(sizes, -1)
+        theta, log_noise, _, log_signal = self._parts(vectors)
         return theta, log_noise.exp(), log_signal.exp()
+
+    def _parts(self, vectors: Tensor) -> tuple[Tensor, ...]:
+        variation = 0 if self.noise_basis is None else len(self.noise_basis) + 1
+        sizes = [self.learned.shape[1], variation, int(self.known is not None)]
+        return tuple(vectors.split([len(self.model.prior_mean), *sizes], -1))
+
+    def noise_shape(self, vectors: Tensor) -> NoiseShape | None:
+        if self.noise_basis is None:
+            return None
+        variation = self._parts(vectors)[2]
+        return NoiseShape(self.noise_basis, variation[:, :-1] * variation[:, -1:].exp())
+
+    @cached_property
+    def _noise_features(self) -> Tensor | None:
+        return None if self.noise_basis is None else self.noise_basis(self.x)
 
     def relative_noise(self, vectors: Tensor) -> Tensor:
         """g at each row, (S, n)."""
         _, noise, signal = self.split(vectors)
         learned = noise @ self.learned.T
+        if (shape := self.noise_shape(vectors)) and self._noise_features is not None:
+            learned = learned * noise_factor(shape.weights, self._noise_features)
         return learned if self.known is None else learned + self.known / signal
+
+    def _noise_gradient(self, vectors: Tensor, by_noise: Tensor) -> Tensor:
+        """From ∂L/∂g to the derivatives by all that follows θ in the vector."""
+        if self.noise_basis is None and self.known is None:
+            return self.split(vectors)[1] * (by_noise @ self.learned)
+        through_noise = with_gradient(lambda v: self.relative_noise(v) * by_noise)
+        return through_noise(vectors)[1][:, len(self.model.prior_mean) :]
 
     def _add_noise(self, matrix: Tensor, vectors: Tensor) -> Tensor:
         diagonal(matrix).mul_(1 + NUGGET).add_(self.relative_noise(vectors))
@@ -115,7 +145,7 @@ class Evidence:
         return torch.cat(values), torch.cat(gradients)
 
     def _with_gradient(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        theta, noise, signal = self.split(vectors)
+        theta = self.split(vectors)[0]
         matrix, pullback = self.model.gram(theta, self.x)
         value, factor, white, precision = self._solve(self._add_noise(matrix, vectors), vectors)
         del matrix
@@ -123,13 +153,11 @@ class Evidence:
         # 2 ∂value/∂A = A⁻¹ − α αᵀ / σ²; the inverse is symmetric, and .mT makes it row-major.
         back = torch.cholesky_inverse(factor).mT
         back.addcmul_(alpha * precision[:, None, None], alpha.mT, value=-1)
-        by_noise = diagonal(back)
-        rest = [noise * (by_noise @ self.learned)]
+        rest = self._noise_gradient(vectors, diagonal(back))
         if self.known is not None:
-            direct = len(self.y) - white.square().sum(1) / signal
-            rest.append(direct - (by_noise @ self.known)[:, None] / signal)
+            rest[:, -1] += len(self.y) - white.square().sum((1, 2)) * precision
         mean, std = self.prior
-        gradient = 0.5 * torch.cat([pullback(back), *rest], 1) + (vectors - mean) / std.square()
+        gradient = 0.5 * torch.cat([pullback(back), rest], 1) + (vectors - mean) / std.square()
         if penalty := self.model.penalty(theta):
             gradient[:, : theta.shape[1]] += penalty[1]
         return value, gradient

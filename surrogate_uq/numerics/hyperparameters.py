@@ -106,9 +106,10 @@ def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
     return chains, min(max(transitions // chains, 2), 16)
 
 
-def _described(
+def described(
     evidence: Evidence, vectors: Tensor, draws: Tensor, signal: Tensor
 ) -> Hyperparameters:
+    """`draws` are the mode and then draws from the posterior, with `signal` their σ²."""
     theta, noise, _ = evidence.split(draws)
     return Hyperparameters(vectors, theta, noise * signal[:, None], signal)
 
@@ -125,7 +126,7 @@ def laplace_hyperparameters(
     rise = (noise_steps + steps[:, -1:]).clamp_min(0)  # of log σ² g
     noise_steps -= rise - rise.log1p()
     draws = vector + steps[:, : len(vector)]
-    return _described(evidence, vector[None], draws, signal * steps[:, -1].exp())
+    return described(evidence, vector[None], draws, signal * steps[:, -1].exp())
 
 
 def infer_hyperparameters(
@@ -146,7 +147,7 @@ def infer_hyperparameters(
         vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
         if len(draws) >= _FEWEST_REPORTED:
             signal = torch.cat([signal, signal_draws(evidence, draws, rng)])
-            return _described(evidence, vectors, torch.cat([mode.vector[None], draws]), signal)
+            return described(evidence, vectors, torch.cat([mode.vector[None], draws]), signal)
     return replace(
         laplace_hyperparameters(evidence, mode.vector, signal, spread, rng), vectors=vectors
     )

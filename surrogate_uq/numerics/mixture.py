@@ -46,6 +46,10 @@ class Mixture:
     def variance(self) -> Tensor:
         return (self.variances + (self.means - self.mean).square()).mean(0)
 
+    def with_noise(self, variance: Tensor) -> "Mixture":
+        """After adding independent Gaussian noise."""
+        return Mixture(self.means, self.variances + variance)
+
     def cdf(self, y: Tensor) -> Tensor:
         return _normal_cdf((y - self.means) / self._stds).mean(0)
 

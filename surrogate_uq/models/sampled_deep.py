@@ -1,0 +1,31 @@
+"""The sampled deep GP for one output."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.exact_process import ExactProcess
+from surrogate_uq.models.replicates import distinct_rows
+from surrogate_uq.models.scaling import snap
+from surrogate_uq.models.standardised import StandardData
+from surrogate_uq.models.summaries import gp_estimates
+from surrogate_uq.numerics.sampled.inference import infer_layers
+
+
+def fit_sampled(
+    data: StandardData,
+    k: int,
+    layers: int,
+    width: int,
+    varying_noise: bool,
+    rng: np.random.Generator,
+) -> tuple[ExactProcess, dict[str, Estimate]]:
+    """The process for column `k` of `data.y`, and its hyperparameters in the user's units."""
+    rows, given_rows = distinct_rows(data.x, data.y[:, k])
+    x, y = data.x[rows], data.y[rows, k]
+    evidence, found = infer_layers(snap(x), snap(y), layers, width, varying_noise, rng)
+    process = ExactProcess.of(evidence, found.vectors, rng)
+    return replace(process, x=x, y=y, given_rows=given_rows), gp_estimates(
+        evidence.model, found, data, k
+    )

@@ -1,0 +1,101 @@
+"""Outputs with a lower or an upper bound, or both, as images of unbounded ones."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.tensors import row_blocks
+from surrogate_uq.records import record
+
+_LARGEST_EXPONENT = 150.0  # keeps variances finite however far a prediction extrapolates
+_SCORES = np.linspace(-7, 7, 57)  # the trapezoid rule over these is a Gaussian expectation
+_CRPS_LEVELS = 128
+
+
+@record("bounds")
+@dataclass(frozen=True)
+class Bounds:
+    """A rising map from the real line onto (lower, upper): a log at one bound, a logit at two."""
+
+    lower: float
+    upper: float
+
+    def unbound(self, y: Tensor) -> Tensor:
+        """Infinite at and past the bounds."""
+        above = (y - self.lower).clamp_min(0).log() if math.isfinite(self.lower) else 0
+        below = (self.upper - y).clamp_min(0).log() if math.isfinite(self.upper) else 0
+        return torch.zeros_like(y) + above - below
+
+    def bound(self, z: Tensor) -> Tensor:
+        if math.isinf(self.upper):
+            return self.lower + z.clamp_max(_LARGEST_EXPONENT).exp()
+        if math.isinf(self.lower):
+            return self.upper - (-z).clamp_max(_LARGEST_EXPONENT).exp()
+        return self.lower + (self.upper - self.lower) * z.sigmoid()
+
+    def log_slope(self, y: Tensor) -> Tensor:
+        """log d unbound / dy. An infinite bound adds nothing."""
+        return (1 / (y - self.lower) + 1 / (self.upper - y)).log()
+
+
+@dataclass(frozen=True, eq=False)
+class BoundedMixture(Mixture):
+    """The distribution of `bounds.bound(Z)`, where Z is the mixture of `means` and `variances`."""
+
+    bounds: Bounds
+
+    @property
+    def _unbounded(self) -> Mixture:
+        return Mixture(self.means, self.variances)
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        weights = np.exp(-0.5 * _SCORES**2)
+        centre, stds = self.bounds.bound(self.means.mean(0)), self.variances.sqrt()
+        first, second = torch.zeros_like(centre), torch.zeros_like(centre)
+        for score, weight in zip(_SCORES, weights / weights.sum(), strict=True):
+            offsets = self.bounds.bound(self.means + score * stds) - centre
+            first += weight * offsets.mean(0)
+            second += weight * offsets.square().mean(0)
+        return centre + first, (second - first.square()).clamp_min(0)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._moments[0]
+
+    @property
+    def variance(self) -> Tensor:
+        return self._moments[1]
+
+    def with_noise(self, variance: Tensor) -> Mixture:
+        raise ValueError("noise must be True or False for a bounded output")
+
+    def cdf(self, y: Tensor) -> Tensor:
+        return self._unbounded.cdf(self.bounds.unbound(y))
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        z = self.bounds.unbound(y)
+        return torch.where(
+            z.isinf(), -math.inf, self._unbounded.log_prob(z) + self.bounds.log_slope(y)
+        )
+
+    def quantile(self, q: float) -> Tensor:
+        return self.bounds.bound(self._unbounded.quantile(q))
+
+    def crps(self, y: Tensor) -> Tensor:
+        """Of equally likely values of every component, which are sorted to give E|Y − Y′|."""
+        levels = (np.arange(_CRPS_LEVELS) + 0.5) / _CRPS_LEVELS
+        scores = torch.special.ndtri(y.new_tensor(levels))[:, None, None]
+
+        def block(rows: slice) -> Tensor:
+            z = self.means[:, None, rows] + scores * self.variances[:, None, rows].sqrt()
+            errors = (self.bounds.bound(z.flatten(0, 1)) - y[rows]).sort(0).values
+            ranks = y.new_tensor((np.arange(len(errors)) + 0.5) / len(errors))[:, None, None]
+            return 2 * (errors * ((errors > 0).to(y.dtype) - ranks)).mean(0)
+
+        return torch.cat(list(map(block, row_blocks(y, _CRPS_LEVELS * self.means[:, 0].numel()))))

@@ -1,0 +1,1 @@
+"""The deep GP whose output layer is exact, and whose hidden layers are sampled."""

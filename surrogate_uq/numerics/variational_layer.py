@@ -1,0 +1,77 @@
+"""One trained layer of a doubly stochastic deep GP."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surrogate_uq.numerics.fourier import fourier_features
+from surrogate_uq.numerics.kernels import FAMILIES
+from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower, solve_upper
+from surrogate_uq.numerics.random import normal
+from surrogate_uq.records import record
+
+JITTER = 1e-4  # what float32 training needs; it is part of the trained model
+FREQUENCIES = 64  # of each path
+
+
+@record("variational_layer")
+@dataclass(frozen=True, eq=False)
+class VariationalLayer:
+    """h -> h P + σ S(h/ℓ), where S(z) = L v at the M inducing points and v ~ N(m, R Rᵀ)."""
+
+    family: str
+    projection: Tensor  # P: (inputs, width)
+    lengthscales: Tensor  # ℓ: (inputs,)
+    signal_std: Tensor  # σ: ()
+    z: Tensor  # (M, inputs)
+    whitened_mean: Tensor  # m: (width, M)
+    whitened_root: Tensor  # R: (width, M, M), or (width, M) if it is diagonal
+
+    def _cross(self, h: Tensor) -> Tensor:
+        return FAMILIES[self.family](h / self.lengthscales, self.z / self.lengthscales)
+
+    @cached_property
+    def _factor(self) -> Tensor:
+        matrix = self._cross(self.z)
+        diagonal(matrix).add_(JITTER)
+        return cholesky(matrix)[0]
+
+    def moments(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance at (..., inputs) points, each (..., width)."""
+        flat = h.reshape(-1, h.shape[-1])
+        features = solve_lower(self._factor, self._cross(flat).T).T
+        if self.whitened_root.ndim == 2:
+            spread = features.square() @ self.whitened_root.square().T
+        else:
+            spread = torch.stack(
+                [(features @ root).square().sum(1) for root in self.whitened_root], 1
+            )
+        variance = (1 - features.square().sum(1, keepdim=True)).clamp_min(0) + spread
+        mean = flat @ self.projection + self.signal_std * features @ self.whitened_mean.T
+        return mean.view(*h.shape[:-1], -1), self.signal_std**2 * variance.view(*h.shape[:-1], -1)
+
+    def paths(self, count: int, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+        """Functions from (count, n, inputs), or (n, inputs), to (count, n, width)."""
+        width, inducing = self.whitened_mean.shape
+        waves = fourier_features(
+            FAMILIES[self.family], (count, FREQUENCIES), self.z.shape[1], rng, self.z
+        )
+        coefficients = waves.coefficients(width, rng)
+
+        def prior(h: Tensor) -> Tensor:
+            return waves.waves(h / self.lengthscales) @ coefficients
+
+        shocks, root = normal(rng, (width, inducing, count), self.z), self.whitened_root
+        v = self.whitened_mean[..., None] + (
+            root[..., None] * shocks if root.ndim == 2 else root @ shocks
+        )
+        at_z = prior(self.z) + math.sqrt(JITTER) * normal(rng, (count, inducing, width), self.z)
+        update = solve_upper(self._factor, v.permute(2, 1, 0) - solve_lower(self._factor, at_z))
+        return lambda h: (
+            h @ self.projection + self.signal_std * (prior(h) + self._cross(h) @ update)
+        )
