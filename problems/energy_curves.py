@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import constants
+from numpy.typing import NDArray
 
 from problems.problem import Array
 from problems.public_data import data_file
+from surrogate_uq.eos.units import GPA
 
 if TYPE_CHECKING:
     import pandas as pd
 
-GPA = constants.eV * 1e21  # in one eV/Å³
 POTENTIALS = ("morse", "mie", "born_mayer", "embedded_atom")
 
 
@@ -78,7 +78,7 @@ def known_curve(
     V0, E0, B = rng.uniform(10, 40), rng.uniform(-9, -2), rng.uniform(30, 300)
     steep, soft = rng.uniform(7, 13), rng.uniform(3, 6)
 
-    def shape(V: Array) -> Array:
+    def shape(V: NDArray[Any]) -> NDArray[Any]:
         r = (V / V0) ** (1 / 3)
         repulsion = np.exp(steep * (1 - r)) / steep
         return {

@@ -9,7 +9,7 @@ import argparse
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from surrogate_uq.cli.common import (
     add_table_options,
@@ -63,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the energies, as in the file (default: learned)",
     )
     add("--pressure-noise", type=float, metavar="STD", help="likewise, of the pressures")
-    many = {"nargs": "+", "action": "extend"}
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("--by", **many, metavar="COLUMN", help="what tells curves apart (default: text columns)")
     add("--curve", metavar="NAME", help="study this one curve of many in full")
     add(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -117,10 +117,14 @@ def in_words(volumes: list[float]) -> str:
     return ", ".join(f"{volume:.4g}" for volume in volumes) + " Å³"
 
 
+def _is_list_of_curves(values: Any) -> bool:
+    return isinstance(values, list | tuple) and len(values) > 0 and np.ndim(values[0]) == 1
+
+
 def _padded(name: str, values: Any) -> Array:
     """Numbers as an array. Curves of different lengths are padded with NaN."""
     try:
-        if isinstance(values, list | tuple) and values and np.ndim(values[0]) == 1:
+        if _is_list_of_curves(values):
             table = np.full((len(values), max(map(len, values))), np.nan)
             for row, curve in zip(table, values, strict=True):
                 row[: len(curve)] = to_numpy(curve)
@@ -163,6 +167,9 @@ def prepare(
         require_choice(f"{name}_unit", unit, table)
         sizes.append(table[str(unit)])
 
+    ragged = [c for c in (volumes, energies, options.get("pressures")) if _is_list_of_curves(c)]
+    if len({tuple(map(len, cast(Any, curves))) for curves in ragged}) > 1:
+        raise ValueError("each curve's volumes, energies and pressures must have the same lengths")
     V, E = _padded("volumes", volumes), _padded("energies", energies)
     if V.shape == E.shape == (*E.shape[:1], 1):  # columns
         V, E = V[:, 0], E[:, 0]

@@ -108,8 +108,8 @@ class Fitter:
             guess = FormRegression(FORMS["birch"], curve[None], self.device).start[0, 0]
             raise UndeterminedError(curve.without_minimum(float(guess)))
         notice = (
-            f"{missing} of the GP's {missing + len(draws)} paths have no minimum among the volumes, "
-            "and the estimates describe the others. Add volumes beyond the nearer end."
+            f"{missing} of the GP's {missing + len(draws)} paths have no minimum among the "
+            "volumes, and the estimates describe the others. Add volumes beyond the nearer end."
         )
         V0, E0, B, Bprime = map(Estimate.from_draws, draws.T)
         noise = gp.model.hyperparameters_.get("noise_std")
@@ -188,7 +188,7 @@ def _doubts(result: Fit) -> list[str]:
         misses = misses[np.isfinite(misses)]
         if abs(misses.mean()) > max(6 * misses.std(ddof=1) / np.sqrt(len(misses)), 1e-6):
             doubts.append(
-                f"The pressures are {misses.mean():+.2g} GPa from −dE/dV throughout. An offset, such "
-                "as Pulay stress, is not noise: check their sign and unit, or fit without them."
+                f"The pressures are {misses.mean():+.2g} GPa from −dE/dV throughout. Such an "
+                "offset, often Pulay stress, is not noise: check the unit, or fit without them."
             )
     return doubts

@@ -30,7 +30,7 @@ _SWEEP_PATHS = 1024
 @record("eos_sweep")
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """The properties as one choice changes. Results are (forms, steps, 4), NaN where undetermined."""
+    """The properties as one choice changes. Results are (forms, steps, 4); NaN is no answer."""
 
     settings: Array  # (steps,) for a noise; (steps, 2) for a window's ends
     forms: tuple[str, ...]
@@ -206,7 +206,8 @@ def _noises(fitter: Fitter, gp: Fit) -> Sweep:
     """The GP with the energies' noise fixed, from about what it found up to 1% of their range."""
     depth = np.nanmax(gp.curve.energies) - gp.E0.value
     found = max(_noise_level(gp), 1e-6 * depth)
-    levels = [float(f"{x:.0e}") for x in np.geomspace(found, max(depth / 100, 5 * found), 5)]
+    ladder = np.geomspace(found, max(depth / 100, 5 * found), 5)
+    levels = sorted({float(f"{level:.0e}") for level in ladder})
     curves = [replace(gp.curve, noise=np.full_like(gp.curve.noise, level)) for level in levels]
     return _sweep(fitter, np.array(levels), curves, ["gp"])
 
@@ -214,8 +215,8 @@ def _noises(fitter: Fitter, gp: Fit) -> Sweep:
 def _next_volume(gp: Fit) -> NextVolume:
     """The gain is the squared correlation, over paths, between a property and the new energy."""
     assert gp.gp is not None
-    ends = np.log(gp.curve.volumes[[0, -1]])
-    candidates = np.exp(np.linspace(*(ends + np.ptp(ends) * np.array([-0.15, 0.15])), 66))
+    low, high = gp.curve.volumes[[0, -1]]
+    candidates = low * (high / low) ** np.linspace(-0.15, 1.15, 66)
     properties, energies, _ = gp.gp.sample(4096, candidates)
     wanted, new = (draws - draws.mean(0) for draws in (properties[:, [0, 2]], energies))
     spread = new.var(0) + _noise_level(gp) ** 2

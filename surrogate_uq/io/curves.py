@@ -29,7 +29,24 @@ _SPELLINGS = {
     "energy": {"eV": "ev", "meV": "mev", "Ry": "ry|ryd|rydbergs?", "Ha": "ha|hartrees?|eh|au"},
     "pressure": {"GPa": "gpa", "kbar": "kbar|kb", "eV/A3": "ev(per)?(a|aa|ang|angstrom)3"},
 }
-_PER = "(per)?(atom|cell|unitcell|fu)"
+_PER = "((per)?(atom|cell|unitcell|fu))?"
+_OTHER_UNITS = {
+    "j",
+    "kj",
+    "kcal",
+    "mol",
+    "mry",
+    "mha",
+    "m3",
+    "cm3",
+    "pm3",
+    "pa",
+    "kpa",
+    "mpa",
+    "bar",
+    "mbar",
+    "atm",
+}
 
 
 @dataclass(frozen=True)
@@ -102,7 +119,8 @@ def _find_columns(table: Table, given: Mapping[str, str | None]) -> dict[str, st
             raise TableError(
                 f"{table.source}: {listing(found)} could each be the {role}; give --{role}"
             )
-        columns |= {role: name for name in found}
+        if found:
+            columns[role] = found[0]
     if len(numeric) == 2 and numeric == [f"column{k}" for k in (1, 2)]:  # as in e-v.dat
         columns = dict(zip(("volume", "energy"), numeric, strict=True)) | columns
     for role in ("volume", "energy"):
@@ -118,13 +136,17 @@ def _unit(table: Table, role: str, column: str | None, given: str | None) -> str
     usual = next(iter(_UNITS[role]))
     if given or column is None:
         return given or usual
-    stated = "".join(_words(table.units.get(column, ""))) or _after_name(role, column)
-    endings = ["".join(_words(column)[k:]) for k in range(1, len(_words(column)))]
-    for text in [stated or "", *endings]:
+    label = re.sub(
+        r"(?<![A-Za-z])Au(?![a-z])", "", f"{column} {table.units.get(column, '')}"
+    )  # gold
+    words = _words(label)
+    runs = ("".join(words[i:j]) for i in range(1, len(words)) for j in range(len(words), i, -1))
+    for text in runs:
         for unit, spelling in _SPELLINGS[role].items():
-            if re.fullmatch(f"({_PER})?({spelling})({_PER})?", text):
+            if re.fullmatch(spelling, text):
                 return unit
-    if (stated and not re.fullmatch(_PER, stated)) or re.search(r"[(\[]", column):
+    bracketed = "".join(_words(" ".join(re.findall(r"[(\[](.*?)[)\]]", label))))
+    if column in table.units or not re.fullmatch(_PER, bracketed) or _OTHER_UNITS & set(words[1:]):
         raise TableError(
             f"{table.source}: the unit of {column!r} is not one of {listing(_UNITS[role])}; "
             f"convert it, or give --{role}-unit"
@@ -155,7 +177,7 @@ def from_table(
     by: Sequence[str] = (),
     atoms: float | None = None,
 ) -> CurveFile:
-    """`columns` and `units` are by quantity. None means to find it, and an empty name not to use it."""
+    """`columns` and `units` are by quantity. None means to find it, and "" not to use it."""
     found = _find_columns(table, {**columns, "atoms": ""} if atoms is not None else columns)
     chosen = {role: _unit(table, role, found.get(role), units.get(role)) for role in _UNITS}
     values = {role: table.numbers(name) for role, name in found.items()}
@@ -164,7 +186,8 @@ def from_table(
         if _words(f"{found[role]} {table.units.get(found[role], '')}")[-1:] == ["atom"]:
             values[role] = values[role] * count  # already per atom
     labels = _labels(table, by, list(found.values()))
-    _refuse_mixed_curves(table, labels, values["volume"], list(found.values()), bool(by))
+    if not by:
+        _refuse_mixed_curves(table, labels, values["volume"] / count, list(found.values()))
     used = [f"{found[role]!r} as the {role} in {chosen[role]}" for role in _UNITS if role in found]
     per_cell = f"{found['atoms']!r}" if "atoms" in found else f"{count[0]:g}"
     notes = [*table.notes, f"Read {', '.join(used)}; atoms per cell: {per_cell}."]
@@ -172,19 +195,20 @@ def from_table(
     return CurveFile(labels, values["volume"], values["energy"], pressures, count, chosen, notes)
 
 
-def _refuse_mixed_curves(
-    table: Table, labels: list[str], volumes: Array, used: list[str], told: bool
-) -> None:
-    """Volumes that recur under a few values of another column are likely several curves."""
-    points = set(zip(labels, volumes.tolist(), strict=True))
-    for name in () if told or len(points) > 0.75 * len(labels) else table.names:
-        cells = table.text(name)
-        apart = len(set(zip(labels, volumes.tolist(), cells, strict=True))) > len(points)
-        if name not in used and apart and len(set(cells)) <= len(labels) / 3:
-            raise TableError(
-                f"{table.source}: volumes recur with different values of {name!r}. Give --by "
-                f"{name} if those are separate curves, or remove the column if they are repeats"
-            )
+def _refuse_mixed_curves(table: Table, labels: list[str], volumes: Array, used: list[str]) -> None:
+    """A setting whose few values each cover much the same volumes marks separate curves."""
+    for name in (name for name in table.names if name not in used):
+        curves: dict[str, dict[str, list[float]]] = {}
+        for label, cell, volume in zip(labels, table.text(name), volumes.tolist(), strict=True):
+            curves.setdefault(label, {}).setdefault(cell, []).append(volume)
+        for parts in curves.values():
+            if len(parts) > 1 and min(map(len, parts.values())) >= 4:
+                low, high = np.array([(min(part), max(part)) for part in parts.values()]).T
+                if high.min() - low.max() > 0.7 * (high.max() - low.min()):
+                    raise TableError(
+                        f"{table.source}: each value of {name!r} covers the same volumes. Give "
+                        f"--by {name} if those are separate curves, or remove the column if not"
+                    )
 
 
 def from_structures(paths: Sequence[Path]) -> CurveFile:

@@ -18,12 +18,12 @@ from surrogate_uq.numerics.diagnostics import effective_size, rhat
 from surrogate_uq.numerics.hmc import rescaled, run_chains, start_chains
 from surrogate_uq.numerics.optimise import with_gradient
 from surrogate_uq.numerics.random import normal
-from surrogate_uq.numerics.tensors import row_blocks
+from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
 SAMPLERS = ("hmc", "nuts", "svi", "svi_mean_field")
 MAX_RHAT, MIN_ESS, MAX_DIVERGENT_SHARE = 1.01, 400, 1e-3
-_ATTEMPTS = {"hmc": 4, "nuts": 3, "svi": 4, "svi_mean_field": 4}
+_ATTEMPTS = {"hmc": 3, "nuts": 3, "svi": 4, "svi_mean_field": 4}
 _CHAINS = 64
 _POOR_EFFICIENCY = 0.3
 
@@ -57,7 +57,7 @@ class Diagnostics:
     def notices(self) -> list[str]:
         if self.efficiency is not None and self.efficiency < _POOR_EFFICIENCY:
             return [
-                f"The posterior is far from Gaussian (importance efficiency {self.efficiency:.0%}), "
+                f"The posterior is not Gaussian (importance efficiency {self.efficiency:.0%}), "
                 "so SVI's intervals are likely too narrow; use method='hmc'."
             ]
         return []
@@ -120,15 +120,15 @@ def sample(
         problem, {name: Prior.of(name, prior, problem.y) for name, prior in priors.items()}
     )
 
+    width = len(problem.y) * len(names)
+
     def density(z: Tensor) -> Tensor:
-        parts = [posterior.log_density(z[rows]) for rows in row_blocks(z, len(problem.y))]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return map_rows(posterior.log_density, z, width)
 
     origin = problem.y.new_zeros(len(names))
-    for z, divergences, efficiency in islice(
-        _runs(method, density, origin, rng), _ATTEMPTS[method]
-    ):
-        values = posterior.values(z.flatten(0, 1)).reshape(z.shape)
+    runs = islice(_runs(method, density, origin, rng), _ATTEMPTS[method])
+    for attempt, (z, divergences, efficiency) in enumerate(runs):
+        values = map_rows(posterior.values, z.flatten(0, 1), width).reshape(z.shape)
         by_name = [
             dict(zip(names, f(values).tolist(), strict=True)) for f in (rhat, effective_size)
         ]
@@ -137,6 +137,8 @@ def sample(
         if diagnostics.converged:
             parameters, noise = values.tensor_split([len(problem.names)], -1)
             return Sampled(parameters.clone(), noise.clone()), diagnostics
+        if attempt and not max(diagnostics.rhat.values()) < 1 + 0.4 / attempt**3:
+            break  # too far off for a longer run to mend
     worst = max(names, key=diagnostics.rhat.__getitem__)
     raise ConvergenceError(
         f"{method} did not converge: {diagnostics}; {worst} mixes worst. The data may leave the "

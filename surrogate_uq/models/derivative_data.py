@@ -19,9 +19,9 @@ from surrogate_uq.numerics.evidence import Evidence
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 
-def check_orders(order: ArrayLike, rows: int, inputs: int, family: str) -> NDArray[np.int64]:
+def check_orders(order: ArrayLike, shape: tuple[int, ...], family: str) -> NDArray[np.int64]:
     """`order` as (rows, inputs) whole numbers that this kernel can differentiate."""
-    given = np.asarray(to_numpy(order))
+    given, (rows, inputs) = np.asarray(to_numpy(order)), shape
     try:
         orders = np.broadcast_to(
             given[:, None] if given.ndim == inputs == 1 else given, (rows, inputs)
@@ -42,7 +42,7 @@ def check_orders(order: ArrayLike, rows: int, inputs: int, family: str) -> NDArr
 
 
 def known_noise(noise: Any, order: NDArray[np.int64], outputs: int) -> Array:
-    """The standard deviation of each observation, (rows, outputs); NaN where it is to be learned."""
+    """The standard deviation of each observation, (rows, outputs); NaN where it is learned."""
     if noise is not None and not isinstance(noise, Mapping):
         return noise_stds(noise, len(order), outputs)
     stds = np.full((len(order), outputs), np.nan)

@@ -98,7 +98,7 @@ class DerivativeGP(Surrogate):
             if len(x) > MAX_ROWS:
                 raise ValueError(f"DerivativeGP takes up to {MAX_ROWS} observations, not {len(x)}")
             self.kernel_ = self.kernel
-            self.order_train_ = check_orders(order, *x.shape, KERNELS[self.kernel][0])
+            self.order_train_ = check_orders(order, x.shape, KERNELS[self.kernel][0])
             self.process_ = self._fit(x, outputs, rng)
         return self
 
@@ -181,11 +181,11 @@ class DerivativeGP(Surrogate):
             estimates[f"noise_std{orders}"] = mode_and_draws(variance.sqrt() * units)
         return estimates
 
-    def with_orders(self, X: Any, order: ArrayLike) -> Tensor:
+    def with_orders(self, X: Any, order: ArrayLike, **known: Any) -> Tensor:
         """The checked points, (n, 2d): coordinates, then orders."""
-        x = self.points(X)
+        x = self.points(X, **known)
         return torch.cat(
-            [x, self._tensor(check_orders(order, *x.shape, KERNELS[self.kernel_][0]))], 1
+            [x, self._tensor(check_orders(order, x.shape, KERNELS[self.kernel_][0]))], 1
         )
 
     def posterior(self, X: Any, noise: bool | ArrayLike = True, order: ArrayLike = 0) -> Posterior:
@@ -217,7 +217,7 @@ class DerivativeGP(Surrogate):
         require_count("paths", paths, minimum=2)
         if not isinstance(self.process_, DerivativeProcess):
             raise ValueError("a minimum needs a model of one output")
-        check_orders(2, 1, 1, KERNELS[self.kernel_][0])
+        check_orders(2, (1, 1), KERNELS[self.kernel_][0])
         box = search_box(bounds, self._tensor(self.X_train_))
         with torch.no_grad():
             sampled = self.process_.own_points(paths, np.random.default_rng(self.seed_))
@@ -226,12 +226,11 @@ class DerivativeGP(Surrogate):
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         if hasattr(self, "order_train_") and self.order_train_.any():
             raise ValueError("this analysis refits on values alone, but the model has derivatives")
-        unfitted = super().for_rows(rows)
-        noise = self.noise.get(0) if isinstance(self.noise, Mapping) else self.noise
-        return unfitted.set_params(noise=np.asarray(noise)[rows]) if np.ndim(noise) else unfitted
+        unfitted, noise = super().for_rows(rows), self.noise_of_rows(rows)
+        return unfitted if noise is True else unfitted.set_params(noise=noise)
 
     def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
-        noise = self.noise.get(0) if isinstance(self.noise, Mapping) else self.noise
+        noise = to_numpy(self.noise.get(0) if isinstance(self.noise, Mapping) else self.noise)
         return np.asarray(noise)[rows] if np.ndim(noise) else True
 
 
@@ -242,8 +241,8 @@ class DerivativePaths(Paths):
 
     model: DerivativeGP
 
-    def __call__(self, X: Any, order: ArrayLike = 0) -> Any:
-        points = self.model.with_orders(X, order)
+    def __call__(self, X: Any, order: ArrayLike = 0, **known: Any) -> Any:
+        points = self.model.with_orders(X, order, **known)
         values = self.draws.values(points).reshape(
             self.count, len(points), *self.model.output_shape_
         )

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +27,18 @@ from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
 from surrogate_uq.records import record
 
 METHODS = ("delta", *bayes.SAMPLERS)
+
+
+def _check_function(formula: Formula, problem: Problem, x: Tensor) -> None:
+    """Refuse functions that would run, but give wrong errors or predictions."""
+    with torch.enable_grad():
+        values = problem.model(problem.start.clone().requires_grad_()[None])
+    if not values.requires_grad:
+        raise ValueError("function has no gradient in its parameters; use torch operations on them")
+    table, half = values.detach().reshape(len(x), -1), -(-len(x) // 2)
+    alone = evaluate(formula, x[:half], problem.start[None], table.shape[1])[0]
+    if (alone - table[:half]).abs().gt(1e-6 * table.abs().amax(0)).any():
+        raise ValueError("function's value at a row of x must not depend on the other rows")
 
 
 @record("parametric_model")
@@ -115,6 +126,7 @@ class ParametricModel(Surrogate):
         start = self._start()
         formula = Formula.of(self.function, x, start)
         problem = self._problem(formula, torch.stack(list(start.values())), x, y)
+        _check_function(formula, problem, x)
         given = (1 / problem.weight).reshape(y.shape).square().mean(0).sqrt()
         self.unidentified_, self.diagnostics_ = (), None
         process: LinearisedProcess | SampledProcess
@@ -147,7 +159,7 @@ class ParametricModel(Surrogate):
                 f"{len(self.X_train_)} sample(s) leave nothing over to learn the noise from, after "
                 f"fitting {', '.join(problem.names)}; add data, or give noise="
             )
-        self.unidentified_ = tuple(compress(problem.names, fit.curvature.unidentified[0].tolist()))
+        self.unidentified_ = problem.unidentified(fit)
         if self.unidentified_:
             self.notices_.append(
                 f"The data do not identify {', '.join(self.unidentified_)}: other values fit as "
@@ -242,6 +254,12 @@ class ParametricModel(Surrogate):
     def archived_params(self) -> dict[str, Any]:
         """The function as its formula. A torch prior is only described: a refit asks for it."""
         check_is_fitted(self)
+        if self.process_.formula.steps is None:
+            warnings.warn(
+                "the function is more than plain arithmetic, so the archive holds the results "
+                "without it; after loading, call model.attach(function) to predict",
+                stacklevel=2,
+            )
         priors = self.priors and {
             name: str(prior) if isinstance(prior, Distribution) else prior
             for name, prior in self.priors.items()
@@ -252,9 +270,9 @@ class ParametricModel(Surrogate):
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         copy = super().for_rows(rows)
-        if np.ndim(self.noise):
+        if np.ndim(to_numpy(self.noise)):
             copy.set_params(noise=np.asarray(to_numpy(self.noise))[rows])
         return copy
 
     def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
-        return np.asarray(to_numpy(self.noise))[rows] if np.ndim(self.noise) else True
+        return np.asarray(to_numpy(self.noise))[rows] if np.ndim(to_numpy(self.noise)) else True

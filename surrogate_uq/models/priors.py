@@ -26,6 +26,7 @@ class Prior:
     @classmethod
     def of(cls, name: str, distribution: Any, like: Tensor) -> Self:
         """From a continuous scalar distribution of SciPy (frozen), torch or Pyro."""
+        log_prob: Callable[[Tensor], Tensor]
         levels = [0.16, 0.5, 0.84]
         if isinstance(distribution, Distribution) and _is_continuous_scalar(distribution):
             log_prob, support = distribution.log_prob, distribution.support

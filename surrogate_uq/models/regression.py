@@ -7,17 +7,24 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from surrogate_uq.models.priors import Prior
 from surrogate_uq.numerics.least_squares import EPS, Model, Regression, regress
+from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.roots import slope
+from surrogate_uq.numerics.separable import Ridge
 
 DEFAULT_PRIOR_WIDTH = 100.0
 """Without a prior of its own, a parameter is normal about its fit, this many errors wide."""
+NOISE_PRIOR_LIMIT = 50.0
+"""Without a prior of its own, a noise is flat in its logarithm up to this many times its fit."""
+_TOLERABLE_DISTORTION = 1.0
 
 
 class ConvergenceError(RuntimeError):
@@ -41,7 +48,7 @@ class Problem:
         where = dict(zip(self.names, fit.solution.parameters[0].tolist(), strict=True))
         if not fit.solution.cost.isfinite():
             raise ValueError(
-                f"the function or its gradient is not finite at {where}; choose other initial values"
+                f"the function or its gradient is not finite at {where}; start elsewhere"
             )
         if not fit.solution.converged:
             raise ConvergenceError(
@@ -50,6 +57,9 @@ class Problem:
             )
         return fit
 
+    def unidentified(self, fit: Regression) -> tuple[str, ...]:
+        return tuple(compress(self.names, fit.curvature.unidentified[0].tolist()))
+
 
 class WhitenedPosterior:
     """The posterior density of coordinates z, (batch, p + g), that are close to standard normal.
@@ -57,6 +67,7 @@ class WhitenedPosterior:
     The unconstrained parameters are û + (σ / σ̂) L z, where û and L Lᵀ are the least-squares fit
     and covariance. Widening with σ removes the funnel: for a linear model the parameters' z are
     exactly standard normal, whatever the noise. Priors enter that fit as extra observations.
+    Where that leaves a curved ridge, a `Ridge` takes the place of L.
     """
 
     def __init__(self, problem: Problem, priors: Mapping[str, Prior]) -> None:
@@ -64,11 +75,9 @@ class WhitenedPosterior:
         self.names = (*problem.names, *problem.noise_names)
         self.priors = {k: priors[name] for k, name in enumerate(problem.names) if name in priors}
         self.noise_priors = [priors.get(name) for name in problem.noise_names]
-        fit = self._with_priors_as_data().least_squares()
-        if fit.curvature.unidentified.any():
-            lost = [
-                n for n, u in zip(problem.names, fit.curvature.unidentified[0], strict=True) if u
-            ]
+        augmented = self._with_priors_as_data()
+        fit = augmented.least_squares()
+        if lost := problem.unidentified(fit):
             raise ValueError(
                 f"the data do not identify {', '.join(lost)}; give priors, or fix some of them"
             )
@@ -83,13 +92,34 @@ class WhitenedPosterior:
         # Residuals near the rounding of y are not smooth in the parameters; keep σ well above it.
         self.floor = (1e3 * EPS * (problem.y.square() @ groups / count).sqrt()).clamp_min(1e-100)
         self.noise = fit.noise[0].hypot(self.floor * (count / self.freedom.clamp_min(1)).sqrt())
-        self.share = fit.curvature.leverage[0, : len(groups)] @ groups / len(self.centre)
-        self.factor = (
-            fit.curvature.factor[0] * ((self.noise / fit.noise[0]).log() @ self.share).exp()
-        )
-        self.default_precision = (DEFAULT_PRIOR_WIDTH * self.factor.norm(dim=1)) ** -2
-        self.default_precision[list(self.priors)] = 0
+        # Axes along which each noise acts separately, and the share of each in their precision.
+        white = fit.solution.jacobian[0, : len(groups)] @ fit.curvature.factor[0]
+        ranks = groups @ groups.new_tensor(range(1, len(count) + 1))
+        axes = torch.linalg.eigh(white.T @ (ranks[:, None] * white)).eigenvectors
+        if not len(count) or (groups.all() and not self.priors):
+            axes = torch.diag(torch.ones_like(self.centre))  # any would do; these are repeatable
+        self.share = groups.T @ (white @ axes).square()
+        self.fixed_share = (1 - self.share.sum(0)).clamp_min(0)
+        floored = ((fit.noise[0] / self.noise).square() @ self.share + self.fixed_share).rsqrt()
+        self.factor = fit.curvature.factor[0] @ axes * floored
         self.count, self.known_precision = count, (1 - groups.sum(1)) * problem.weight.square()
+
+        self.ridge: Ridge | None = None
+        widths = self.factor * self._noises(self.centre.new_zeros(1, len(count)))[1].exp()
+        self.default_precision = (DEFAULT_PRIOR_WIDTH * widths.norm(dim=1)) ** -2
+        self.default_precision[list(self.priors)] = 0
+        if (straight := self._distortion()) > _TOLERABLE_DISTORTION:
+            learned = pad(groups, (0, 0, 0, len(self.priors)))
+            weight = learned @ self.noise.reciprocal() + (1 - learned.sum(1)) * augmented.weight
+            self.ridge = Ridge.of(augmented.model, augmented.y, weight, self.centre, self.factor)
+            if self.ridge is not None and self._distortion() > straight:
+                self.ridge = None
+
+    def _distortion(self) -> float:
+        """How far the log density strays from a standard normal's, over typical points."""
+        z = normal(np.random.default_rng(0), (64, len(self.names)), self.centre)
+        excess = (self.log_density(z) + 0.5 * z.square().sum(1)).nan_to_num(-1e100, -1e100, -1e100)
+        return float(excess.quantile(0.9) - excess.quantile(0.1))
 
     def _with_priors_as_data(self) -> Problem:
         problem, columns = self.problem, list(self.priors)
@@ -125,7 +155,7 @@ class WhitenedPosterior:
         ):
             if prior is None:
                 variance = 2 / (9 * max(freedom, 1))
-                maps.append((1 - variance, math.sqrt(variance)))
+                maps.append((1 - variance - NOISE_PRIOR_LIMIT ** (-2 / 3), math.sqrt(variance)))
                 continue
             with torch.enable_grad():
                 u = prior.unconstrain(noise).requires_grad_()
@@ -143,20 +173,29 @@ class WhitenedPosterior:
             noise, density = prior.constrain(u)
             return noise.log(), density
         # The default is flat in log σ. Then σ̂² / σ² is χ² / ν, whose cube root is nearly normal.
-        log_root = softplus(8 * u, threshold=40).log() - math.log(8)
+        log_root = (softplus(8 * u, threshold=40) / 8 + NOISE_PRIOR_LIMIT ** (-2 / 3)).log()
         return self.noise[group].log() - 1.5 * log_root, -softplus(-8 * u) - log_root
 
+    def _noises(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """log σ, the log of the factor that widens each axis, and their part of the density."""
+        if not self.noise_priors:
+            return z, z.new_zeros(len(z), 1), z.sum(1)
+        parts = [self._log_noise(column, k) for k, column in enumerate(z.unbind(-1))]
+        log_noise = torch.stack([part[0] for part in parts], -1)
+        precision = (2 * (self.noise.log() - log_noise)).exp()
+        widening = -0.5 * torch.addmm(self.fixed_share, precision, self.share).log()
+        density = widening.sum(1) - log_noise @ self.count
+        return log_noise, widening, sum((part[1] for part in parts), density)
+
     def _unpack(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The unconstrained parameters, log σ, and the density's terms that need no model."""
-        size = len(self.centre)
-        step, log_noise = z[:, :size] @ self.factor.mT, z[:, size:]
-        density = z.new_zeros(())
-        if self.noise_priors:
-            parts = [self._log_noise(column, k) for k, column in enumerate(log_noise.unbind(-1))]
-            log_noise = torch.stack([part[0] for part in parts], -1)
-            widening = (log_noise - self.noise.log()) @ self.share
-            step = step * widening.exp()[:, None]
-            density = sum((part[1] for part in parts), size * widening - log_noise @ self.count)
+        """The unconstrained parameters, log σ, and the density's terms that need no residuals."""
+        white, rest = z.tensor_split([len(self.centre)], 1)
+        log_noise, widening, density = self._noises(rest)
+        if self.ridge is None:
+            step = (white * widening.exp()) @ self.factor.mT
+        else:
+            step, volume = self.ridge(white * widening.mean(1, keepdim=True).exp())
+            density = density + volume
         return self.centre + step, log_noise, density - 0.5 * step.square() @ self.default_precision
 
     def values(self, z: Tensor) -> Tensor:

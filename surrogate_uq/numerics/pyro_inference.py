@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.optimise import with_gradient
 from surrogate_uq.numerics.random import normal
 
 LogDensity = Callable[[Tensor], Tensor]  # (batch, dimensions) -> (batch,)
@@ -93,7 +94,9 @@ def svi(
     def model() -> None:
         with pyro.plate("fits", CHAINS):
             z = pyro.sample("z", Normal(origin, 1.0).to_event(1).mask(False))
-            pyro.factor("density", density(z).nan_to_num(0.0, 0.0, 0.0))
+            # A step needs only the gradient. Draws where the model is undefined must not steer it.
+            gradient = with_gradient(density)(z)[1].nan_to_num(0.0, 0.0, 0.0).clamp(-100, 100)
+            pyro.factor("density", (z * gradient).sum(-1))
 
     def guide() -> None:
         with pyro.plate("fits", CHAINS):

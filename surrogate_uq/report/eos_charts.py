@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import stats
@@ -49,7 +49,7 @@ def _limits(lower: Array, upper: Array, keep: tuple[float, float]) -> tuple[floa
     """Room for `keep` and for the intervals, except those far wider or further out than most."""
     centre = (keep[0] + keep[1]) / 2
     reach = np.fmax(centre - lower, upper - centre)
-    near = reach <= 3 * max(np.nanmedian(reach), keep[1] - centre)
+    near = reach <= 8 * max(np.nanmedian(reach), keep[1] - centre)
     low, high = lower[near].min(initial=keep[0]), upper[near].max(initial=keep[1])
     return low - 0.08 * (high - low), high + 0.08 * (high - low)
 
@@ -59,11 +59,12 @@ def data_chart(analysis: Analysis) -> Chart:
 
     def draw(figure: Figure) -> None:
         left, right = panels(figure, 2)
-        volumes = np.linspace(*gp.curve.volumes[[0, -1]], 200)
+        volumes = np.linspace(gp.curve.volumes[0], gp.curve.volumes[-1], 200)
         if len(everything.volumes) > len(gp.curve.volumes):
             left.axvspan(volumes[0], volumes[-1], color=SKY, alpha=0.2, lw=0)
         left.plot(volumes, gp.predict(volumes)[0], color=BLUE)
-        left.plot(everything.volumes, everything.energies, "o", color="black", ms=3)
+        near = everything[np.abs(everything.volumes - volumes.mean()) < 2.5 * np.ptp(volumes)]
+        left.plot(near.volumes, near.energies, "o", color="black", ms=3)
         left.set(xlabel=_VOLUME, ylabel="Energy per atom (eV)")
         fits = [*(methods["delta"] for methods in analysis.fits.values()), gp]
         for fit in fits:
@@ -145,7 +146,10 @@ def methods_chart(fits: Mapping[str, Fit]) -> Chart:
                 continue
             axes.axvspan(*delta.interval(), color=GREY, alpha=0.12, lw=0)
             for method, fit in fits.items():
-                style = {"color": _METHOD_COLOURS[method], "label": METHOD_TITLES[method]}
+                style: dict[str, Any] = {
+                    "color": _METHOD_COLOURS[method],
+                    "label": METHOD_TITLES[method],
+                }
                 if method == "delta":
                     axes.plot(grid, stats.t.pdf(grid, delta.dof, delta.value, delta.std), **style)
                 else:
@@ -168,7 +172,7 @@ def methods_chart(fits: Mapping[str, Fit]) -> Chart:
 def derivatives_chart(gp: Fit) -> Chart:
     def draw(figure: Figure) -> None:
         assert gp.gp is not None
-        volumes = np.linspace(*gp.curve.volumes[[0, -1]], 80)
+        volumes = np.linspace(gp.curve.volumes[0], gp.curve.volumes[-1], 80)
         energy, slope, curvature = gp.gp.derivatives(volumes)
         columns = (
             (energy, "E (eV)", 1e3, "meV"),
@@ -216,6 +220,8 @@ def _sweep_panels(figure: Figure, sweep: Sweep, x: Array, label: str) -> list[Ax
 def window_chart(sweep: Sweep) -> Chart:
     def draw(figure: Figure) -> None:
         axes = _sweep_panels(figure, sweep, np.ptp(sweep.settings, axis=1), "Window width (Å³)")
+        for each in axes if np.ptp(sweep.settings[-1]) > 10 * np.ptp(sweep.settings[0]) else ():
+            each.set_xscale("log")
         _legend(figure, axes[0], 4)
 
     caption = "Each fit on ever more of the points nearest the minimum. The band is the GP's 95%."

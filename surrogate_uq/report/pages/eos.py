@@ -19,7 +19,12 @@ _MOST_NOTICES = 12
 
 
 def _fit_data(fit: Fit) -> dict[str, Any]:
-    data = {"form": fit.form, "method": fit.method, **fit.properties, "noise": fit.noise}
+    data: dict[str, Any] = {
+        "form": fit.form,
+        "method": fit.method,
+        **fit.properties,
+        "noise": fit.noise,
+    }
     data |= {"rmse": fit.rmse, "mae": fit.mae}
     if fit.gp is not None:
         return data | {"paths_without_minimum": fit.without_minimum}
@@ -54,21 +59,20 @@ def _verdict(fit: Fit) -> str:
     return f"{'rejected' if fit.rejected else 'kept'} (p = {fit.lack_of_fit:.1g})"
 
 
-def _forms_table(fits: Iterable[Fit]) -> DataTable:
-    rows = [
-        [
-            TITLES[fit.form],
-            *map(plus_minus, fit.properties.values()),
-            number(1e3 * fit.rmse, digits=2),
-            _verdict(fit),
-        ]
+def _forms_tables(fits: list[Fit]) -> list[Block]:
+    values = [[TITLES[fit.form], *map(plus_minus, fit.properties.values())] for fit in fits]
+    quality = [
+        [TITLES[fit.form], *(number(1e3 * x, digits=2) for x in (fit.rmse, fit.mae)), _verdict(fit)]
         for fit in fits
     ]
-    caption = (
-        "Estimates and standard errors. A form is rejected if residuals like its own would arise "
-        f"from noise less than {REJECTION_LEVEL:.0%} of the time; its errors are then too small."
+    test = (
+        "A form is rejected if residuals like its own would arise from noise less than "
+        f"{REJECTION_LEVEL:.0%} of the time. Its errors above then understate how far off it is."
     )
-    return DataTable(["Form", *LABELS.values(), "RMSE (meV)", "Form is"], rows, caption)
+    return [
+        DataTable(["Form", *LABELS.values()], values, "Estimates and standard errors."),
+        DataTable(["Form", "RMSE (meV)", "MAE (meV)", "Lack-of-fit test"], quality, test),
+    ]
 
 
 @page_for.register
@@ -99,8 +103,8 @@ def _findings(analysis: Analysis, deltas: list[Fit]) -> list[tuple[Level, str]]:
         points.append(
             (
                 "note",
-                f"The energies scatter by about {level} meV. Errors that vary smoothly with volume, "
-                "such as those of the functional or the cutoff, are not in these intervals.",
+                f"The energies scatter by about {level} meV. Errors that are smooth in volume, "
+                "such as the functional's or the cutoff's, are not in these intervals.",
             )
         )
     on_V0, on_B = map(percent, advice.gains[advice.best].tolist())
@@ -160,7 +164,7 @@ def analysis_page(analysis: Analysis) -> Page:
         Callout("caution" if gp.notices else "note", headline, _findings(analysis, deltas)),
         _answer(gp, "From the Gaussian process, which assumes no analytic form."),
     ]
-    forms: list[Block] = [_forms_table([gp, *deltas]), charts.data_chart(analysis)]
+    forms: list[Block] = [*_forms_tables([gp, *deltas]), charts.data_chart(analysis)]
     forms.append(charts.comparison_chart(analysis))
     choices: list[Block] = [
         _sweep_table(noises, "Noise assumed (meV)", [f"{1e3 * x:g}" for x in noises.settings]),
