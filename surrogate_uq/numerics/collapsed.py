@@ -17,14 +17,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-
-def _solve(lower: Tensor, right: Tensor) -> Tensor:
-    result: Tensor = torch.linalg.solve_triangular(lower, right, upper=False)
-    return result
-
-
-def _diagonal(matrix: Tensor) -> Tensor:
-    return matrix.diagonal(dim1=-2, dim2=-1)
+from surrogate_uq.numerics.linalg import diagonal, log_determinant, solve_lower, solve_upper
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ class Statistics:
 
         Kuf is whitened before it is squared, which keeps twice the digits that whitening Ψ2 does.
         """
-        features = _solve(factor, cross)
+        features = solve_lower(factor, cross)
         return cls(y.shape[-2], y.square().sum((-2, -1)), features @ y, features @ features.mT)
 
     @classmethod
@@ -54,7 +47,12 @@ class Statistics:
         cls, factor: Tensor, rows: float | Tensor, squares: Tensor, phi: Tensor, psi2: Tensor
     ) -> Statistics:
         """From L (`factor`) and the unwhitened Φ and Ψ2 of uncertain inputs."""
-        return cls(rows, squares, _solve(factor, phi), _solve(factor, _solve(factor, psi2).mT))
+        return cls(
+            rows,
+            squares,
+            solve_lower(factor, phi),
+            solve_lower(factor, solve_lower(factor, psi2).mT),
+        )
 
     def __add__(self, other: Statistics) -> Statistics:
         return Statistics(
@@ -92,8 +90,22 @@ class Collapsed(NamedTuple):
     @property
     def mean(self) -> Tensor:
         """(..., M, D): E[V] = E[β] E[σ] B⁻¹ L⁻¹ Φ."""
-        mean: Tensor = torch.linalg.solve_triangular(self.factor.mT, self.projection, upper=True)
-        return mean
+        return solve_upper(self.factor, self.projection)
+
+
+def _bound(
+    outputs: int,
+    rows: float | Tensor,
+    squares: Tensor,
+    trace: Tensor,
+    complexity: Tensor,
+    fit: Tensor,
+    moments: Moments,
+) -> Tensor:
+    normaliser = rows * (moments.log_precision - math.log(2 * math.pi))
+    unexplained = moments.precision * moments.scale_squared * (rows - trace)
+    misfit = moments.precision * squares - fit
+    return 0.5 * (outputs * (normaliser - complexity - unexplained) - misfit)
 
 
 def collapse(statistics: Statistics, moments: Moments) -> Collapsed:
@@ -103,20 +115,62 @@ def collapse(statistics: Statistics, moments: Moments) -> Collapsed:
             - E[β]/2 (ΣE[y²] - E[β] E[σ]² tr(Φᵀ L⁻ᵀ B⁻¹ L⁻¹ Φ))
             - D/2 E[β] E[σ²] (ψ0 - tr(Kuu⁻¹ Ψ2))
 
-    Raises `torch.linalg.LinAlgError` if rounding in Ψ2 has left B indefinite.
+    The results are NaN for any member of the batch whose B rounding has left indefinite.
     """
     inducing, outputs = statistics.phi.shape[-2:]
     signal_to_noise = moments.precision * moments.scale_squared
     identity = torch.eye(inducing, dtype=statistics.psi2.dtype, device=statistics.psi2.device)
-    factor = torch.linalg.cholesky(identity + signal_to_noise[..., None, None] * statistics.psi2)
+    b = torch.addcmul(identity, signal_to_noise[..., None, None], statistics.psi2)
+    factor, failed = torch.linalg.cholesky_ex(b)
+    if failed.any():
+        factor = factor.masked_fill(failed[..., None, None] > 0, torch.nan)
     gain = moments.precision * moments.scale
-    projection = gain[..., None, None] * _solve(factor, statistics.phi)
+    projection = gain[..., None, None] * solve_lower(factor, statistics.phi)
 
-    normaliser = statistics.rows * outputs * (moments.log_precision - math.log(2 * math.pi))
-    complexity = 2 * outputs * _diagonal(factor).log().sum(-1)
-    misfit = moments.precision * statistics.squares - projection.square().sum((-2, -1))
-    unexplained = outputs * signal_to_noise * (statistics.rows - _diagonal(statistics.psi2).sum(-1))
-    return Collapsed(0.5 * (normaliser - complexity - misfit - unexplained), factor, projection)
+    bound = _bound(
+        outputs,
+        statistics.rows,
+        statistics.squares,
+        diagonal(statistics.psi2).sum(-1),
+        log_determinant(factor),
+        projection.square().sum((-2, -1)),
+        moments,
+    )
+    return Collapsed(bound, factor, projection)
+
+
+class Spectral(NamedTuple):
+    """The bound and q(V) of each output d, which is N(mean[:, d], basis diag(spread[:, d]) basisᵀ)."""
+
+    bound: Tensor
+    """(..., D)"""
+    mean: Tensor
+    """(..., M, D)"""
+    basis: Tensor
+    """(..., M, M): the eigenvectors of L⁻¹ Ψ2 L⁻ᵀ."""
+    spread: Tensor
+    """(..., M, D)"""
+
+
+def collapse_each(statistics: Statistics, moments: Moments) -> Spectral:
+    """`collapse` where every output has its own σ and β, at the price of one eigendecomposition.
+
+    `moments` and `statistics.squares` have a last axis of outputs, against which `rows` broadcasts.
+    Only the bound has a gradient, and only a first one: q(V) is held at its optimum, where the
+    bound is stationary, so that nothing is differentiated through the eigenvectors.
+    """
+    psi2, phi = statistics.psi2, statistics.phi
+    signal_to_noise = (moments.precision * moments.scale_squared).unsqueeze(-2)
+    pull = (moments.precision * moments.scale).unsqueeze(-2) * phi
+    basis = torch.linalg.eigh(psi2.detach().nan_to_num(0, 0, 0)).eigenvectors
+    b = 1 + signal_to_noise * (basis * (psi2 @ basis)).sum(-2).unsqueeze(-1)
+    with torch.no_grad():
+        spread = 1 / b
+        mean = basis @ (spread * (basis.mT @ pull))
+    fit = (mean * (2 * pull - mean - signal_to_noise * (psi2 @ mean))).sum(-2)
+    trace = diagonal(psi2).sum(-1, keepdim=True)
+    bound = _bound(1, statistics.rows, statistics.squares, trace, b.log().sum(-2), fit, moments)
+    return Spectral(bound, mean, basis, spread)
 
 
 def conditional(features: Tensor, mean: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,4 +179,4 @@ def conditional(features: Tensor, mean: Tensor, factor: Tensor) -> tuple[Tensor,
     `features` is L⁻¹ Ku* (M x n); `mean` and `factor` are those of `Collapsed`.
     """
     unexplained = (1 - features.square().sum(-2)).clamp_min(0)
-    return features.mT @ mean, unexplained + _solve(factor, features).square().sum(-2)
+    return features.mT @ mean, unexplained + solve_lower(factor, features).square().sum(-2)

@@ -1,0 +1,114 @@
+"""Switching off latent dimensions that gradient steps cannot.
+
+A curved surface needs several principal components. A GP-LVM started from those keeps them all,
+each a function of the others, at a local optimum far below that of the surface's own dimension.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import connected_components
+from sklearn.manifold import Isomap
+from sklearn.neighbors import kneighbors_graph
+from torch import Tensor
+from torch.nn.functional import pad
+
+from surrogate_uq.numerics.deep.psi import Gaussian
+from surrogate_uq.numerics.deep.stack import Problem, Stack
+from surrogate_uq.numerics.deep.start import spread_anchors
+from surrogate_uq.numerics.deep.training import Optimiser, Trained, improve, resume, train
+from surrogate_uq.numerics.kernels import squared_distance
+from surrogate_uq.numerics.tensors import to_numpy
+
+_PROBES, _NEIGHBOURS, _LANDMARKS = 200, 12, 1000
+_TRIAL_ROUNDS, _TRIAL_ITERATIONS = 4, 40
+
+
+def in_use(latent: Gaussian) -> Tensor:
+    """Whether the rows differ in each dimension by more than each row is uncertain."""
+    return latent.mean.var(-2, correction=0) > latent.variance.mean(-2)
+
+
+def local_dimension(z: Tensor) -> int:
+    """How many directions hold nine tenths of the spread in a typical neighbourhood of points."""
+    probes = z[:: max(1, len(z) // _PROBES)]
+    nearest = squared_distance(probes, z).topk(min(_NEIGHBOURS, len(z)), largest=False).indices
+    patches = z[nearest] - z[nearest].mean(1, keepdim=True)
+    spread = torch.linalg.svdvals(patches).square().cumsum(1)
+    return int((spread < 0.9 * spread[:, -1:]).sum(1).median()) + 1
+
+
+def _unrolled(z: Tensor, count: int) -> Tensor | None:
+    """Isomap coordinates of the points, or None if they do not form one connected piece."""
+    points = to_numpy(z)
+    landmarks = points[:: math.ceil(len(points) / _LANDMARKS)]
+    if len(landmarks) <= max(_NEIGHBOURS, count):
+        return None
+    if connected_components(kneighbors_graph(landmarks, _NEIGHBOURS // 2), directed=False)[0] > 1:
+        return None
+    isomap = Isomap(n_neighbors=_NEIGHBOURS // 2, n_components=count, eigen_solver="dense")
+    return z.new_tensor(np.asarray(isomap.fit(landmarks).transform(points)))
+
+
+def _with_top(stack: Stack, z: Tensor, rng: np.random.Generator) -> Stack:
+    """The stack with weighted coordinates z (n, k) on top, and its other dimensions off."""
+    layer, latent = stack.layers[0], stack.latents[0]
+    spare = latent.mean.shape[-1] - z.shape[1]
+    spread = z.std(0).clamp_min(1e-6)
+    mean, weights = pad((z - z.mean(0)) / spread, (0, spare))[None], pad(spread, (0, spare))[None]
+    variance = latent.variance.amin(-1, keepdim=True).where(weights > 0, 1)
+    layer = replace(
+        layer,
+        anchors=spread_anchors(mean, weights, layer.anchors.shape[1], rng),
+        weights=Gaussian(weights, layer.weights.variance.amin().expand_as(weights)),
+    )
+    return Stack((layer, *stack.layers[1:]), (Gaussian(mean, variance), *stack.latents[1:]))
+
+
+def _proposals(stack: Stack) -> Iterator[Tensor]:
+    """Weighted coordinates in fewer dimensions than are in use, the boldest first."""
+    top = stack.start(0)
+    weights, used = top.layers[0].weights.mean, int(in_use(top.latents[0]).sum())
+    z = (top.latents[0].mean * weights)[:, weights.abs().argsort(descending=True)]
+    fewest = local_dimension(z)
+    # Unrolled onto a line, a track that laps a cycle would lose the cycle.
+    if (flat := max(fewest, 2)) < used and (unrolled := _unrolled(z, flat)) is not None:
+        yield unrolled
+    # A closed curve or surface needs one dimension more than it has.
+    for count in range(fewest, min(fewest + 2, used)):
+        yield z[:, :count] * (z.norm() / z[:, :count].norm())
+
+
+def _trial(problem: Problem, stack: Stack, optimiser: Optimiser, target: float) -> Trained | None:
+    """Optimise until the bound passes `target`, or is plainly not going to."""
+    trial = improve(problem, stack, optimiser, _TRIAL_ITERATIONS // 2, "noise")
+    for _ in range(_TRIAL_ROUNDS):
+        before, trial = trial, improve(problem, trial.stack, optimiser, _TRIAL_ITERATIONS)
+        if trial.bounds > target:
+            return trial
+        if not target - trial.bounds < _TRIAL_ROUNDS * (trial.bounds - before.bounds):
+            break
+    return None
+
+
+def train_and_prune(
+    problem: Problem,
+    stack: Stack,
+    optimiser: Optimiser,
+    max_iterations: int,
+    rng: np.random.Generator,
+) -> Trained:
+    """`train` for a GP-LVM, with trials of fewer dimensions halfway if the rows suggest them.
+
+    A trial is kept only if it raises the bound. Its iterations are not counted.
+    """
+    trained = train(problem, stack, optimiser, (max_iterations + 1) // 2)
+    for z in _proposals(trained.stack):
+        trial = _trial(problem, _with_top(trained.stack, z, rng), optimiser, float(trained.bounds))
+        if trial:
+            trained = replace(trial, iterations=trained.iterations)
+            break
+    return resume(problem, trained, optimiser, max_iterations)

@@ -1,0 +1,100 @@
+"""A stack of layers joined by Gaussian latents, and its partially collapsed bound.
+
+Layers are listed from the input, or the top latent, down to the data. In training, every tensor of
+a `Stack` has a leading axis of independent starts.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from surrogate_uq.numerics.deep.layer import (
+    VAGUE,
+    Connection,
+    Groups,
+    Layer,
+    Priors,
+    divergence_from_standard,
+    entropy,
+    layer_bound,
+)
+from surrogate_uq.numerics.deep.psi import Gaussian
+
+
+class Stack(NamedTuple):
+    layers: tuple[Layer, ...]
+    latents: tuple[Gaussian, ...]  # each (n, width): the hidden H, after the top one if x is None
+
+    def start(self, index: int) -> "Stack":
+        """One start, without that axis."""
+        layers, latents = self
+        return Stack(tuple(layer[index] for layer in layers), tuple(h[index] for h in latents))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Standardised data, and the parts of the model that training does not change."""
+
+    x: Tensor | None  # None for a GP-LVM
+    y: Tensor  # NaN where missing
+    shared_noise: bool = True  # one σ and β for all columns of y
+    connect_inputs: bool = False  # every layer sees x beside the layer above
+    hidden_priors: Priors = VAGUE
+
+    @cached_property
+    def observed(self) -> Tensor:
+        return ~self.y.isnan()
+
+    @cached_property
+    def targets(self) -> Gaussian:
+        return Gaussian.known(self.y.nan_to_num(0))
+
+    @cached_property
+    def groups(self) -> tuple[Groups, ...]:
+        return () if self.observed.all() else Groups.of(self.observed, self.y.dtype)
+
+    def inputs(self, latents: tuple[Gaussian, ...]) -> list[Gaussian]:
+        """What each layer takes in."""
+        if self.x is None:
+            return list(latents)
+        if self.connect_inputs and latents:
+            x = self.x.expand(*latents[0].mean.shape[:-1], -1)
+            zero = torch.zeros_like(x)
+            latents = tuple(
+                Gaussian(torch.cat([x, h.mean], -1), torch.cat([zero, h.variance], -1))
+                for h in latents
+            )
+        return [Gaussian.known(self.x), *latents]
+
+    def hidden(self, latents: tuple[Gaussian, ...]) -> tuple[Gaussian, ...]:
+        """The latents that a layer puts out."""
+        return latents[1:] if self.x is None else latents
+
+    def priors(self, layers: int) -> list[Priors]:
+        return [self.hidden_priors] * (layers - 1) + [VAGUE]
+
+    def counts(self, latents: tuple[Gaussian, ...]) -> list[Tensor]:
+        """For each layer, how many values each of its β governs."""
+        last = self.observed.sum(0).to(self.y.dtype)
+        hidden = [last.new_full((1,), h.mean.shape[-2:].numel()) for h in self.hidden(latents)]
+        return [*hidden, last.sum(0, keepdim=True) if self.shared_noise else last]
+
+    def connections(self, latents: tuple[Gaussian, ...]) -> list[Connection]:
+        outputs = [*self.hidden(latents), self.targets]
+        groups = [()] * (len(outputs) - 1) + [self.groups]
+        return list(map(Connection, self.inputs(latents), outputs, groups))
+
+    def bound(self, stack: Stack) -> Tensor:
+        """The layers' terms, plus the entropy of the hidden H, less every KL term."""
+        priors, connections = self.priors(len(stack.layers)), self.connections(stack.latents)
+        terms = [
+            layer_bound(layer, prior, connection)
+            for layer, prior, connection in zip(stack.layers, priors, connections, strict=True)
+        ]
+        terms += [entropy(h).sum(-1) for h in self.hidden(stack.latents)]
+        if self.x is None:
+            terms.append(-divergence_from_standard(stack.latents[0]).sum(-1))
+        return torch.stack(terms).sum(0)

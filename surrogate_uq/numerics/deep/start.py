@@ -1,0 +1,148 @@
+"""Starting points: principal components layer by layer, from the data upwards."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surrogate_uq.numerics.deep.layer import Gamma, Layer
+from surrogate_uq.numerics.deep.psi import Gaussian
+from surrogate_uq.numerics.deep.stack import Problem, Stack
+from surrogate_uq.numerics.deep.training import Optimiser, improve
+from surrogate_uq.numerics.random import normal
+
+S = dict(
+    b0=300.0,
+    s0=0.003,
+    wf=0.7,
+    amps=[0.3, 1.0, 0.1, 0.3],
+    w1=[2.0] * 4,
+    wx=2.0,
+    pre=30,
+    wh=1.0,
+    bs=1000.0,
+)
+
+
+def principal_components(values: Tensor, count: int, rng: np.random.Generator) -> Gaussian:
+    """Scores (n, count) of unit variance, and the variance that each explains.
+
+    Missing entries are filled from the leading components. Scores past the rank are random.
+    """
+    missing = values.isnan()
+    centred = (values - values.nanmean(0)).nan_to_num(0)
+    for rank in range(1, min(count, values.shape[1] // 2) + 1) if missing.any() else ():
+        for _ in range(3):
+            axes = torch.linalg.svd(centred, full_matrices=False).Vh[:rank]
+            centred = torch.where(missing, centred @ axes.T @ axes, centred)
+    left, singular, _ = torch.linalg.svd(centred, full_matrices=False)
+    rank = min(count, int((singular > 1e-6 * singular[0]).sum()))
+    scores, variance = normal(rng, (len(values), count), values), values.new_zeros(count)
+    signs = (scores[:, :rank] * left[:, :rank]).sum(0).sign()  # the same with any LAPACK
+    scores[:, :rank] = left[:, :rank] * signs * math.sqrt(len(values))
+    variance[:rank] = singular[:rank] ** 2 / len(values)
+    return Gaussian(scores, variance)
+
+
+def spread_anchors(inputs: Tensor, weights: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """(starts, count, Q): rows of the inputs, each the farthest from those before it."""
+    inputs = inputs.expand(len(weights), -1, -1)
+    z, starts = inputs * weights[:, None], torch.arange(len(weights), device=inputs.device)
+    chosen = [starts.new_tensor(rng.integers(z.shape[1], size=len(z)))]
+    distance = z.new_full(z.shape[:2], torch.inf)
+    for _ in range(count - 1):
+        distance = distance.minimum((z - z[starts, chosen[-1], None]).square().sum(-1))
+        chosen.append(distance.argmax(1))
+    anchors = inputs.take_along_dim(torch.stack(chosen, 1)[..., None], 1)
+    return anchors + 1e-3 * normal(rng, anchors.shape, anchors)  # repeated rows must part
+
+
+def _layer(
+    inputs: Tensor,
+    weights: Tensor,
+    scale: Tensor,
+    precision: float,
+    count: Tensor,
+    inducing: int,
+    rng: np.random.Generator,
+) -> Layer:
+    ones = weights.new_ones(len(weights), len(count))
+    return Layer(
+        spread_anchors(inputs, weights, inducing, rng),
+        Gaussian(weights, 1e-4 * weights**2),
+        Gamma(scale * ones, precision * count * ones),
+        Gamma(precision * ones, count / 2),
+    )
+
+
+def latent_start(
+    problem: Problem,
+    widths: list[int],
+    inducing: int,
+    pretrain: Optimiser | None,
+    rng: np.random.Generator,
+) -> Stack:
+    """A GP-LVM whose latents have these `widths`, from the top down.
+
+    With `pretrain`, each layer is briefly fitted alone before the one above it is started.
+    """
+    stack, single = Stack((), ()), problem
+    for width in reversed(widths):
+        components = principal_components(single.y, width, rng)
+        spread = components.variance.sqrt()
+        weights = S["wf"] * (spread / spread[0].clamp_min(1e-6)).clamp_min(0.02)
+        scores = components.mean[None]
+        latent = Gaussian(scores, torch.full_like(scores, S["s0"]))
+        (count,) = single.counts((latent,))
+        layer = _layer(scores, weights[None], scores.new_ones(()), S["b0"], count, inducing, rng)
+        own = Stack((layer,), (latent,))
+        if pretrain and len(widths) > 1:
+            own = improve(single, own, pretrain, 30, "noise").stack
+            own = improve(single, own, pretrain, 100).stack
+        stack = Stack(own.layers + stack.layers, own.latents + stack.latents)
+        single = Problem(None, own.latents[0].mean[0])
+    return stack
+
+
+def supervised_start(
+    problem: Problem,
+    widths: list[int],
+    inducing: int,
+    starts: int,
+    pretrain: Optimiser | None,
+    rng: np.random.Generator,
+) -> Stack:
+    """Deep GPs whose hidden layers hold the principal components of y, then those of x.
+
+    The starts differ in how far those stand above the hidden noise. With `pretrain`, each layer
+    is then fitted between its fixed inputs and outputs.
+    """
+    x, y = problem.x, problem.y
+    assert x is not None
+    amplitude = y.new_tensor(np.resize(S["amps"], starts))[:, None]
+    precision = problem.hidden_priors.precision.shape / problem.hidden_priors.precision.rate
+    latents = []
+    for width in widths:
+        from_y = min(width, y.shape[1])
+        parts = principal_components(y, from_y, rng), principal_components(x, width - from_y, rng)
+        mean = amplitude[..., None] * torch.cat([part.mean for part in parts], 1)
+        latents.append(Gaussian(mean, torch.full_like(mean, 1 / precision)))
+
+    on_x = y.new_ones(starts, x.shape[1]) / math.sqrt(x.shape[1])
+    weights = [
+        on_x
+        * y.new_tensor(np.resize(S["w1"] if widths else [2.0, 6.0, 0.7, 15.0], starts))[:, None]
+    ]
+    for width in widths:
+        on_h = (S["wh"] / math.sqrt(width) / amplitude).expand(-1, width)
+        weights.append(torch.cat([S["wx"] * on_x, on_h], 1) if problem.connect_inputs else on_h)
+    noise = [(amplitude, precision)] * len(widths) + [(y.new_ones(()), S["bs"])]
+    parts = zip(
+        problem.inputs(tuple(latents)), weights, noise, problem.counts(tuple(latents)), strict=True
+    )
+    layers = tuple(_layer(h.mean, w, *own, count, inducing, rng) for h, w, own, count in parts)
+    stack = Stack(layers, tuple(latents))
+    if pretrain and widths and S["pre"]:
+        stack = improve(problem, stack, pretrain, S["pre"], "latents").stack
+    return stack
