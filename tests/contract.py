@@ -157,6 +157,12 @@ class ModelContract:
         np.testing.assert_allclose((mean - 1e-4) / 1e-6, fitted.predict(points), atol=1e-5)
         np.testing.assert_allclose(std / 1e-6, fitted.posterior(points).std, rtol=1e-3)
 
+    def test_row_order_does_not_matter(self, data, fitted, points):
+        order = np.random.default_rng(6).permutation(40)
+        other = self.make().fit(data[0][order], data[1][order])
+        found, expected = (m.predict(points, return_std=True) for m in (other, fitted))
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
     def test_integers_float32_tensors_and_frames_agree(self):
         X = (100 * design(15)).astype(np.int64)
         y = (100 * smooth(X / 100)).astype(np.int64)

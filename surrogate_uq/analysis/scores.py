@@ -67,7 +67,9 @@ class Validation:
         order = rng.permutation(len(self.rows))
         starts = np.arange(groups) * len(order) // groups
         weights = rng.dirichlet(np.ones(groups), _RESAMPLES) * groups / len(order)
-        draws = score(*(weights @ np.add.reduceat(term[order], starts) for term in terms))
+        draws = score(
+            *(np.tensordot(weights, np.add.reduceat(term[order], starts), 1) for term in terms)
+        )
         return _sampling_estimate(score(*(term.mean(0) for term in terms)), draws)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import KFold
-from sklearn.utils.validation import check_X_y
+from sklearn.utils.validation import check_array, check_consistent_length
 
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.models.options import require_count
@@ -25,6 +25,7 @@ def grouped_folds(
 
     Runs at one input share a fold, so that none is predicted from its own copy.
     """
+    X = X.reshape(len(X), -1)
     order = np.lexsort(X.T)
     group = np.empty(len(X), dtype=np.intp)
     group[order] = np.r_[0, (X[order[1:]] != X[order[:-1]]).any(1).cumsum()]
@@ -73,8 +74,13 @@ def cross_validate(
     one fit. That is fast, but its hyperparameters have seen every run, so with few runs it
     flatters the model. Other keywords hold one value per row, for `fit` and `posterior`.
     """
-    X, y = check_X_y(to_numpy(X), to_numpy(y), dtype=np.float64, multi_output=True, y_numeric=True)
-    y = np.asarray(y, dtype=np.float64)
+    X, y = (
+        check_array(
+            to_numpy(a), dtype=np.float64, ensure_2d=name == "X", allow_nd=True, input_name=name
+        )
+        for name, a in (("X", X), ("y", y))
+    )
+    check_consistent_length(X, y)
     per_row = {name: np.asarray(to_numpy(value)) for name, value in per_row.items()}
     if isinstance(folds, str) and folds == "loo":
         return _leave_one_out(model, X, y, **per_row)

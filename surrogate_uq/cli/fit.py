@@ -6,6 +6,7 @@ Writes DIR/study.h5 and DIR/report.html, and prints the verdict and the main res
 import argparse
 from pathlib import Path
 
+from surrogate_uq.cli import fields
 from surrogate_uq.cli.common import (
     add_table_options,
     check_writable,
@@ -16,7 +17,11 @@ from surrogate_uq.cli.common import (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", type=Path, help="CSV, TSV, text or xlsx, with a row for each run")
+    parser.add_argument(
+        "table",
+        type=Path,
+        help="CSV, TSV, text or xlsx, with a row for each run; or npz or HDF5, with arrays",
+    )
     for option, about in (
         ("--outputs", "the columns to predict (default: the last numeric column)"),
         ("--use", "the input columns (default: all other numeric ones, less run ids)"),
@@ -41,9 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="the most time to aim for in choosing and fitting the model (default: %(default)g)",
     )
+    for side in ("lower", "upper"):
+        about = f"a{'n' * (side == 'upper')} {side} bound that no output, and so no band, can pass"
+        parser.add_argument(f"--{side}", type=float, metavar="VALUE", help=about)
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
     add_table_options(parser)
+    fields.add_fit_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -52,6 +61,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     folder = arguments.output_dir or Path(f"{arguments.table.stem}-study")
     check_writable(folder)
+    if fields.wants_arrays(arguments):
+        fields.fit(arguments, folder)
+        return
     table = open_table(arguments.table, arguments)
 
     def columns(given: list[str]) -> list[str]:
@@ -79,7 +91,11 @@ def run(arguments: argparse.Namespace) -> None:
 
         inputs, assumed = read_inputs(arguments.inputs, runs)
         model = AutoSurrogate(
-            time_budget=arguments.time_budget, device=arguments.device, random_state=arguments.seed
+            time_budget=arguments.time_budget,
+            lower=arguments.lower,
+            upper=arguments.upper,
+            device=arguments.device,
+            random_state=arguments.seed,
         )
         study = run_study(runs, inputs, model, assumed, progress)
         progress("writing the report", 0.97)

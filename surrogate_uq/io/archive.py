@@ -11,7 +11,7 @@ import torch
 
 from surrogate_uq import __version__
 from surrogate_uq.io.atomic import replacing
-from surrogate_uq.io.nodes import ArchiveError, Reader, Writer
+from surrogate_uq.io.nodes import ArchiveError, Reader, Writer, as_text, text_attribute
 from surrogate_uq.numerics.tensors import resolve_device
 
 __all__ = ["FORMAT_VERSION", "ArchiveError", "load", "save"]
@@ -26,8 +26,8 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
     versions = {FORMAT_NAME: __version__} | {name: metadata.version(name) for name in _LIBRARIES}
     # HDF5 copes badly with a disk that fills up, so the image is built in memory first.
     with h5py.File.in_memory(libver=("v110", "v110")) as file:
-        file.attrs["format"], file.attrs["format_version"] = FORMAT_NAME, FORMAT_VERSION
-        file.attrs["versions"] = json.dumps(versions)
+        file.attrs["format"], file.attrs["format_version"] = as_text(FORMAT_NAME), FORMAT_VERSION
+        file.attrs["versions"] = as_text(json.dumps(versions))
         Writer().write(file, "content", thing)
         file.flush()
         image = file.id.get_file_image()
@@ -57,7 +57,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
 
 
 def _check_format(file: h5py.File) -> None:
-    if str(file.attrs.get("format")) != FORMAT_NAME:
+    if text_attribute(file, "format") != FORMAT_NAME:
         raise ArchiveError(f"it is an HDF5 file, but not a {FORMAT_NAME} archive")
     version = int(file.attrs["format_version"])
     if version != FORMAT_VERSION:

@@ -21,10 +21,22 @@ from surrogate_uq.records import RECORDS
 
 _LAYERS_WITH_RECORDS = ("models", "analysis", "eos", "io", "runs")
 _CHECKSUM_CHUNK = 2**17  # values
+_IN_HEADER = 2**15  # bytes
 
 
 class ArchiveError(ValueError):
     """A file that cannot be loaded, or a value that cannot be saved."""
+
+
+def as_text(text: Any) -> np.ndarray:
+    """Fixed-length UTF-8. HDF5 keeps strings of varying length in a heap that has no checksum."""
+    encoded = np.char.encode(np.asarray(text, dtype=str), "utf-8")
+    return np.asarray(encoded, dtype=h5py.string_dtype("utf-8", max(encoded.itemsize, 1)))
+
+
+def text_attribute(node: h5py.HLObject, name: str) -> str:
+    value = node.attrs.get(name, "")
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _record_class(name: str) -> type:
@@ -71,7 +83,8 @@ class Writer:
             self._dataset(parent, name, kind, to_numpy(value))
         else:
             group = parent.create_group(name, track_order=True)
-            group.attrs["kind"], members = self._members(value, group.name)
+            kind, members = self._members(value, group.name)
+            group.attrs["kind"] = as_text(kind)
             for key, member in members.items():
                 self.write(group, key, member)
             if type(value) in self._names:
@@ -98,15 +111,18 @@ class Writer:
             raise ArchiveError(f"cannot save {where}: {error}") from None
 
     def _dataset(self, parent: h5py.Group, name: str, kind: str, array: np.ndarray) -> None:
-        options: dict[str, Any] = {}
         if array.dtype.kind in "OU":
             if not all(isinstance(item, str) for item in array.flat):
                 raise ArchiveError(f"cannot save {parent.name}/{name}: it is not numbers or text")
-            array = array.astype(h5py.string_dtype())
-        elif array.ndim and array.size:
+            array = as_text(array)
+        options: dict[str, Any] = {}
+        if array.nbytes <= _IN_HEADER:  # which has a checksum of its own
+            options["dcpl"] = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            options["dcpl"].set_layout(h5py.h5d.COMPACT)
+        elif array.ndim:
             rows = min(len(array), max(1, _CHECKSUM_CHUNK * len(array) // array.size))
             options = {"fletcher32": True, "chunks": (rows, *array.shape[1:])}
-        parent.create_dataset(name, data=array, **options).attrs["kind"] = kind
+        parent.create_dataset(name, data=array, **options).attrs["kind"] = as_text(kind)
 
 
 class Reader:
@@ -122,12 +138,12 @@ class Reader:
         if node.id not in self._read:
             self._open.add(node.id)
             build = self._from_dataset if isinstance(node, h5py.Dataset) else self._from_group
-            self._read[node.id] = build(node, str(node.attrs["kind"]))
+            self._read[node.id] = build(node, text_attribute(node, "kind"))
             self._open.remove(node.id)
         return self._read[node.id]
 
     def _from_dataset(self, node: h5py.Dataset, kind: str) -> Any:
-        text = h5py.check_string_dtype(node.dtype) is not None
+        text = node.dtype.kind == "S"
         if not text and node.dtype.kind not in "biuf":
             raise ArchiveError(f"{node.name!r} holds neither numbers nor text")
         array = np.asarray(node.asstr()[()], dtype=object) if text else np.asarray(node[()])

@@ -1,5 +1,6 @@
 """A Gaussian process conditioned exactly on its data, averaged over S hyperparameter draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -84,23 +85,23 @@ class ExactProcess(Process):
         factor = self._factorised[0]
         return solve_upper(factor, solve_lower(factor, self.y[:, None]))
 
+    @cached_property
+    def _to_data(self) -> Callable[[Tensor], Tensor]:
+        return self.covariance.against(self.x)
+
     def _noise_at(self, x: Tensor) -> Tensor:
         """g of new observations, broadcasting to (S, n)."""
         return self.new_noise[:, None] * (self.noise_shape(x) if self.noise_shape else 1)
 
     def mean(self, x: Tensor) -> Tensor:
-        to_data = self.covariance.against(self.x)
-
         def block(points: Tensor) -> Tensor:
-            return (to_data(points) @ self._alpha).mean(0)
+            return self._to_data(points).bmm(self._alpha).mean(0)
 
         return map_rows(block, x, 2 * self.row_noise.numel(), at_least=16)
 
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
-        to_data = self.covariance.against(self.x)
-
         def block(points: Tensor) -> Tensor:
-            cross = to_data(points)
+            cross = self._to_data(points)
             explained = solve_lower(self._factorised[0], cross.mT).square_().sum(1)
             prior = self.covariance.diagonal(points)
             variance = (prior - explained).clamp_min(0) + NUGGET * prior * noise

@@ -50,7 +50,11 @@ class Model(BaseEstimator):
 
     def points(self, X: Any, *, allow_nan: bool = False) -> Tensor:
         """`X`, checked, as a float64 tensor. A DataFrame's columns are matched by name."""
-        check_is_fitted(self)
+        if not hasattr(self, "seed_"):
+            check_is_fitted(self)
+        plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2
+        if plain and len(X) and X.shape[1] == self.n_features_in_ and np.isfinite(X).all():
+            return self._tensor(X)  # the checks below would take longer than predicting a row
         names = getattr(self, "feature_names_in_", None)
         if names is not None and hasattr(X, "columns"):
             if missing := [name for name in names if name not in X.columns]:

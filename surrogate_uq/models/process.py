@@ -7,7 +7,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -56,6 +57,14 @@ class Process(ABC):
     def leave_one_out(self) -> Mixture | None:
         """Each training observation predicted from the others, where there is a closed form."""
         return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached is left out of pickles and copies."""
+        kind = type(self)
+        cached = {
+            name for name in vars(self) if isinstance(getattr(kind, name, None), cached_property)
+        }
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
 
 @record("zero_process")

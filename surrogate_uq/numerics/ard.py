@@ -52,7 +52,11 @@ class ArdCovariance(Covariance):
         return KernelSum(self.families, self.weights)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.terms(self.scaled(a), self.scaled(b)).add_(MEAN_VARIANCE)
+        return self.against(b)(a)
+
+    def against(self, b: Tensor) -> Callable[[Tensor], Tensor]:
+        cross = self.terms.against(self.scaled(b))
+        return lambda a: cross(self.scaled(a)).add_(MEAN_VARIANCE)
 
     @property
     def effective_lengthscales(self) -> Tensor:

@@ -5,13 +5,14 @@ Axes: S members of a batch, T terms, n points, D coordinates.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from surrogate_uq.numerics.fourier import fourier_features
-from surrogate_uq.numerics.kernels import FAMILIES, point_gradient
+from surrogate_uq.numerics.kernels import FAMILIES, left_features, right_features, point_gradient
 
 _FREQUENCIES = 2048  # shared out among the members of a batch
 _MIN_FREQUENCIES = 128
@@ -24,14 +25,28 @@ class KernelSum:
     families: tuple[str, ...]
     weights: Tensor  # (S, T)
 
+    @cached_property
+    def _factors(self) -> tuple[Tensor, ...]:
+        return self.weights[:, :, None, None].unbind(1)
+
     def _combine(self, terms: list[Tensor]) -> Tensor:
-        total = self.weights[:, 0, None, None] * terms[0]
-        for t in range(1, len(terms)):
-            total.addcmul_(self.weights[:, t, None, None], terms[t])
+        total = self._factors[0] * terms[0]
+        for factor, term in zip(self._factors[1:], terms[1:], strict=True):
+            total.addcmul_(factor, term)
         return total
 
-    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        return self._combine([FAMILIES[f](a[:, t], b[:, t]) for t, f in enumerate(self.families)])
+    def against(self, b: Tensor) -> Callable[[Tensor], Tensor]:
+        """a -> K(a, b), of shape (S, len(a), len(b))."""
+        families = [FAMILIES[name] for name in self.families]
+        rights = [
+            f.rate * right for f, right in zip(families, right_features(b).unbind(1), strict=True)
+        ]
+
+        def cross(a: Tensor) -> Tensor:
+            parts = zip(families, left_features(a).unbind(1), rights, strict=True)
+            return self._combine([f.of_scaled(left.bmm(right))[0] for f, left, right in parts])
+
+        return cross
 
     def gram(self, z: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
         """K(z, z), and the map from a symmetric ∂L/∂K to ∂L/∂z and ∂L/∂w, for use once."""

@@ -9,12 +9,21 @@ from torch import Tensor
 _LOG2_E = 1 / math.log(2)  # exp2 is several times faster than exp
 
 
+def left_features(a: Tensor) -> Tensor:
+    """(..., n, d + 2), whose product with `right_features(b)` is |aᵢ − bⱼ|²."""
+    norm = (a * a).sum(-1, keepdim=True)
+    return torch.cat([a, norm, torch.ones_like(norm)], -1)
+
+
+def right_features(b: Tensor) -> Tensor:
+    """(..., d + 2, m)."""
+    norm = (b * b).sum(-1, keepdim=True)
+    return torch.cat([-2 * b, torch.ones_like(norm), norm], -1).mT
+
+
 def squared_distance(a: Tensor, b: Tensor) -> Tensor:
     """|aᵢ − bⱼ|² for (..., n, d) and (..., m, d) points, as one matrix product."""
-    a_norm, b_norm = a.square().sum(-1, keepdim=True), b.square().sum(-1, keepdim=True)
-    left = torch.cat([-2 * a, a_norm, torch.ones_like(a_norm)], -1)
-    right = torch.cat([b, torch.ones_like(b_norm), b_norm], -1)
-    return left @ right.mT
+    return left_features(a) @ right_features(b)
 
 
 @dataclass(frozen=True)
@@ -23,24 +32,30 @@ class Family:
 
     smoothness: float
 
+    @property
+    def rate(self) -> float:
+        """The multiple of s that `of_scaled` takes: folding it into the product saves a pass."""
+        return -0.5 * _LOG2_E if self.smoothness == math.inf else 2 * self.smoothness
+
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """The kernel matrix between two sets of points; differentiable."""
-        return self._evaluate(squared_distance(a, b), with_slope=False)[0]
+        return self.of_scaled(left_features(a) @ (self.rate * right_features(b)))[0]
 
     def with_slope(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         """The kernel matrix and −2 ∂k/∂s, so that ∂k/∂aᵢ = slope · (bⱼ − aᵢ). They may alias."""
-        return self._evaluate(squared_distance(a, b), with_slope=True)
+        return self.of_scaled(left_features(a) @ (self.rate * right_features(b)), with_slope=True)
 
-    def _evaluate(self, s: Tensor, with_slope: bool) -> tuple[Tensor, Tensor]:
+    def of_scaled(self, scaled: Tensor, with_slope: bool = False) -> tuple[Tensor, Tensor]:
+        """k, and on request its slope, from `rate` times s, which is overwritten."""
         if self.smoothness == math.inf:
-            k = s.mul_(-0.5 * _LOG2_E).exp2_()
+            k = scaled.exp2_()
             return k, k
-        t = s.mul_(2 * self.smoothness).clamp_min_(1e-30).sqrt_()  # √(2ν) r
+        t = scaled.clamp_min_(1e-30).sqrt_()  # √(2ν) r
         decay = (t * -_LOG2_E).exp2_()
         first_order = torch.addcmul(decay, t, decay)  # (1 + t) e⁻ᵗ
         if self.smoothness == 1.5:
             return first_order, decay.mul_(3) if with_slope else decay
-        k = torch.addcmul(first_order, t.square(), decay, value=1 / 3)
+        k = torch.addcmul(first_order, t * t, decay, value=1 / 3)
         return k, first_order.mul_(5 / 3) if with_slope else k
 
 

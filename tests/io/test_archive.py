@@ -30,7 +30,14 @@ def path(tmp_path, model):
 
 
 def test_results_and_plain_values_come_back(model, tmp_path):
-    plain = {"none": None, "text": "Å ", "flags": [True, 2, 2.5], "z": (), "keys": {"a/b": 1, 3: 4}}
+    plain = {
+        "none": None,
+        "text": "Å ",
+        "flags": [True, 2, 2.5],
+        "z": (),
+        "empty": "",
+        "keys": {"a/b": 1, 3: 4},
+    }
     result = suq.propagate(model, INPUTS, n=256, paths=8)
     suq.save([plain, result, suq.Inputs(INPUTS), model.posterior(design(3))], tmp_path / "all.h5")
     same, again, inputs, posterior = suq.load(tmp_path / "all.h5")
@@ -43,7 +50,7 @@ def test_results_and_plain_values_come_back(model, tmp_path):
 def test_h5py_alone_reads_data_seed_and_versions(path):
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file["content/X_train_"], design(20))
-        assert file["content/seed_"][()] == 0 and file["content"].attrs["kind"] == "exact_gp"
+        assert file["content/seed_"][()] == 0 and file["content"].attrs["kind"] == b"exact_gp"
         assert json.loads(file.attrs["versions"])["surrogate_uq"] == suq.__version__
 
 
@@ -150,9 +157,19 @@ def test_truncated_and_other_files_are_refused(path):
             suq.load(path)
 
 
-def test_a_flipped_bit_in_the_data_is_noticed(path):
-    whole = bytearray(path.read_bytes())
-    whole[whole.index(design(20).tobytes()) + 5] ^= 1
-    path.write_bytes(whole)
-    with pytest.raises(suq.ArchiveError, match="damaged"):
-        suq.load(path)
+def test_random_damage_is_refused_or_harmless(path, model):
+    whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for _ in range(150):
+        damaged = bytearray(whole)
+        damaged[rng.integers(len(whole))] ^= rng.integers(1, 256)
+        path.write_bytes(damaged)
+        try:
+            loaded = suq.load(path)
+        except suq.ArchiveError:
+            refused += 1
+        else:
+            np.testing.assert_array_equal(loaded.X_train_, model.X_train_)
+            np.testing.assert_array_equal(
+                loaded.posterior(design(3)).std, model.posterior(design(3)).std
+            )
+    assert refused > 75

@@ -92,12 +92,6 @@ def test_averaging_hyperparameters_holds_the_band_on_few_runs():
     assert averaged > max(mode, 0.85)
 
 
-def test_row_order_does_not_matter():
-    X, y = noisy(25)
-    forward, backward = suq.ExactGP().fit(X, y), suq.ExactGP().fit(X[::-1], y[::-1])
-    np.testing.assert_allclose(forward.predict(X + 0.01), backward.predict(X + 0.01), atol=1e-7)
-
-
 def test_noise_interval_holds_the_truth():
     for hyperparameters in ("posterior", "map"):
         model = suq.ExactGP("rbf", hyperparameters=hyperparameters).fit(*noisy(150))

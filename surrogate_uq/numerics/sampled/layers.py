@@ -70,15 +70,18 @@ class LayeredCovariance(Covariance):
         amplitude = soft_limit(self.amplitude_weights @ drivers, _AMPLITUDE_RANGE).exp()
         return z[:, None] / self.lengthscales, amplitude.mT
 
-    def _between(self, a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> Tensor:
-        return (self.terms(a[0], b[0]) * (a[1] * b[1].mT)).add_(MEAN_VARIANCE)
-
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        return self._between(self.embed(a), self.embed(b))
+        return self.against(b)(a)
 
     def against(self, b: Tensor) -> Callable[[Tensor], Tensor]:
-        embedded = self.embed(b)
-        return lambda a: self._between(self.embed(a), embedded)
+        z_b, amplitude_b = self.embed(b)
+        terms = self.terms.against(z_b)
+
+        def cross(a: Tensor) -> Tensor:
+            z, amplitude = self.embed(a)
+            return (terms(z) * (amplitude * amplitude_b.mT)).add_(MEAN_VARIANCE)
+
+        return cross
 
     def diagonal(self, x: Tensor) -> Tensor:
         return self.embed(x)[1][..., 0].square() + MEAN_VARIANCE
