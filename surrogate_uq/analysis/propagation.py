@@ -1,7 +1,8 @@
 """The distribution of a model's outputs when its inputs are uncertain."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,17 @@ from scipy import stats
 from surrogate_uq.analysis.inputs import as_distribution
 from surrogate_uq.analysis.monte_carlo import (
     BATCHES,
-    PATHS,
+    PathValues,
     affordable_points,
+    batch_means,
     batched_unit_points,
+    batches,
     path_estimate,
+    products,
+    usual_paths,
 )
 from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.expansion import Expansion
 from surrogate_uq.models.options import require_count
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, normal, resolve_seed
@@ -34,26 +40,64 @@ _DENSITY_BINS = 1024
 class Propagation:
     """Statistics of the outputs. Each is an Estimate, with one value for each output."""
 
-    values: Array  # (paths, points) or (paths, points, outputs)
+    values: PathValues  # (paths, points, *output shape)
     output_names: tuple[str, ...]
     extrapolating: float  # the share of the input distribution outside the training runs
     seed: int
+    points_per_run: float = 0.0  # if the points come from a density learned from the runs
 
-    def _estimate(self, statistic: Callable[[Array], Array], **options: Any) -> Estimate:
-        labels = self.output_names if self.values.ndim == 3 else None
-        return path_estimate(statistic, self.values, labels=labels, **options)
+    def _estimate(
+        self, statistic: Callable[[Array], Array], values: PathValues | None = None, **options: Any
+    ) -> Estimate:
+        """Of `values`, or else of the outputs, which then keep their names."""
+        if values is None:
+            values = self.values
+            options["labels"] = self._labels
+        return path_estimate(statistic, values, points_per_run=self.points_per_run, **options)
+
+    @property
+    def _labels(self) -> tuple[str, ...] | None:
+        return self.output_names if self.values.shape[2:] == (len(self.output_names),) else None
 
     @cached_property
     def mean(self) -> Estimate:
-        return self._estimate(lambda values: values.mean(1))
+        means = batch_means(self.values) if isinstance(self.values, Expansion) else None
+        return self._estimate(lambda values: values.mean(1), means)
+
+    @cached_property
+    def _squares(self) -> Array:
+        """An expansion's squared deviations, by batch, with Bessel's correction."""
+        assert isinstance(self.values, Expansion)
+        centred, points = self.values - self.values.mean(), self.values.shape[1]
+        return products(centred, centred).clip(0) * points / (points - 1)
+
+    def _of_variance(self, f: Callable[[Array], Array]) -> Estimate:
+        if isinstance(self.values, Expansion):
+            return self._estimate(lambda part: f(part.mean(1)), self._squares, bounds=(0, np.inf))
+        return self._estimate(lambda values: f(values.var(1, ddof=1)), bounds=(0, np.inf))
 
     @cached_property
     def std(self) -> Estimate:
-        return self._estimate(lambda values: values.std(1, ddof=1), bounds=(0, np.inf))
+        return self._of_variance(np.sqrt)
 
     @cached_property
     def variance(self) -> Estimate:
-        return self._estimate(lambda values: values.var(1, ddof=1), bounds=(0, np.inf))
+        return self._of_variance(np.positive)
+
+    def at(self, *index: int) -> "Propagation":
+        """The statistics of one output, such as the point `at(32, 16)` of a field."""
+        shape = self.values.shape[2:]
+        if len(index) != len(shape) or not all(
+            -n <= k < n for k, n in zip(index, shape, strict=True)
+        ):
+            raise ValueError(f"{index} is not the index of one value in an output of shape {shape}")
+        column = int(np.ravel_multi_index(index, shape, mode="wrap"))
+        if isinstance(self.values, Expansion):
+            values = to_numpy(self.values.outputs(slice(column, column + 1))[..., 0])
+        else:
+            values = self.values.reshape(*self.values.shape[:2], -1)[..., column]
+        name = self._labels[column] if self._labels else f"{self.output_names[0]}{list(index)}"
+        return replace(self, values=values, output_names=(name,))
 
     def quantile(self, q: float) -> Estimate:
         """The value that the output stays below with probability `q`."""
@@ -80,22 +124,27 @@ class Propagation:
             raise ValueError(f"threshold must be a number or one per output, not {threshold!r}")
         resolution = 1 / self.values.shape[1]  # no point past the threshold does not prove zero
         return self._estimate(
-            lambda values: compare(values, level).mean(1), bounds=(0, 1), resolution=resolution
+            lambda excess: compare(excess, 0).mean(1),
+            self.values - level,
+            bounds=(0, 1),
+            resolution=resolution,
+            labels=self._labels,
         )
 
     def expectation(self, f: Callable[[Array], ArrayLike]) -> Estimate:
-        """E[f(y)]. `f` takes outputs of shape (n,) or (n, outputs) and returns n values or rows."""
-        paths, points, *outputs = self.values.shape
-        mapped = np.asarray(to_numpy(f(self.values.reshape(-1, *outputs).copy())), dtype=np.float64)
-        if mapped.shape[:1] != (paths * points,):
-            raise ValueError(f"f must return one value for each row; it gave shape {mapped.shape}")
-        if not np.isfinite(mapped).all():
-            raise ValueError(
-                "f is not finite at some of the surrogate's outputs, which range from "
-                f"{self.values.min():.4g} to {self.values.max():.4g}"
-            )
-        by_path = mapped.reshape(paths, points, *mapped.shape[1:])
-        return path_estimate(lambda values: values.mean(1), by_path)
+        """E[f(y)]. `f` takes outputs of shape (n, *output shape) and returns n values or rows."""
+        if isinstance(self.values, np.ndarray):
+            return self._estimate(lambda values: values.mean(1), _mapped(f, self.values))
+
+        def mean(part: Expansion, path: int) -> Array:
+            one = part.part(slice(path, path + 1), slice(None))
+            return _mapped(f, to_numpy(one.outputs()).reshape(one.shape))[0].mean(0)
+
+        parts, weights = zip(*batches(self.values), strict=True)
+        means = np.array([[mean(part, k) for part in parts] for k in range(self.values.shape[0])])
+        centre = np.average(means, 1, weights, keepdims=True)
+        means += centre - means.mean(1, keepdims=True)
+        return self._estimate(lambda values: values.mean(1), means)
 
     def density(self, grid: ArrayLike) -> Estimate:
         """A kernel density estimate at `grid`, of shape (g,) or (g, outputs).
@@ -103,6 +152,8 @@ class Propagation:
         It smooths over a width of about a tenth of the output's spread; the error bars are those
         of the smoothed density.
         """
+        if isinstance(self.values, Expansion) or self.values.ndim > 3:
+            raise ValueError("a field has a density at each point; use at(index).density(grid)")
         columns = np.atleast_3d(self.values)
         at = np.atleast_1d(np.asarray(grid, dtype=np.float64))
         at = np.broadcast_to(at.reshape(len(at), -1), (len(at), columns.shape[2]))
@@ -112,10 +163,24 @@ class Propagation:
             stacked = np.stack([f(values[..., k]) for k, f in enumerate(densities)], -1)
             return stacked.reshape(*stacked.shape[:2], *self.values.shape[2:])
 
-        return path_estimate(statistic, columns, bounds=(0, np.inf))
+        return self._estimate(statistic, columns, bounds=(0, np.inf))
 
     def __repr__(self) -> str:
         return f"Propagation(mean={self.mean!r}, std={self.std!r})"
+
+
+def _mapped(f: Callable[[Array], ArrayLike], values: Array) -> Array:
+    """`f` of the outputs of every path at every point."""
+    paths, points, *outputs = values.shape
+    mapped = np.asarray(to_numpy(f(values.reshape(-1, *outputs).copy())), dtype=np.float64)
+    if mapped.shape[:1] != (paths * points,):
+        raise ValueError(f"f must return one value for each row; it gave shape {mapped.shape}")
+    if not np.isfinite(mapped).all():
+        raise ValueError(
+            "f is not finite at some of the surrogate's outputs, which range from "
+            f"{values.min():.4g} to {values.max():.4g}"
+        )
+    return mapped.reshape(paths, points, *mapped.shape[1:])
 
 
 def _smoother(pooled: Array, grid: Array) -> Callable[[Array], Array]:
@@ -137,40 +202,67 @@ def _smoother(pooled: Array, grid: Array) -> Callable[[Array], Array]:
     return density
 
 
+def _input_points(
+    model: Surrogate, inputs: Any, n: int, rng: np.random.Generator, low_fidelity: Any
+) -> tuple[Any, dict[str, Any]]:
+    """At most about `n` inputs, and what else `model.points` needs to know of them."""
+    distribution = None if inputs is None else as_distribution(inputs, model)
+    if low_fidelity is not None and (inputs is None or distribution):
+        raise ValueError("low_fidelity outputs belong to samples of the inputs; give those too")
+    if distribution:
+        return distribution.from_unit_cube(batched_unit_points(rng, n, model.n_features_in_)), {}
+    if inputs is None:
+        if not hasattr(model, "sample_inputs"):
+            raise ValueError(f"{type(model).__name__} learns no input density; give the inputs")
+        return model.sample_inputs(n, rng), {}
+    table = inputs if hasattr(inputs, "iloc") else np.asarray(to_numpy(inputs))
+    require_count("the number of samples", len(np.atleast_1d(table)), minimum=2 * BATCHES)
+    rows = rng.permutation(len(table))[:n]
+    if low_fidelity is None:
+        return table.take(rows, axis=0), {}
+    if len(low_fidelity) != len(table):
+        raise ValueError(f"low_fidelity has {len(low_fidelity)} runs, and inputs has {len(table)}")
+    return table.take(rows, axis=0), {"low_fidelity": np.asarray(to_numpy(low_fidelity))[rows]}
+
+
 def propagate(
     model: Surrogate,
-    inputs: Any,
+    inputs: Any = None,
     *,
     n: int | None = None,
-    paths: int = PATHS,
+    paths: int | None = None,
     noise: bool = False,
+    low_fidelity: Any = None,
     random_state: RandomState = 0,
 ) -> Propagation:
     """Carry uncertain inputs through a fitted model.
 
-    `inputs` is a dict of SciPy distributions, an `Inputs`, or a table of samples. `paths`
-    functions are evaluated at `n` points; of more samples than that, a random subset is used.
-    With `noise`, the statistics are those of observations and not of the underlying function.
+    `inputs` is a dict of SciPy distributions, an `Inputs`, or samples, with their `low_fidelity`
+    outputs if the model needs them. Without it, a FieldSurrogate uses the density that it learned.
+    `paths` functions (128; of a field, 64) are evaluated at `n` points; of more samples than that,
+    a random subset is used. With `noise`, the statistics are those of observations and not of the
+    underlying function.
     """
+    paths = usual_paths(model) if paths is None else paths
     require_count("paths", paths, minimum=2)
-    distribution = as_distribution(inputs, model)
     seed = resolve_seed(random_state)
     rng = np.random.default_rng(seed)
     functions = model.sample_paths(paths, rng)
     if n is None:
-        n = affordable_points(
-            _POINTS if distribution else _GIVEN_POINTS, paths * len(model.output_names_)
-        )
+        given = not (inputs is None or as_distribution(inputs, model))
+        held = max(paths * functions.width, model.n_features_in_, math.prod(model.output_shape_))
+        n = affordable_points(_GIVEN_POINTS if given else _POINTS, held)
     require_count("n", n, minimum=2 * BATCHES)
-    if distribution:
-        unit = batched_unit_points(rng, n, model.n_features_in_)
-        x = model.points(distribution.from_unit_cube(unit))
+    X, known = _input_points(model, inputs, n, rng, low_fidelity)
+    x = model.points(X, **known)
+    values: PathValues
+    if noise and functions.width == math.prod(model.output_shape_):
+        values = to_numpy(functions.draws.observe(x, rng)).reshape(paths, -1, *model.output_shape_)
     else:
-        x = model.points(inputs).detach()
-        require_count("the number of samples", len(x), minimum=2 * BATCHES)
-        x = x[rng.permutation(len(x))[:n].tolist()]
-    values = functions.draws.values(x)
-    if noise:
-        values = values + functions.draws.noise_std(x) * normal(rng, values.shape, values)
-    shaped = to_numpy(values).reshape(paths, len(x), *model.output_shape_)
-    return Propagation(shaped, model.output_names_, float(model.extrapolating(x).mean()), seed)
+        values = functions.compact(x)
+    if noise and isinstance(values, Expansion):  # the paths share one draw of the noise
+        std = functions.draws.noise_std(x)[0]
+        values = replace(values, shift=values.shift + std * normal(rng, std.shape, std))
+    outside = float(model.extrapolating(X).mean())
+    points_per_run = len(x) / len(model.X_train_) if inputs is None else 0.0
+    return Propagation(values, model.output_names_, outside, seed, points_per_run)

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from surrogate_uq.io.tables import Table
+    from surrogate_uq.models.surrogate import Surrogate
     from surrogate_uq.report.page import Page
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -33,6 +34,19 @@ def open_table(path: Path, arguments: argparse.Namespace, verbatim: Sequence[str
     return read_table(
         path, sheet=arguments.sheet, decimal=decimal, encoding=arguments.encoding, verbatim=verbatim
     )
+
+
+def open_model(archive: Path) -> tuple[Any, Surrogate]:
+    """What an archive holds, and the fitted surrogate in it."""
+    from surrogate_uq.io.archive import load
+    from surrogate_uq.models.surrogate import Surrogate
+
+    content = load(archive)
+    model = getattr(content, "model", content)
+    if not (isinstance(model, Surrogate) and hasattr(model, "process_")):
+        kind = type(content).__name__
+        raise ValueError(f"{archive} holds no fitted surrogate to predict with ({kind})")
+    return content, model
 
 
 @contextmanager

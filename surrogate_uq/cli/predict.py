@@ -9,7 +9,14 @@ import io
 import sys
 from pathlib import Path
 
-from surrogate_uq.cli.common import add_table_options, open_table, progress_bar, refuse_overwriting
+from surrogate_uq.cli import fields
+from surrogate_uq.cli.common import (
+    add_table_options,
+    open_model,
+    open_table,
+    progress_bar,
+    refuse_overwriting,
+)
 
 
 def _level(text: str) -> float:
@@ -20,7 +27,9 @@ def _level(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", type=Path, help="a saved study or model")
-    parser.add_argument("table", type=Path, help="a table with a column for each input")
+    parser.add_argument(
+        "table", type=Path, help="a table with a column for each input; or npz or HDF5"
+    )
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="write here, not to stdout"
     )
@@ -41,24 +50,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="columns to copy to the result, such as a run id",
     )
     add_table_options(parser)
+    fields.add_predict_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         refuse_overwriting(arguments.output, arguments.archive, arguments.table)
+    if fields.wants_arrays(arguments, "use"):
+        fields.predict(arguments)
+        return
     table = open_table(arguments.table, arguments, verbatim=arguments.keep)
 
-    from surrogate_uq.io.archive import load
     from surrogate_uq.io.atomic import replacing
     from surrogate_uq.io.predictions import Predictions
     from surrogate_uq.io.tables import rows_in_words
-    from surrogate_uq.models.surrogate import Surrogate
 
-    content = load(arguments.archive)
-    model = getattr(content, "model", content)
-    if not (isinstance(model, Surrogate) and hasattr(model, "process_")):
-        kind = type(content).__name__
-        raise ValueError(f"{arguments.archive} holds no fitted surrogate to predict with ({kind})")
+    _, model = open_model(arguments.archive)
+    fields.refuse_table(model, arguments.archive)
     result = Predictions(model, table, arguments.level, not arguments.no_noise, arguments.keep)
     write = result.write_json if arguments.json else result.write_csv
     with progress_bar(hidden=not arguments.output and sys.stdout.isatty()) as progress:

@@ -1,7 +1,7 @@
 """A study: a table's runs, the surrogate chosen for them, and its statistics. `fit` saves one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,8 +115,8 @@ def output_statistics(propagation: Propagation) -> dict[str, OutputStatistics]:
     """Summarise each output. The sampled values behind the summary take megabytes to store."""
     summaries = {}
     for column, name in enumerate(propagation.output_names):
-        values = np.atleast_3d(propagation.values)[..., column]
-        one = replace(propagation, values=values, output_names=(name,))
+        one = propagation.at(column) if propagation.values.ndim > 2 else propagation
+        values = np.asarray(one.values)
         low, high = np.quantile(values[:16], [0.002, 0.998])
         grid = low + (high - low) * np.linspace(-0.1, 1.1, 121)
         tail = 2 / values.shape[1]

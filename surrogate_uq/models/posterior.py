@@ -18,7 +18,6 @@ from surrogate_uq.numerics.tensors import Array, row_blocks, to_numpy, to_tensor
 from surrogate_uq.records import record
 
 _TYPICAL_COMPONENTS = 64
-_FIELD_BLOCK_VALUES = 2**19  # a field has one component, so its blocks can hold more rows
 _CACHED_VALUES = 2**24  # per array; blocks past this are computed again for each statistic
 
 
@@ -47,9 +46,8 @@ class Posterior:
         return {}
 
     def _blocks(self) -> Iterator[tuple[slice, Mixture]]:
-        outputs = int(np.prod(self.output_shape))
-        at_least = min(max(_FIELD_BLOCK_VALUES // outputs, 16), 128)
-        for rows in row_blocks(self.x, _TYPICAL_COMPONENTS * outputs, at_least):
+        width = _TYPICAL_COMPONENTS * int(np.prod(self.output_shape))
+        for rows in row_blocks(self.x, width, getattr(self.process, "block_rows", 16)):
             block = self._cache.get(rows.start)
             if block is None:
                 with torch.no_grad():

@@ -10,7 +10,7 @@ from surrogate_uq.analysis.sensitivity import SobolIndices
 from surrogate_uq.io.study import output_statistics
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
-from surrogate_uq.report import charts, sections
+from surrogate_uq.report import charts, field_sections, maps, sections
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import percent
 from surrogate_uq.report.outputs import by_output
@@ -69,6 +69,10 @@ def _outside(share: float) -> str:
 
 @page_for.register
 def validation_page(validation: Validation) -> Page:
+    if maps.is_field(shape := validation.observed.shape[1:]):
+        pooled = field_sections.HeldOut(validation, np.zeros(shape, bool))
+        section = Section("Held-out runs", [pooled.verdict(), *pooled.charts()])
+        return Page("Validation", validation.method, [section], pooled.scores)
     by_name = by_output(validation, _unnamed_outputs(validation.observed, 1))
     data = {"type": "Validation", "method": validation.method} | sections.scores(validation)
     return Page("Validation", "", [sections.validation_section(by_name)], data)
@@ -76,14 +80,24 @@ def validation_page(validation: Validation) -> Page:
 
 @page_for.register
 def propagation_page(propagation: Propagation) -> Page:
-    section = Section("Statistics", sections.statistics_blocks(output_statistics(propagation)))
+    blocks: list[Block]
+    if maps.is_field(propagation.values.shape[2:]):
+        moments = propagation.mean, propagation.std
+        blocks = [field_sections.statistics_table(*moments), maps.statistics_chart(*moments)]
+    else:
+        blocks = sections.statistics_blocks(output_statistics(propagation))
+    section = Section("Statistics", blocks)
     data = {"type": "Propagation", "mean": propagation.mean, "std": propagation.std}
     return Page("Output distribution", _outside(propagation.extrapolating), [section], data)
 
 
 @page_for.register
 def sobol_page(indices: SobolIndices) -> Page:
-    blocks = sections.sobol_blocks(indices, _unnamed_outputs(indices.first.value, 1))
+    blocks: list[Block]
+    if maps.is_field(indices.first.value.shape[1:]):
+        blocks = [maps.index_chart(indices.names, indices.first, indices.total)]
+    else:
+        blocks = sections.sobol_blocks(indices, _unnamed_outputs(indices.first.value, 1))
     data = {"type": "SobolIndices", "first": indices.first, "total": indices.total}
     return Page(
         "Sobol indices", _outside(indices.extrapolating), [Section("Indices", blocks)], data

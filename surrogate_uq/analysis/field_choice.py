@@ -1,0 +1,137 @@
+"""Choosing among field designs on held-out runs, and setting the bands from the winner's errors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.analysis.validation import Rows
+from surrogate_uq.models.fields.basis import patterns
+from surrogate_uq.models.fields.designs import REST_PATTERNS, Builder, Design, Runs, beyond_modes
+from surrogate_uq.models.fields.layout import Layout
+from surrogate_uq.models.fields.process import FieldProcess
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.tensors import Array, to_numpy
+
+_ENOUGH_HELD_OUT = 100  # runs
+_MOST_HELD_OUT = 250  # in one fold
+_CONTENDING = 1.25  # designs within this factor of the lowest error go on to the next fold
+_LEVEL = 0.95
+# The held-out values at which their verdict on the bands counts for half. A field counts as 8.
+_TO_WIDEN, _TO_NARROW, _VALUES_IN_A_FIELD = 20, 100, 8
+_TO_SHAPE = 15  # likewise the runs, for the differences between outputs
+
+
+class Trial(NamedTuple):
+    process: FieldProcess  # fitted without `rows`
+    rows: Rows
+    errors: Array  # each held-out run's root mean square, in units of the outputs' spread
+
+
+def errors(trials: list[Trial]) -> Array:
+    return np.concatenate([trial.errors for trial in trials])
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`runs` are the user's, then their symmetric images. `origin` is the run behind each."""
+
+    builder: Builder
+    runs: Runs
+    origin: Rows
+    folds: list[tuple[Rows, Rows]]
+    seed: int
+
+    def trial(self, design: Design, fold: int, images: bool = True) -> Trial:
+        train, test = self.folds[fold]
+        index = np.flatnonzero(np.isin(self.origin, train)) if images else train
+        rng = np.random.default_rng([self.seed, fold])
+        process = self.builder.build(design, self.runs.rows(index.tolist()), rng)
+        rows = (
+            np.sort(rng.permutation(test)[:_MOST_HELD_OUT]) if len(test) > _MOST_HELD_OUT else test
+        )
+        error = process.mean(self.runs.x[rows.tolist()]) - self.runs.y[rows.tolist()]
+        relative = error * self.runs.outputs.scaling.inverse_scale
+        return Trial(process, rows, to_numpy(relative.square().mean(1).sqrt().nan_to_num(np.inf)))
+
+    def compare(
+        self, designs: list[Design], announce: Callable[[str, float], None]
+    ) -> tuple[Design, dict[str, list[Trial]]]:
+        """The winner, and every design's trials. Those far behind leave after the first fold."""
+        trials: dict[str, list[Trial]] = {design.name: [] for design in designs}
+        for fold in range(len(self.folds)):
+            for place, design in enumerate(designs):
+                share = 0.6 + 0.2 * fold / len(self.folds) if fold else 0.6 * place / len(designs)
+                announce(f"validating {design.name}", share)
+                trials[design.name].append(self.trial(design, fold))
+            score = {design: errors(trials[design.name]).mean() for design in designs}
+            held_out = len(errors(trials[designs[0].name]))
+            limit = min(score.values()) * (_CONTENDING + 2 / held_out)
+            designs = sorted(
+                (each for each in designs if score[each] <= limit), key=score.__getitem__
+            )
+            if held_out >= _ENOUGH_HELD_OUT:
+                break
+        return designs[0], trials
+
+
+def _noise_share(outputs: Layout, fields: Tensor) -> float:
+    """The share of noise in these fields: all if neighbours are unrelated, none if alike."""
+    if not outputs.grid or not fields.any():
+        return 0.0
+    arranged = outputs.arranged(fields)
+    correlation = (arranged[..., 1:] * arranged[..., :-1]).mean() / arranged.square().mean()
+    return float((1 - 2 * correlation).clamp(0, 1))
+
+
+def _spread(errors: Tensor, std: Tensor) -> Tensor:
+    """For each output, the factor on `std` that fits these (runs, P) errors, as far as they tell.
+
+    The outputs' factors follow their mean standard scores. Their common level then makes 95%
+    bands hold 95% of the errors.
+    """
+    scores, runs = torch.where(std > 0, errors.abs() / std, 0), len(errors)
+    uncertain = scores.amax(0) > 0
+    if not uncertain.any():
+        return torch.ones_like(std[0])
+    typical = scores.mean(0) / scores[:, uncertain].mean()
+    shape = torch.where(uncertain, typical.clamp(1e-2, 1e2) ** (runs / (runs + _TO_SHAPE)), 1)
+    reach = np.quantile(to_numpy((scores / shape)[:, uncertain]), _LEVEL)
+    ratio = np.clip(reach / NormalDist().inv_cdf((1 + _LEVEL) / 2), 0.05, 20)
+    values = runs * min(errors.shape[1], _VALUES_IN_A_FIELD)
+    return shape * ratio ** (values / (values + (_TO_WIDEN if ratio > 1 else _TO_NARROW)))
+
+
+def calibrated(
+    process: FieldProcess, trials: list[Trial], runs: Runs, method: str
+) -> tuple[FieldProcess, Validation]:
+    """`process` with bands that fit the held-out errors, and those runs' scores under such bands.
+
+    What the output modes miss is measured on the held-out runs: on its own runs a basis looks
+    better than it is. A factor on each output's deviations then sets the coverage.
+    """
+    scaling, parts = process.outputs.scaling, []
+    for fitted, rows, _ in trials:
+        x, y = runs.x[rows.tolist()], runs.y[rows.tolist()]
+        bare = replace(fitted, rest=0 * fitted.rest).marginals(x, True)
+        amplitude = fitted.prepare(x).amplitude
+        modes = fitted.modes * fitted.outputs.scaling.scale * scaling.inverse_scale
+        missed = beyond_modes((y - bare.mean) * scaling.inverse_scale / amplitude, modes)
+        parts.append((y, bare.mean, bare.variance, amplitude, missed))
+    y, mean, variance, amplitude, missed = map(torch.cat, zip(*parts, strict=True))
+    rest = patterns(missed, REST_PATTERNS)
+    variance = variance + amplitude.square() * (rest * scaling.scale).square().sum(0)
+    spread = _spread(y - mean, variance.sqrt())
+    validation = Validation.of_mixture(
+        Mixture(mean[None], spread**2 * variance[None]),
+        to_numpy(y).reshape(len(y), *process.outputs.shape),
+        np.concatenate([trial.rows for trial in trials]),
+        method,
+    )
+    noise_share = _noise_share(process.outputs, missed)
+    return replace(process, rest=rest, noise_share=noise_share, spread=spread), validation

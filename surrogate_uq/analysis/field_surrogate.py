@@ -1,0 +1,386 @@
+"""A surrogate whose inputs and outputs may be fields or time series."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_array, check_is_fitted
+from torch import Tensor
+
+from surrogate_uq.analysis.field_choice import Contest, calibrated, errors
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.analysis.validation import Rows, grouped_folds
+from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.fields.density import InputDensity
+from surrogate_uq.models.fields.designs import METHODS, SHORT_INPUT, Builder, Runs, designs
+from surrogate_uq.models.fields.inversion import Inverter
+from surrogate_uq.models.fields.process import FieldProcess
+from surrogate_uq.models.fields.shared_gp import MOST_ROWS
+from surrogate_uq.models.fields.support import FieldSupport
+from surrogate_uq.models.fields.symmetry import MOST_IMAGES, Reflection, Symmetry, images
+from surrogate_uq.models.options import require_choice, require_count
+from surrogate_uq.models.paths import MOST_PLAIN_OUTPUTS
+from surrogate_uq.models.posterior import Posterior
+from surrogate_uq.models.support import outside_data
+from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy
+from surrogate_uq.records import record
+
+_NAMED_INPUTS = 256  # a longer input is one field with one name
+_BROKEN_SYMMETRY = 1.3  # times the error without the symmetries
+_NOT_SAVED = "a function that was not saved"
+
+
+def _checked(values: Any, name: str, allow_nan: bool = False) -> Array:
+    return check_array(
+        to_numpy(values),
+        dtype=np.float64,
+        ensure_2d=False,
+        allow_nd=True,
+        ensure_all_finite="allow-nan" if allow_nan else True,
+        input_name=name,
+    )
+
+
+def _require_runs_of(shape: tuple[int, ...], values: Any, name: str) -> None:
+    if np.shape(values)[1:] != shape or not np.ndim(values):
+        advice = f"; for a single run, pass {name}[None]" if np.shape(values) == shape else ""
+        wanted = ", ".join(map(str, ("runs", *shape)))
+        raise ValueError(
+            f"{name} must have shape ({wanted}), not {tuple(np.shape(values))}{advice}"
+        )
+
+
+def _standard_deviations(noise: Any, shape: tuple[int, ...], where: Any = True) -> Array:
+    """`noise` as (runs, values). One number for each run is understood, as for any model."""
+    try:
+        std = np.asarray(to_numpy(noise), dtype=np.float64)
+        per_run = std.shape == shape[:1] and std.shape != shape[1:]
+        std = np.broadcast_to(std.reshape(-1, *[1] * len(shape[1:])) if per_run else std, shape)
+    except (TypeError, ValueError):
+        std = np.full(shape, np.nan)
+    if isinstance(noise, bool) or not (np.isfinite(std) & (std >= 0)).all(where=where):
+        raise ValueError(
+            "noise must be a standard deviation of 0 or more: a number, or an array that "
+            f"broadcasts to {shape}; got {noise!r:.60}"
+        )
+    return std.reshape(shape[0], -1)
+
+
+def _first_of_equal(rows: Array) -> Rows:
+    """For each row, the first row that equals it."""
+    seen: dict[bytes, int] = {}
+    return np.array([seen.setdefault(row.tobytes(), k) for k, row in enumerate(rows + 0.0)])
+
+
+@record("field_surrogate")
+class FieldSurrogate(Surrogate):
+    """A surrogate for arrays of shape (runs, *grid), (runs, values) or, as outputs, (runs,).
+
+    Parameters
+    ----------
+    method
+        "joint": input and output form one datum of a GP-LVM. "two_stage": the input is reduced,
+        linearly or by a GP-LVM, and the output is regressed on that. "auto": whichever of these,
+        a GP on the input's spectrum, and learned correction sweeps predicts held-out runs best.
+    symmetries
+        `Reflection`s, or functions (X, y) -> (X', y') that turn runs into other valid runs.
+        Their compositions are used too.
+    low_fidelity
+        A cheap model, as a function from an array of inputs to an array of outputs. Or pass its
+        outputs as `low_fidelity=` to `fit` and to every prediction.
+    n_components
+        Latent dimensions of "joint" and "two_stage"; by default they suit the data.
+    regressor
+        An unfitted surrogate for the second stage, fitted once for each output mode.
+    folds
+        Of the validation that chooses the design and sets the bands. 0 skips it: the first design
+        is taken, and its bands are the model's own.
+    progress
+        Called with a label and the fraction of the work that is done.
+    """
+
+    process_: FieldProcess
+    input_shape_: tuple[int, ...]
+    design_: str
+    comparison_: dict[str, Estimate]  # each design's RMSE over the outputs' spread, on one fold
+    validation_: Validation | None  # of the chosen design
+    density_: InputDensity
+    support_: FieldSupport
+
+    def __init__(
+        self,
+        method: str = "auto",
+        symmetries: Sequence[Symmetry] = (),
+        low_fidelity: Callable[[Array], ArrayLike] | None = None,
+        n_components: int | None = None,
+        regressor: Surrogate | None = None,
+        folds: int = 5,
+        progress: Callable[[str, float], None] | None = None,
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.method = method
+        self.symmetries = symmetries
+        self.low_fidelity = low_fidelity
+        self.n_components = n_components
+        self.regressor = regressor
+        self.folds = folds
+        self.progress = progress
+        self.device = device
+        self.random_state = random_state
+
+    def archived_params(self) -> dict[str, Any]:
+        """Functions are not saved. A marker stands for each, so that no refit omits it unawares."""
+        return super().archived_params() | {
+            "symmetries": [s if isinstance(s, Reflection) else _NOT_SAVED for s in self.symmetries],
+            "low_fidelity": None if self.low_fidelity is None else _NOT_SAVED,
+            "progress": None,
+        }
+
+    def _check_options(self) -> None:
+        require_choice("method", self.method, METHODS)
+        if self.n_components is not None:
+            require_count("n_components", self.n_components)
+        if self.folds != 0:
+            require_count("folds, unless it is 0,", self.folds, minimum=2)
+        if not (isinstance(self.symmetries, list | tuple) and all(map(callable, self.symmetries))):
+            raise ValueError(f"symmetries must be a list of functions, not {self.symmetries!r}")
+        if self.regressor is not None and not isinstance(self.regressor, Surrogate):
+            raise ValueError(f"regressor must be a model such as ExactGP(), not {self.regressor!r}")
+        if self.regressor is not None and self.method == "joint":
+            raise ValueError('method "joint" has no second stage; leave regressor unset')
+
+    def fit(self, X: Any, y: Any, low_fidelity: Any = None) -> Self:
+        """Learn from runs along the first axis of `X`, `y` and any `low_fidelity` outputs."""
+        with self._fitting() as rng, torch.no_grad():
+            self._check_options()
+            self.process_ = self._fit_fields(self._take_data(X, y)[0], low_fidelity, rng)
+        return self
+
+    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> FieldProcess:
+        self._check_options()
+        return self._fit_fields(x, None, rng)
+
+    def _take_data(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """The checks of every model apply to the flattened arrays."""
+        arrays = [to_numpy(each) for each in (X, y)]
+        arrays = [np.asarray(each) if isinstance(each, list | tuple) else each for each in arrays]
+        shapes = [getattr(each, "shape", ()) for each in arrays]
+        flat = [
+            each.reshape(shape[0], math.prod(shape[1:])) if len(shape) > 2 else each
+            for each, shape in zip(arrays, shapes, strict=True)
+        ]
+        x, outputs = super()._take_data(*flat)
+        if len(shapes[0]) > 2:
+            self.X_train_ = self.X_train_.reshape(shapes[0])
+        if len(shapes[1]) > 2:
+            self.y_train_ = self.y_train_.reshape(shapes[1])
+        self.input_shape_, self.output_shape_ = self.X_train_.shape[1:], self.y_train_.shape[1:]
+        named_inputs = hasattr(self, "feature_names_in_") or x.shape[1] <= _NAMED_INPUTS
+        if len(self.input_shape_) > 1 or not named_inputs:
+            self.input_names_ = ("x",)
+        if len(self.output_shape_) > 1 or outputs.shape[1] > MOST_PLAIN_OUTPUTS:
+            self.output_names_ = ("y",)
+        return x, outputs
+
+    def _cheap_outputs(self, X: Array, given: Any) -> Array:
+        if given is None and not callable(self.low_fidelity):
+            raise ValueError(
+                "this model needs the low-fidelity outputs at these inputs: pass them as "
+                "low_fidelity=, or give it the function with set_params(low_fidelity=...)"
+            )
+        if given is None and self.low_fidelity is not None:
+            given = self.low_fidelity(X.copy())
+        if callable(given):
+            raise ValueError("a low-fidelity function goes to the constructor; pass outputs here")
+        low = _checked(given, "low_fidelity")
+        if len(low) != len(X):
+            raise ValueError(f"low_fidelity has {len(low)} runs, and X has {len(X)}")
+        return low
+
+    def _runs(self, given: Any) -> tuple[Runs, Rows, Rows]:
+        """The distinct runs and their images; the run behind each; the runs' rows in the data."""
+        arrays = [self.X_train_, self.y_train_]
+        if given is not None or self.low_fidelity is not None:
+            arrays.append(self._cheap_outputs(self.X_train_, given))
+        first = _first_of_equal(np.hstack([each.reshape(len(each), -1) for each in arrays]))
+        kept = np.unique(first)
+        X, *outputs = (each[kept] for each in arrays)
+        if callable(self.low_fidelity):
+            others = images(self.symmetries, X, outputs[0])[1:]
+            copies = [(X, *outputs), *((a, b, self._cheap_outputs(a, None)) for a, b in others)]
+        else:
+            copies = images(self.symmetries, X, *outputs)
+        if len(copies) == MOST_IMAGES:
+            self.notices_.append(f"Each run is used in {MOST_IMAGES} symmetric forms, the most.")
+        x, y, *low = (
+            self._tensor(np.concatenate(parts).reshape(len(copies) * len(X), -1))
+            for parts in zip(*copies, strict=True)
+        )
+        low_shape = arrays[2].shape[1:] if low else None
+        runs = Runs.of(
+            torch.cat([x, *low], 1), y, (self.input_shape_, self.output_shape_), low_shape
+        )
+        return runs, np.tile(np.arange(len(X)), len(copies)), kept
+
+    def _announce(self, label: str, fraction: float) -> None:
+        if self.progress is not None:
+            self.progress(label, fraction)
+
+    def _fit_fields(self, x: Tensor, low: Any, rng: np.random.Generator) -> FieldProcess:
+        runs, origin, kept = self._runs(low)
+        x, builder = x[kept.tolist()], Builder(self.n_components, self.regressor)
+        candidates = designs(self.method, runs)
+        design, self.comparison_, self.validation_ = candidates[0], {}, None
+        same_input = _first_of_equal(to_numpy(x))
+        folds = (
+            grouped_folds(1.0 * same_input[:, None], self.folds, self.seed_) if self.folds else []
+        )
+        if folds:
+            contest = Contest(builder, runs, origin, folds, self.seed_)
+            design, trials = contest.compare(candidates, self._announce)
+            self.comparison_ = {name: _mean(each[0].errors) for name, each in trials.items()}
+            if len(origin) > len(kept):
+                self._announce("checking the symmetries", 0.8)
+                plain = [contest.trial(design, k, False) for k in range(len(trials[design.name]))]
+                if errors(trials[design.name]).mean() > _BROKEN_SYMMETRY * errors(plain).mean():
+                    self.notices_.append(
+                        "The symmetries made held-out predictions much worse, so they were not "
+                        "used. Check that the simulator has them."
+                    )
+                    runs, trials[design.name] = runs.rows(list(range(len(kept)))), plain
+        self._announce(f"fitting {design.name} to all runs", 0.85)
+        process, self.design_ = builder.build(design, runs, rng), design.name
+        if folds:
+            winner = trials[design.name]
+            method = f"{len(winner)} of {len(folds)} folds"
+            process, validation = calibrated(process, winner, runs, method)
+            self.validation_ = replace(validation, rows=kept[validation.rows])
+        self._describe(runs, process)
+        self.density_ = InputDensity.of(runs.inputs, x[np.unique(same_input).tolist()], rng)
+        self.support_ = FieldSupport.of(runs.inputs.rescaled(x), x)
+        self._announce("done", 1.0)
+        return process
+
+    def _describe(self, runs: Runs, process: FieldProcess) -> None:
+        if not runs.outputs.scaling.varies.any():
+            self.notices_.append("The output is the same in every run; the model is that constant.")
+        elif not runs.inputs.scaling.varies.any():
+            self.notices_.append("The input is the same in every run; its effect is unknown.")
+        if len(runs.x) > MOST_ROWS and self.regressor is None:
+            self.notices_.append(f"The GP uses {MOST_ROWS:,} of the {len(runs.x):,} runs.")
+        if process.front.low_fidelity is not None and process.front.low_fidelity.gain is None:
+            self.notices_.append(
+                f"Low-fidelity outputs of shape {runs.low_shape} cannot be laid over outputs of "
+                f"shape {self.output_shape_}, so they serve only as further inputs."
+            )
+        if self.validation_ is not None:
+            error = (self.validation_.mean - self.validation_.observed) ** 2
+            each = np.sqrt(error.reshape(len(error), -1).mean(1))
+            self.hyperparameters_["held_out_rmse"] = _mean(each)
+        spread = (runs.y - runs.outputs.scaling.offset).square().mean(1).sqrt()
+        self.hyperparameters_["output_spread"] = _mean(to_numpy(spread[: len(self.X_train_)]))
+
+    def points(self, X: Any, *, allow_nan: bool = False, low_fidelity: Any = None) -> Tensor:
+        """`X`, checked and flattened, with any low-fidelity outputs after it in each row."""
+        x = self._inputs(X, allow_nan)
+        return self._completed(x, low_fidelity)
+
+    def _inputs(self, X: Any, allow_nan: bool = False) -> Tensor:
+        check_is_fitted(self)
+        if len(self.input_shape_) == 1:
+            return super().points(X, allow_nan=allow_nan)
+        _require_runs_of(self.input_shape_, X, "X")
+        if isinstance(X, Tensor):
+            return super().points(X.flatten(1), allow_nan=allow_nan)
+        # Copying many fields would take as long as predicting from them.
+        shared = torch.from_numpy(np.require(_checked(X, "X", allow_nan), requirements="CW"))
+        return shared.flatten(1).to(resolve_device(self.device))
+
+    def _completed(self, x: Tensor, given: Any = None) -> Tensor:
+        model = self.process_.front.low_fidelity
+        if model is None:
+            if given is not None:
+                raise ValueError("low_fidelity was given, but the model was fitted without it")
+            return x
+        low = self._cheap_outputs(to_numpy(x).reshape(-1, *self.input_shape_), given)
+        _require_runs_of(model.layout.shape, low, "low_fidelity")
+        return torch.cat([x, self._tensor(low.reshape(len(x), -1))], 1)
+
+    def posterior(
+        self, X: Any, noise: bool | ArrayLike = True, low_fidelity: Any = None
+    ) -> Posterior:
+        """The distribution of a new output for each input, of shape (runs, *output_shape_).
+
+        `noise=False` gives that of the function itself. Standard deviations give that of
+        observations with this noise.
+        """
+        x = self.points(X, low_fidelity=low_fidelity).detach().clone()
+        if isinstance(noise, bool | np.bool_):
+            return Posterior(self.process_, x, bool(noise), self.output_shape_, self.seed_)
+        std = self._tensor(_standard_deviations(noise, (len(x), *self.output_shape_)))
+        return Posterior(self.process_, x, False, self.output_shape_, self.seed_, std)
+
+    def predict(self, X: Any, return_std: bool = False, low_fidelity: Any = None) -> Any:
+        """The posterior mean, and optionally the standard deviation of a new output."""
+        if return_std:
+            posterior = self.posterior(X, low_fidelity=low_fidelity)
+            return posterior.mean, posterior.std
+        x = self.points(X, low_fidelity=low_fidelity).detach()
+        return to_numpy(self.process_.mean(x)).reshape(len(x), *self.output_shape_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the output values."""
+        mean = self.predict(X)
+        flat = (np.reshape(to_numpy(each), (len(mean), -1)) for each in (y, mean))
+        return float(r2_score(*flat, sample_weight=sample_weight))
+
+    def extrapolating(self, X: Any) -> NDArray[np.bool_]:
+        """Whether each input lies outside the runs' region, or is larger or rougher than all."""
+        x = self._inputs(X).detach()
+        if self.n_features_in_ > SHORT_INPUT:
+            return to_numpy(self.support_.outside(x))
+        return to_numpy(outside_data(x, self._tensor(self.X_train_).flatten(1)))
+
+    def sample_inputs(self, n: int = 1, random_state: RandomState = None) -> Array:
+        """`n` new inputs from the density learned from the runs."""
+        check_is_fitted(self)
+        require_count("n", n)
+        seed = self.seed_ if random_state is None else resolve_seed(random_state)
+        x = self.density_.sample(n, np.random.default_rng([seed, 1]))
+        return to_numpy(x).reshape(n, *self.input_shape_)
+
+    def invert(self, y: Any, noise: ArrayLike | None = None) -> Posterior:
+        """The posterior of the input behind each output in `y`, which is NaN where unobserved.
+
+        `noise` is the sensors' standard deviation; by default it is inferred with the input.
+        The prior is the density of `sample_inputs`. One output may be given without a runs axis.
+        """
+        check_is_fitted(self)
+        readings = np.ma.filled(np.ma.asarray(to_numpy(y), dtype=np.float64), np.nan)
+        readings = readings[None] if readings.shape == self.output_shape_ else readings
+        _require_runs_of(self.output_shape_, readings, "y")
+        readings = _checked(readings, "y", allow_nan=True)
+        std = None
+        if noise is not None:
+            std = self._tensor(_standard_deviations(noise, readings.shape, ~np.isnan(readings)))
+        inverter = Inverter(
+            self.process_, self.density_, self._completed, np.random.default_rng([self.seed_, 2])
+        )
+        found = inverter(self._tensor(readings.reshape(len(readings), -1)), std)
+        rows = self._tensor(np.arange(len(readings))[:, None])
+        return Posterior(found, rows, False, self.input_shape_, self.seed_)
+
+
+def _mean(values: Array) -> Estimate:
+    count = max(len(values), 2)
+    return Estimate.from_standard_error(
+        values.mean(), values.std() / math.sqrt(count - 1), count - 1
+    )

@@ -1,0 +1,134 @@
+"""The part of `fit` and `predict` that works on arrays in npz and HDF5 files."""
+
+import argparse
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+from surrogate_uq.cli.common import (
+    check_writable,
+    open_model,
+    print_page,
+    progress_bar,
+    refuse_overwriting,
+)
+
+_GROUP = "fields and time series, from an npz or HDF5 file"
+_ARRAY_OPTIONS = ("low_fidelity", "method", "reflect")
+_TABLE_OPTIONS = ("ignore", "inputs", "keep", "sheet", "decimal", "encoding")
+
+
+def _reflection(text: str) -> tuple[int, float | None]:
+    axis, colon, about = text.partition(":")
+    try:
+        if int(axis) >= 0 and math.isfinite(float(about) if colon else 0):
+            return int(axis), float(about) if colon else None
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be AXIS or AXIS:VALUE, such as 1 or 0:0.5, not {text}")
+
+
+def _add_names(group: Any, option: str, about: str) -> None:
+    group.add_argument(option, nargs="+", action="extend", default=[], metavar="ARRAY", help=about)
+
+
+def add_fit_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(_GROUP, "--outputs and --use then name arrays.")
+    _add_names(group, "--low-fidelity", "a cheap model's outputs for the same runs")
+    group.add_argument("--method", choices=["auto", "two_stage", "joint"], help="default: auto")
+    group.add_argument(
+        "--reflect",
+        type=_reflection,
+        action="append",
+        default=[],
+        metavar="AXIS[:VALUE]",
+        help="mirroring the input along AXIS mirrors the output, and turns it over about VALUE",
+    )
+
+
+def add_predict_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(_GROUP, "-o then names the npz or HDF5 file to write.")
+    _add_names(group, "--use", "the input arrays (default: those named as in the fit)")
+    _add_names(group, "--low-fidelity", "the cheap model's outputs (default: likewise)")
+
+
+def wants_arrays(arguments: argparse.Namespace, *array_options: str) -> bool:
+    """Whether the data file holds arrays. Options for the other kind of file are refused."""
+    from surrogate_uq.io.arrays import holds_arrays
+
+    arrays = holds_arrays(arguments.table)
+    for name in _TABLE_OPTIONS if arrays else (*_ARRAY_OPTIONS, *array_options):
+        if getattr(arguments, name, None):
+            kind = "tables" if arrays else "npz and HDF5 files"
+            raise ValueError(f"--{name.replace('_', '-')} is for {kind}, not for {arguments.table}")
+    return arrays
+
+
+def refuse_table(model: Any, archive: Path) -> None:
+    """A table has no columns for an input or an output that is one named field."""
+    names = len(model.input_names_), len(model.output_names_)
+    if names != (model.n_features_in_, math.prod(model.output_shape_)):
+        raise ValueError(f"{archive} holds a model of fields; give the inputs as npz or HDF5")
+
+
+def fit(arguments: argparse.Namespace, folder: Path) -> None:
+    from surrogate_uq.io.arrays import ArrayFile
+    from surrogate_uq.io.field_runs import select_fields
+
+    archive, report = folder / "study.h5", folder / "report.html"
+    refuse_overwriting(archive, arguments.table)
+    file = ArrayFile(arguments.table)
+    runs = select_fields(file, arguments.outputs, arguments.use, arguments.low_fidelity)
+    with progress_bar() as progress:
+        progress("loading", 0.0)
+        from surrogate_uq.analysis.field_surrogate import FieldSurrogate
+        from surrogate_uq.io.archive import save
+        from surrogate_uq.io.field_study import run_field_study
+        from surrogate_uq.models.fields.symmetry import Reflection
+        from surrogate_uq.report.pages.fields import field_study_page
+        from surrogate_uq.report.render import write_html
+
+        model = FieldSurrogate(
+            method=arguments.method or "auto",
+            symmetries=[Reflection(*each) for each in arguments.reflect],
+            device=arguments.device,
+            random_state=arguments.seed,
+        )
+        study = run_field_study(runs, model, progress)
+        progress("writing the report", 0.9)
+        folder.mkdir(parents=True, exist_ok=True)
+        save(study, archive)
+        page = field_study_page(study)
+        write_html(page, report)
+    print_page(page, arguments.json, study=archive, report=report)
+
+
+def predict(arguments: argparse.Namespace) -> None:
+    from surrogate_uq.io.arrays import SUFFIXES, ArrayFile, holds_arrays, write_arrays
+
+    target = arguments.output
+    if target is None or not holds_arrays(target):
+        raise ValueError(
+            f"name a file for the predictions with -o, ending in {', '.join(SUFFIXES)}"
+        )
+    check_writable(target.parent)
+    file = ArrayFile(arguments.table)
+
+    from surrogate_uq.io.field_study import FieldStudy, predict_fields
+
+    content, model = open_model(arguments.archive)
+    arrays, notes = predict_fields(
+        content if isinstance(content, FieldStudy) else model,
+        file,
+        arguments.use,
+        arguments.low_fidelity,
+        arguments.level,
+        not arguments.no_noise,
+    )
+    write_arrays(target, arrays)
+    for note in notes:
+        print(f"surrogate-uq: {note}", file=sys.stderr)
+    written = {"arrays": list(arrays), "notes": notes, "files": {"predictions": str(target)}}
+    print(json.dumps(written) if arguments.json else f"Wrote {target}")
