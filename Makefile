@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One thread for each test process: the tests are small, and run side by side.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint install-check experiments peers benchmarks
+.PHONY: demo test lint install-check experiments gpu peers benchmarks
 
 demo: .venv/ready
 	$(BIN)/python -m experiments.demo
@@ -22,6 +22,10 @@ install-check: .venv/ready
 
 experiments: .venv/ready
 	$(BIN)/python -m experiments
+
+gpu: .venv/ready
+	$(BIN)/pytest -q -m cuda
+	$(BIN)/python -m experiments.benchmarks gpu
 
 peers: .peers/ready
 

@@ -4,7 +4,6 @@ import pickle
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,12 +14,9 @@ from scipy.stats import qmc
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
-from torch.overrides import TorchFunctionMode
-from torch.utils._device import _device_constructors
 
 import surrogate_uq as suq
-
-PACKAGE = str(Path(suq.__file__).parent)
+from tests.devices import NoDefaultDevice
 
 
 def smooth(X):
@@ -45,18 +41,6 @@ def global_state():
         random.getstate(),
         np.geterr(),
     )
-
-
-class NoDefaultDevice(TorchFunctionMode):
-    """Fails when the package makes a tensor without saying on which device."""
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if func in _device_constructors() and kwargs.get("device") is None:
-            caller = sys._getframe(1)
-            where = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-            assert not where.startswith(PACKAGE), f"{func.__name__} has no device at {where}"
-        return func(*args, **kwargs)
 
 
 class ModelContract:
@@ -237,9 +221,10 @@ class ModelContract:
 
     def test_analyses_work(self, fitted):
         inputs = {"a": stats.uniform(), "b": stats.uniform()}
-        mean = suq.propagate(fitted, inputs, n=512, paths=16).mean
+        with NoDefaultDevice():
+            mean = suq.propagate(fitted, inputs, n=512, paths=16).mean
+            first = suq.sobol(fitted, inputs, n=512, paths=16).first
         assert mean.value == pytest.approx((1 - np.cos(3)) / 3 + 1 / 3, abs=self.tolerance)
-        first = suq.sobol(fitted, inputs, n=512, paths=16).first
         np.testing.assert_allclose(first.value, [0.48, 0.52], atol=0.15)
 
     def test_archive_loads_in_a_new_process(self, fitted, points, tmp_path):
@@ -280,10 +265,18 @@ class ModelContract:
         with pytest.raises(ValueError, match="not available"):
             self.make().set_params(device=absent).fit(*data)
 
-    @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+    @pytest.mark.cuda
     def test_cuda(self, data, fitted, points, tmp_path):
         suq.save(fitted, tmp_path / "model.h5")
         moved = suq.load(tmp_path / "model.h5", device="cuda")
-        np.testing.assert_allclose(moved.predict(points), fitted.predict(points), atol=1e-6)
+        for name in ("mean", "std"):
+            found, expected = (getattr(m.posterior(points), name) for m in (moved, fitted))
+            np.testing.assert_allclose(found, expected, atol=1e-6)
+        found, expected = (m.sample_paths(4)(points) for m in (moved, fitted))
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+        inputs = {"a": stats.uniform(), "b": stats.uniform()}
+        found, expected = (suq.sobol(m, inputs, n=512).total.value for m in (moved, fitted))
+        np.testing.assert_allclose(found, expected, atol=1e-6)
         refitted = clone(fitted).set_params(device="cuda").fit(*data)
-        assert rmse(refitted.predict(points), smooth(points)) < self.tolerance
+        suq.save(refitted, tmp_path / "back.h5")
+        assert rmse(suq.load(tmp_path / "back.h5").predict(points), smooth(points)) < self.tolerance

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.io.atomic import replacing
+from surrogate_uq.io.workbooks import DAMAGED_ZIP
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
 MOST_VALUES = 2**28  # in one array: 2 GB
@@ -61,7 +62,7 @@ class ArrayFile:
         path.open("rb").close()  # a missing or forbidden file is told as such
         try:
             self.shapes = _npz_shapes(path) if _is_npz(path) else _hdf5_shapes(path)
-        except (OSError, ValueError, zipfile.BadZipFile) as error:
+        except (*DAMAGED_ZIP, ValueError) as error:
             kind = "an npz" if _is_npz(path) else "an HDF5"
             raise ValueError(f"{path} is not {kind} file, or is damaged ({error})") from None
 
@@ -85,7 +86,7 @@ class ArrayFile:
         try:
             with np.load(self.path) if _is_npz(self.path) else h5py.File(self.path, "r") as file:
                 return np.asarray(file[name], dtype=np.float64)
-        except (OSError, ValueError, zipfile.BadZipFile) as error:
+        except (*DAMAGED_ZIP, ValueError) as error:
             raise ValueError(f"cannot read {name!r} from {self.path} ({error})") from None
 
 

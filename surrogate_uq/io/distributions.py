@@ -113,7 +113,7 @@ def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
 
 def _inputs(entries: Mapping[str, Any], pairs: Sequence[Any]) -> Inputs:
     marginals = {
-        name: float(entry) if _is_real(entry) else _distribution(name, entry)
+        name: entry if _is_real(entry) else _distribution(name, entry)
         for name, entry in entries.items()
     }
     return Inputs(marginals, correlation=_correlation(pairs, list(entries)) if pairs else None)
@@ -127,7 +127,8 @@ def _input_named(key: str, names: Sequence[str]) -> str:
 
 
 def _is_real(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    """TOML's integers have 64 bits, although Python's parser reads longer ones."""
+    return isinstance(value, float) or (type(value) is int and abs(value) < 2**63)
 
 
 def _family(kind: str) -> tuple[Callable[..., Distribution], dict[str, bool]] | None:

@@ -39,13 +39,19 @@ def text_attribute(node: h5py.HLObject, name: str) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _record_class(name: str) -> type:
+def import_records(until: str | None = None) -> None:
+    """Import the modules that define records, or only enough of them to know the one named."""
     for layer in _LAYERS_WITH_RECORDS:
-        if name in RECORDS:
-            break
         package = import_module(f"surrogate_uq.{layer}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if until in RECORDS:
+                return
             import_module(module.name)
+
+
+def _record_class(name: str) -> type:
+    if name not in RECORDS:
+        import_records(until=name)
     if name not in RECORDS:
         raise ArchiveError(f"it holds a {name!r}, which this release does not know")
     return RECORDS[name]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 import zipfile
+import zlib
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from surrogate_uq.io.layout import (
     find_layout,
     is_comment,
 )
+
+# What the zipfile module raises for damaged bytes.
+DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError)
 
 MAX_WORKBOOK_BYTES = 500_000_000
 
@@ -72,7 +76,7 @@ def _read_sheets(data: bytes, wanted: str | None) -> dict[str, list[list[Cell]]]
                 for sheet in book.worksheets
                 if sheet.title == wanted or (wanted is None and sheet.sheet_state == "visible")
             }
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
+    except (*DAMAGED_ZIP, KeyError, SyntaxError) as error:
         raise TableError("this is not a readable xlsx workbook; save it as xlsx or CSV") from error
 
 

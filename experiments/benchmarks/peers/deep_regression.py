@@ -26,7 +26,9 @@ def dgpsi(X: Any, y: Any, X_test: Any, kernel: str) -> dict[str, Any]:
     return standardised(lambda x, t: fit(x, t, 500), X, y, X_test, True)
 
 
-def gpytorch_deep(X: Any, y: Any, X_test: Any, steps: int = 3000) -> dict[str, Any]:
+def gpytorch_deep(
+    X: Any, y: Any, X_test: Any, steps: int = 3000, device: str = "cpu"
+) -> dict[str, Any]:
     """The model of GPyTorch's deep GP tutorial, with one hidden unit per input (at least two).
 
     128 inducing points (50 on small designs), ten samples, Adam at 0.01 on batches of 1024, float32.
@@ -64,13 +66,13 @@ def gpytorch_deep(X: Any, y: Any, X_test: Any, steps: int = 3000) -> dict[str, A
 
     def train(inputs: Any, outputs: Any) -> Predictor:
         torch.manual_seed(0)
-        x, t = torch.tensor(inputs).float(), torch.tensor(outputs).float()
-        model = Model(x.shape[1], 128 if len(x) > 1024 else min(len(x), 50))
+        x, t = torch.tensor(inputs).float().to(device), torch.tensor(outputs).float().to(device)
+        model = Model(x.shape[1], 128 if len(x) > 1024 else min(len(x), 50)).to(device)
         bound = gpytorch.mlls.VariationalELBO(model.likelihood, model, len(x))
         bound = gpytorch.mlls.DeepApproximateMLL(bound)
         adam = torch.optim.Adam(model.parameters(), lr=0.01)
         for _ in range(steps):
-            rows = torch.randperm(len(x))[:1024]
+            rows = torch.randperm(len(x), device=device)[:1024]
             adam.zero_grad()
             (-bound(model(x[rows]), t[rows])).backward()
             adam.step()
@@ -78,9 +80,12 @@ def gpytorch_deep(X: Any, y: Any, X_test: Any, steps: int = 3000) -> dict[str, A
 
         def predict(new: Any) -> Prediction:
             with torch.no_grad(), gpytorch.settings.num_likelihood_samples(100):
-                parts = [model.likelihood(model(b)) for b in torch.tensor(new).float().split(128)]
-                means = torch.cat([part.mean for part in parts], 1).numpy()
-                variances = torch.cat([part.variance for part in parts], 1).numpy()
+                parts = [
+                    model.likelihood(model(b))
+                    for b in torch.tensor(new).float().to(device).split(128)
+                ]
+                means = torch.cat([part.mean for part in parts], 1).cpu().numpy()
+                variances = torch.cat([part.variance for part in parts], 1).cpu().numpy()
             components.update(means=means * y.std() + y.mean(), stds=np.sqrt(variances) * y.std())
             return means.mean(0), variances.mean(0) + means.var(0)
 

@@ -1,6 +1,7 @@
 """Exact and sparse GP regression by scikit-learn, GPy, BoTorch, SMT and GPyTorch."""
 
 import time
+import timeit
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -104,7 +105,9 @@ def smt(X: Any, y: Any, X_test: Any) -> dict[str, Any]:
     return standardised(train, X, y, X_test, True)
 
 
-def gpytorch_svgp(X: Any, y: Any, X_test: Any, inducing: int, epochs: int) -> dict[str, Any]:
+def gpytorch_svgp(
+    X: Any, y: Any, X_test: Any, inducing: int, epochs: int, device: str = "cpu"
+) -> dict[str, Any]:
     """Matérn 5/2 with a lengthscale per input, float32, Adam at 0.01 on batches of 1024."""
     import gpytorch
     import torch
@@ -122,10 +125,10 @@ def gpytorch_svgp(X: Any, y: Any, X_test: Any, inducing: int, epochs: int) -> di
 
     def train(inputs: Any, outputs: Any) -> Predictor:
         torch.manual_seed(0)
-        x, t = torch.tensor(inputs).float(), torch.tensor(outputs).float()
+        x, t = torch.tensor(inputs).float().to(device), torch.tensor(outputs).float().to(device)
         model = Model(x[torch.randperm(len(x))[:inducing]])
         likelihood = gpytorch.likelihoods.GaussianLikelihood()
-        bound = gpytorch.mlls.VariationalELBO(likelihood, model, len(x))
+        bound = gpytorch.mlls.VariationalELBO(likelihood, model, len(x)).to(device)
         adam = torch.optim.Adam(bound.parameters(), lr=0.01)
         for _ in range(epochs):
             for rows in torch.randperm(len(x)).split(1024):
@@ -136,9 +139,79 @@ def gpytorch_svgp(X: Any, y: Any, X_test: Any, inducing: int, epochs: int) -> di
 
         def predict(new: Any) -> Prediction:
             with torch.no_grad():
-                predictive = likelihood(model(torch.tensor(new).float()))
-                return predictive.mean.numpy(), predictive.variance.numpy()
+                predictive = likelihood(model(torch.tensor(new).float().to(device)))
+                return predictive.mean.cpu().numpy(), predictive.variance.cpu().numpy()
 
         return predict
 
     return standardised(train, X, y, X_test, False)
+
+
+def gpytorch_exact(X: Any, y: Any, X_test: Any, device: str) -> dict[str, Any]:
+    """RBF with a lengthscale per input, float32, its default solvers, 50 Adam steps at 0.1."""
+    import gpytorch
+    import torch
+
+    class Model(gpytorch.models.ExactGP):
+        def __init__(self, x: Any, t: Any) -> None:
+            super().__init__(x, t, gpytorch.likelihoods.GaussianLikelihood())
+            self.mean = gpytorch.means.ConstantMean()
+            rbf = gpytorch.kernels.RBFKernel(ard_num_dims=x.shape[1])
+            self.kernel = gpytorch.kernels.ScaleKernel(rbf)
+
+        def forward(self, x: Any) -> Any:
+            return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
+
+    def train(inputs: Any, outputs: Any) -> Predictor:
+        x, t = torch.tensor(inputs).float().to(device), torch.tensor(outputs).float().to(device)
+        model = Model(x, t).to(device)
+        evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+        adam = torch.optim.Adam(model.parameters(), lr=0.1)
+        for _ in range(50):
+            adam.zero_grad()
+            (-evidence(model(x), t)).backward()
+            adam.step()
+        model.eval()
+
+        def predict(new: Any) -> Prediction:
+            with torch.no_grad(), gpytorch.settings.fast_pred_var():
+                predictive = model.likelihood(model(torch.tensor(new).float().to(device)))
+                return predictive.mean.cpu().numpy(), predictive.variance.cpu().numpy()
+
+        return predict
+
+    return standardised(train, X, y, X_test, False)
+
+
+def scikit_learn_one_row(X: Any, y: Any) -> dict[str, Any]:
+    """Seconds for one call of `predict` on one row."""
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    kernel = kernels.ConstantKernel() * kernels.Matern(X.std(0), nu=2.5) + kernels.WhiteKernel()
+    model = GaussianProcessRegressor(kernel, normalize_y=True, optimizer=None).fit(X, y)
+    return {"seconds": min(timeit.repeat(lambda: model.predict(X[:1]), number=50, repeat=20)) / 50}
+
+
+def botorch_salib(X: Any, y: Any, bounds: Any, n: int, paths: int) -> dict[str, Any]:
+    """Sobol indices of Matheron paths. The fit is not timed."""
+    import torch
+    from botorch.fit import fit_gpytorch_mll
+    from botorch.models import SingleTaskGP
+    from botorch.sampling.pathwise import draw_matheron_paths
+    from gpytorch.mlls import ExactMarginalLogLikelihood
+    from SALib.analyze import sobol as analyse
+    from SALib.sample import sobol as sample
+
+    unit = (X - bounds[0]) / (bounds[1] - bounds[0])
+    model = SingleTaskGP(torch.tensor(unit), torch.tensor(y[:, None]))
+    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+    d = X.shape[1]
+    problem = {"num_vars": d, "names": [f"x{k}" for k in range(d)], "bounds": [[0, 1]] * d}
+    start = time.perf_counter()
+    points = torch.tensor(sample.sample(problem, n, calc_second_order=False, seed=0))
+    with torch.no_grad():
+        functions = draw_matheron_paths(model, torch.Size([paths]))
+        values = torch.cat([functions(block) for block in points.split(1024)], -1).numpy()
+    found = [analyse.analyze(problem, row, calc_second_order=False, seed=1) for row in values]
+    first = np.mean([each["S1"] for each in found], 0)
+    return {"seconds": time.perf_counter() - start, "first": first}
