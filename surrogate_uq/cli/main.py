@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from surrogate_uq import __version__
 
-COMMANDS = ("fit", "predict", "show", "report", "eos")
+COMMANDS = ("fit", "predict", "show", "report", "suggest", "run", "eos")
 DEBUG_VARIABLE = "SURROGATE_UQ_DEBUG"
 
 

@@ -71,7 +71,7 @@ def text_grid(
         notes.append(f"Comment lines among the runs were skipped: {comments}.")
     width = max([len(layout.header), *map(len, runs)])
     as_text = [n for n, name in enumerate(layout.header) if match_name(name, verbatim)]
-    columns = _parse(body, separator, decimal, layout, width, as_text if decimal else range(width))
+    columns = _parse(body, separator, decimal, layout, width, as_text)
     return Grid(layout, columns, decimal, separator == _SPACES, notes)
 
 
@@ -165,22 +165,23 @@ def _parse(
     decimal: str | None,
     layout: Layout,
     width: int,
-    as_text: Sequence[int],
+    verbatim: Sequence[int],
 ) -> list[NDArray[Any]]:
     import pandas as pd
 
     # A first row of the full width makes pandas pad shorter rows and refuse longer ones.
     ruler = separator.join(f"c{n}" for n in range(width))
+    gaps = ["", "nan", "NaN"] if separator != _SPACES else [""]
     try:
         frame = pd.read_csv(
             io.BytesIO(f"{ruler}\n{body}".replace("\0", "").encode()),
             sep=r"\s+" if separator == _SPACES else separator,
             decimal=decimal or ".",
-            dtype={f"c{n}": object for n in as_text},
+            dtype={f"c{n}": object for n in (verbatim if decimal else range(width))},
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,
-            na_values=["", "nan", "NaN"] if separator != _SPACES else [""],
+            na_values={f"c{n}": [""] if n in verbatim else gaps for n in range(width)},
             low_memory=False,
         )
     except pd.errors.ParserError as error:

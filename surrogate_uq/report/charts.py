@@ -28,11 +28,11 @@ _MOST_PANELS = 12
 _MOST_BARS = 20
 
 
-def _label(name: str, width: int = 28) -> str:
+def short_label(name: str, width: int = 28) -> str:
     return name if len(name) <= width else f"{name[: width - 8]}…{name[-7:]}"
 
 
-def _thinned(count: int, most: int = _MOST_POINTS) -> NDArray[np.intp]:
+def thinned(count: int, most: int = _MOST_POINTS) -> NDArray[np.intp]:
     """A fixed random subset: every k-th row of a factorial design would miss whole levels."""
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
@@ -54,7 +54,7 @@ def validation_chart(name: str, validation: Validation) -> Chart:
     runs = len(validation.rows)
 
     def parity(axes: Axes) -> None:
-        shown = _thinned(runs)
+        shown = thinned(runs)
         observed, mean = validation.observed[shown], validation.mean[shown]
         inside = np.abs(validation.pit[shown] - 0.5) <= 0.475
         if runs <= _MOST_ERROR_BARS:
@@ -65,7 +65,7 @@ def validation_chart(name: str, validation: Validation) -> Chart:
         ends = [observed.min(), observed.max()]
         axes.plot(ends, ends, color=GREY, lw=0.8)
         axes.set(
-            title="Parity", xlabel=f"Observed {_label(name)}", ylabel="Predicted when held out"
+            title="Parity", xlabel=f"Observed {short_label(name)}", ylabel="Predicted when held out"
         )
         axes.legend(loc="upper left", handletextpad=0.1)
 
@@ -107,9 +107,9 @@ def fit_chart(model: Surrogate, column: int) -> Chart:
         )
         axes.fill_between(grid, low, high, color=SKY, alpha=0.4, lw=0)
         axes.plot(grid, mean, color=BLUE)
-        shown = _thinned(len(y))
+        shown = thinned(len(y))
         _dots(axes, x[shown], y[shown], len(y), ORANGE, "runs")
-        axes.set(xlabel=_label(model.input_names_[0]), ylabel=_label(name))
+        axes.set(xlabel=short_label(model.input_names_[0]), ylabel=short_label(name))
 
     return Chart(draw, f"The runs, and the surrogate for {name} with the function's 95% band.")
 
@@ -127,14 +127,14 @@ def effects_chart(
         for axes, key in zip(panels(figure, len(order), columns, sharey=True), order, strict=True):
             curve_with_band(axes, *curves[key])
             if key in runs:
-                ticks = np.unique(runs[key][_thinned(len(runs[key]), 200)])
+                ticks = np.unique(runs[key][thinned(len(runs[key]), 200)])
                 below = axes.get_xaxis_transform()
                 axes.vlines(ticks, 0, 0.035, GREY, lw=0.5, alpha=0.7, transform=below)
-            axes.set_xlabel(_label(key, 24))
+            axes.set_xlabel(short_label(key, 24))
             axes.locator_params(nbins=4)
             axes.margins(y=0.1)
             axes.grid(axis="y")
-        figure.supylabel(_label(name, 32), fontsize="medium")
+        figure.supylabel(short_label(name, 32), fontsize="medium")
 
     caption += " Bands are 95% intervals." + " Ticks mark the runs." * bool(runs)
     if len(order) < len(varied):
@@ -152,7 +152,7 @@ def distribution_chart(name: str, statistics: OutputStatistics, observed: Array 
             axes.hist(observed, bins, density=True, color="#dfe4e9", label="the runs in the table")
         curve_with_band(axes, statistics.grid, statistics.density, "under the input distributions")
         axes.axvline(float(statistics.mean), color=ORANGE, lw=1.2, label="its mean")
-        axes.set(xlabel=_label(name, 60), ylabel="Probability density", ylim=(0, None))
+        axes.set(xlabel=short_label(name, 60), ylabel="Probability density", ylim=(0, None))
         figure.legend(loc="outside upper center", ncols=3)
 
     caption = f"The distribution of {name}, smoothed, with a 95% band for the surrogate's error."
@@ -173,8 +173,8 @@ def sobol_chart(name: str, inputs: Sequence[str], first: Estimate, total: Estima
             low, high = index.interval(0.95)
             axes.barh(places + shift, index.value[order], 0.36, color=colour, label=label)
             axes.hlines(places + shift, low[order], high[order], "#1c242c", lw=1.1)
-        axes.set_yticks(places, [_label(inputs[k]) for k in order])
-        axes.set(xlabel=f"Share of the variance of {_label(name)}", xlim=(0, None))
+        axes.set_yticks(places, [short_label(inputs[k]) for k in order])
+        axes.set(xlabel=f"Share of the variance of {short_label(name)}", xlim=(0, None))
         axes.invert_yaxis()
         axes.grid(axis="x")
         figure.legend(loc="outside upper center", ncols=2)
@@ -192,21 +192,34 @@ def failure_chart(
     separation = stats.ks_2samp(completed, failed, method="asymp").statistic
     if region is not None:
         separation = separation + (np.isfinite(region.lower) | np.isfinite(region.upper))
-    columns = np.argsort(-separation)[:2]
+    clouds = {"completed": (completed, SKY), "failed": (failed, RED)}
+    caption = "Where runs failed, in the inputs that separate them most."
+    return scatter_chart(names, np.argsort(-separation)[:2], clouds, caption)
 
-    def place(X: Array, height: float) -> tuple[Array, Array]:
-        x, *rest = X[_thinned(len(X))][:, columns].T
-        return x, rest[0] if rest else np.full(len(x), height)
+
+def scatter_chart(
+    names: Sequence[str],
+    columns: NDArray[np.intp],
+    clouds: Mapping[str, tuple[Array, str]],
+    caption: str,
+) -> Chart:
+    """Labelled sets of inputs with their colours, in one or two columns. Red ones are crosses."""
+    columns = np.sort(columns)
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1)
-        _dots(axes, *place(completed, 0), len(completed), SKY, "completed")
-        axes.scatter(*place(failed, 1), 26, RED, marker="x", lw=1.2, label="failed", zorder=4)
-        axes.set_xlabel(_label(names[columns[0]]))
+        for height, (label, (X, colour)) in enumerate(clouds.items()):
+            x, *rest = X[thinned(len(X))][:, columns].T
+            y = rest[0] if rest else np.full(len(x), height)
+            if len(x) and colour == RED:
+                axes.scatter(x, y, 26, RED, marker="x", lw=1.2, label=label, zorder=4)
+            elif len(x):
+                _dots(axes, x, y, len(X), colour, label)
+        axes.set_xlabel(short_label(names[columns[0]]))
         if len(columns) > 1:
-            axes.set_ylabel(_label(names[columns[1]]))
+            axes.set_ylabel(short_label(names[columns[1]]))
         else:
             axes.set_yticks([])
-        figure.legend(loc="outside upper center", ncols=2)
+        figure.legend(loc="outside upper center", ncols=len(clouds))
 
-    return Chart(draw, "Where runs failed, in the inputs that separate them most.", (6, 3.8))
+    return Chart(draw, caption, (6, 3.8))

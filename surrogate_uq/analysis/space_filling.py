@@ -1,0 +1,61 @@
+"""Designs that need no model."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+from scipy.spatial import KDTree
+from scipy.stats import qmc
+
+from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.models.options import require_choice, require_count
+from surrogate_uq.numerics.random import RandomState, resolve_seed, sobol_points
+from surrogate_uq.numerics.tensors import Array
+
+DESIGNS = ("lhs", "sobol")
+_MOST_OPTIMISED = 200  # runs; a larger Latin hypercube is even enough as it comes
+_TAIL_STRETCH = 2.0
+
+
+def space_filling(
+    inputs: Any, n: int, method: str = "lhs", *, tails: bool = False, random_state: RandomState = 0
+) -> Array:
+    """`n` runs that follow `inputs`: a Latin hypercube of low discrepancy, or Sobol points.
+
+    With `tails`, the normal scores of unbounded inputs are doubled, as a start for rare events.
+    """
+    require_count("n", n)
+    require_choice("design", method, DESIGNS)
+    distribution = inputs if isinstance(inputs, Inputs) else Inputs(inputs)
+    d = len(distribution.names)
+    rng = np.random.default_rng(resolve_seed(random_state))
+    if method == "sobol":
+        unit = sobol_points(rng, n, d)
+    else:
+        search = "random-cd" if n <= _MOST_OPTIMISED else None
+        unit = qmc.LatinHypercube(d, optimization=search, rng=rng).random(n)
+    if tails:
+        unbounded = [
+            hasattr(marginal, "support") and np.isinf(marginal.support()).any()
+            for marginal in distribution.marginals.values()
+        ]
+        stretched = special.ndtr(_TAIL_STRETCH * special.ndtri(unit)).clip(1e-7, 1 - 1e-7)
+        unit = np.where(unbounded, stretched, unit)
+    return distribution.from_unit_cube(unit)
+
+
+def column_scales(X: Array) -> Array:
+    """What to divide the columns by before measuring distances; a constant one drops out."""
+    return np.where(np.ptp(X, axis=0) > 0, X.std(0), np.inf)
+
+
+def farthest(candidates: Array, taken: Array, n: int) -> Array:
+    """`n` candidates, each as far as possible from `taken` and from those before it."""
+    scale = column_scales(candidates)
+    points = candidates / scale
+    gaps = KDTree(taken / scale).query(points)[0] if len(taken) else np.full(len(points), np.inf)
+    chosen = []
+    for _ in range(n):
+        chosen.append(int(gaps.argmax()) if gaps.any() else len(chosen) % len(points))
+        gaps = np.minimum(gaps, np.linalg.norm(points - points[chosen[-1]], axis=1))
+    return candidates[chosen]

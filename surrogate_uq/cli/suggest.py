@@ -1,0 +1,119 @@
+"""Write a table of the next runs to make, or take their results back.
+
+The runs are numbered, and remembered in the campaign's folder. Fill in the outputs, in any order
+and as they come, and hand the table back with --results; the other runs stay pending.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from surrogate_uq.cli.common import add_table_options, open_table, print_page
+
+if TYPE_CHECKING:
+    from surrogate_uq.runs.campaign import Campaign
+    from surrogate_uq.runs.offline import Batch
+
+_GOAL_OPTIONS = ("goal", "output", "quantile", "above", "below")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, help="a study file (.toml), or a saved study or model")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("-n", type=int, help="how many new runs (default: a start, or a batch)")
+    which.add_argument("--pending", action="store_true", help="list the runs that lack a result")
+    parser.add_argument(
+        "--results", type=Path, metavar="TABLE", help="record these first; without -n, only that"
+    )
+    parser.add_argument("-o", dest="file", type=Path, help="write this new file, not to stdout")
+    parser.add_argument(
+        "--folder", type=Path, metavar="DIR", help="default: SOURCE-campaign, beside the source"
+    )
+    parser.add_argument(
+        "--inputs", type=Path, metavar="FILE", help="input distributions for an archive, in TOML"
+    )
+    goal = parser.add_argument_group("the goal (default: the study file's, or else accuracy)")
+    goal.add_argument("--goal", help="accuracy, mean, std, quantile or probability")
+    goal.add_argument("--output", metavar="NAME", help="the output that it is about")
+    goal.add_argument("--quantile", type=float, metavar="Q", help="aim at this quantile")
+    for side in ("above", "below"):
+        about = f"aim at the probability of an output {side} this"
+        goal.add_argument(f"--{side}", type=float, metavar="THRESHOLD", help=about)
+    add_table_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if (file := arguments.file) and file.exists():
+        raise ValueError(f"{file} exists, and may hold results; write to another file")
+    if file and not file.absolute().parent.is_dir():
+        raise ValueError(f"cannot write {file}: its folder does not exist")
+    campaign = _campaign(arguments)
+    if arguments.results:
+        _take_results(campaign, arguments)
+        if arguments.n is None and not arguments.pending and not file:
+            _report(campaign, arguments.json)
+            return
+    batch = campaign.pending() if arguments.pending else campaign.suggest(arguments.n)
+    _write(batch, file, arguments.json)
+    _note(f"{len(campaign.pending().runs)} runs are pending in {campaign.ledger.folder}.")
+
+
+def _note(sentence: str) -> None:
+    print(f"surrogate-uq: {sentence}", file=sys.stderr)
+
+
+def _campaign(arguments: argparse.Namespace) -> Campaign:
+    from surrogate_uq.io.distributions import read_toml
+    from surrogate_uq.runs.study_file import from_archive, read_study
+
+    given = {name: getattr(arguments, name) for name in _GOAL_OPTIONS}
+    goal = {name: value for name, value in given.items() if value is not None}
+    if arguments.source.suffix.lower() != ".toml":
+        inputs = arguments.inputs and read_toml(arguments.inputs)
+        return from_archive(arguments.source, arguments.folder, inputs, **goal)
+    if arguments.inputs:
+        raise ValueError("--inputs is for an archive; a study file states its own inputs")
+    return read_study(arguments.source, arguments.folder, **goal)
+
+
+def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
+    from surrogate_uq.runs.offline import read_results, spellings
+
+    table = open_table(arguments.results, arguments, verbatim=spellings(campaign.outputs))
+    runs, X, y = read_results(table, campaign.inputs.names, campaign.outputs)
+    new = campaign.tell(runs, y, X)
+    for sentence in table.notes:
+        _note(sentence)
+    _note(f"Recorded {new} new results from {table.source}.")
+
+
+def _report(campaign: Campaign, as_json: bool) -> None:
+    from surrogate_uq.report.pages.campaign import campaign_page
+    from surrogate_uq.report.render import write_html
+
+    folder = campaign.ledger.folder
+    _note(f"{len(campaign.pending().runs)} runs are pending in {folder}.")
+    if (outcome := campaign.outcome()) is not None:
+        page = campaign_page(outcome)
+        write_html(page, folder / "report.html")
+        print_page(page, as_json, campaign=folder / "campaign.h5", report=folder / "report.html")
+    elif as_json:
+        print("{}")
+
+
+def _write(batch: Batch, file: Path | None, as_json: bool) -> None:
+    from surrogate_uq.io.atomic import replacing
+
+    text = io.StringIO()
+    (batch.write_json if as_json else batch.write_csv)(text)
+    if file:
+        with replacing(file) as temporary:
+            temporary.write_text(text.getvalue(), encoding="utf-8")
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.write(text.getvalue())

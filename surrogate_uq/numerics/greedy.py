@@ -1,0 +1,57 @@
+"""Choosing observations one after another, from sampled functions at a set of points.
+
+The samples' covariance stands for the posterior's. Observing a point takes a rank-one term from
+it whatever the result turns out to be, so a whole batch is chosen without refitting, and each
+choice makes its neighbours less attractive.
+"""
+
+import numpy as np
+
+from surrogate_uq.numerics.tensors import Array
+
+_EXHAUSTED = 1e-6  # of a point's first variance
+
+
+class Uncertainty:
+    """What is still unknown about one output at m points.
+
+    `samples` is (functions, m) and `noise` the variance of an observation at each point. The loss
+    is Σᵢ needᵢ · (the share of point i's variance that remains) ^ `power`. With `influence`, it
+    also counts the share that remains of the variance of Σᵢ influenceᵢ · fᵢ.
+    """
+
+    def __init__(
+        self,
+        samples: Array,
+        noise: Array,
+        need: Array,
+        power: float = 1.0,
+        influence: Array | None = None,
+    ) -> None:
+        deviations = samples - samples.mean(0)
+        std = deviations.std(0)
+        scale = np.where(std > 0, std, np.inf)
+        deviations /= scale
+        self.covariance = deviations.T @ deviations / len(samples)
+        self.noise = noise / scale**2 + _EXHAUSTED / 10
+        self.need, self.power, self.influence = need, power, None
+        if influence is not None:
+            variance = (weights := influence * std) @ self.covariance @ weights
+            self.influence = weights * np.sqrt(need.sum() / variance) if variance > 0 else None
+
+    def gains(self) -> Array:
+        """How far the loss falls if each point is observed next."""
+        variance = np.diag(self.covariance).clip(0)
+        total = variance + self.noise
+        if self.power == 1:
+            gain = np.square(self.covariance) @ self.need / total
+        else:
+            left = (variance - np.square(self.covariance) / total[:, None]).clip(0)
+            gain = (variance**self.power - left**self.power) @ self.need
+        if self.influence is not None:
+            gain += np.square(self.covariance @ self.influence) / total
+        return np.where(variance > _EXHAUSTED, gain, 0)
+
+    def observe(self, point: int) -> None:
+        column = self.covariance[point]
+        self.covariance -= np.outer(column, column / (abs(column[point]) + self.noise[point]))

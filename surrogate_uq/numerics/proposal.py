@@ -1,0 +1,67 @@
+"""Mixtures of Gaussians placed on a cloud of points, to draw more points like them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+from sklearn.cluster import KMeans
+
+from surrogate_uq.numerics.tensors import Array
+
+
+def resample(weights: Array, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` indices in proportion to `weights`, by systematic resampling."""
+    ladder = np.cumsum(weights)
+    return np.searchsorted(ladder, (np.arange(count) + rng.random()) / count * ladder[-1])
+
+
+def clusters(points: Array, counts: tuple[int, ...], rng: np.random.Generator) -> list[Array]:
+    """The points of each cluster, for a k-means split into each of `counts` parts."""
+    distinct, groups = len(np.unique(points, axis=0)), []
+    for count in counts:
+        search = KMeans(min(count, distinct), max_iter=10, random_state=int(rng.integers(2**31)))
+        labels = search.fit_predict(points)
+        groups += [points[labels == label] for label in np.unique(labels)]
+    return groups
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Σₖ weightₖ · N(meanₖ, Lₖ Lₖᵀ), in d dimensions."""
+
+    weights: Array  # (k,), summing to one
+    means: Array  # (k, d)
+    factors: Array  # L: (k, d, d), lower triangular
+
+    @classmethod
+    def of(cls, components: list[tuple[float, Array, Array]]) -> Self:
+        """From (relative weight, mean, factor) triples."""
+        weights, means, factors = (np.array(part) for part in zip(*components, strict=True))
+        return cls(weights / weights.sum(), means, factors)
+
+    def from_unit_cube(self, points: Array) -> Array:
+        """Uniform points (n, 1 + d), carried to the mixture. Column 0 picks the component."""
+        chosen = np.searchsorted(np.cumsum(self.weights)[:-1], points[:, 0])
+        result = special.ndtri(points[:, 1:])
+        for k in np.unique(chosen):
+            result[chosen == k] = self.means[k] + result[chosen == k] @ self.factors[k].T
+        return result
+
+    @cached_property
+    def _whiteners(self) -> Array:
+        return np.linalg.inv(self.factors)
+
+    def log_density(self, points: Array) -> Array:
+        """Less the constant −(d/2) log 2π, so that a standard normal gives −|x|²/2."""
+        terms = [
+            math.log(weight)
+            + np.log(np.diag(whitener)).sum()
+            - 0.5 * np.square((points - mean) @ whitener.T).sum(1)
+            for weight, mean, whitener in zip(
+                self.weights, self.means, self._whiteners, strict=True
+            )
+        ]
+        return np.logaddexp.reduce(terms, axis=0)

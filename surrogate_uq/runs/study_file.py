@@ -1,0 +1,124 @@
+"""A campaign from a study file in TOML, or from a saved study or model."""
+
+import inspect
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+import surrogate_uq
+from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.io.archive import load
+from surrogate_uq.io.distributions import read_toml, stated_inputs
+from surrogate_uq.io.runs import select_runs
+from surrogate_uq.io.tables import listing, read_table
+from surrogate_uq.models.options import require_choice
+from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.runs.campaign import Campaign
+from surrogate_uq.runs.simulators import Function, Program
+
+_MODELS = {"exact": "ExactGP", "deep": "DeepGP", "sparse": "SparseGP", "auto": "AutoSurrogate"}
+_OPTIONS = ("outputs", "budget", "start", "design", "batch", "seed")
+_GOAL = ("output", "quantile", "above", "below", "tolerance", "relative_tolerance")
+_OTHERS = ("inputs", "correlation", "simulator", "goal", "model", "earlier", "folder")
+
+
+def default_folder(source: Path) -> Path:
+    return source.with_name(f"{source.stem}-campaign")
+
+
+def _section(name: str, table: object, known: Collection[str]) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ValueError(f"{name} must be a table, not {table!r}")
+    if unknown := [key for key in table if key not in known]:
+        raise ValueError(f"{name} has no {listing(unknown)}; it takes {', '.join(known)}")
+    return dict(table)
+
+
+def _simulator(table: object, base: Path) -> tuple[Function | Program | None, Any]:
+    program = [name for name in inspect.signature(Program).parameters if name != "base"]
+    entries = _section("[simulator]", table, ["function", *program, "timeout"])
+    timeout = entries.pop("timeout", None)
+    if not entries:
+        return None, timeout
+    if list(entries) == ["function"]:
+        return Function(str(entries["function"]), base), timeout
+    if "command" not in entries or "function" in entries:
+        raise ValueError("[simulator] needs either a function, or a command with its files")
+    return Program(**entries, base=base), timeout
+
+
+def _earlier(path: Path, inputs: Inputs, outputs: list[str]) -> tuple[Any, Any]:
+    table = read_table(path)
+    fixed = {k: v for k, v in inputs.marginals.items() if isinstance(v, int | float)}
+    used = [name for name in inputs.names if name not in fixed or name in table.names]
+    runs = select_runs(table, outputs, use=used)
+    columns = dict(zip(runs.input_names, np.vstack([runs.X, runs.failed]).T, strict=True))
+    X = np.empty((len(runs.X) + len(runs.failed), len(inputs.names)))
+    for k, name in enumerate(inputs.names):
+        if name in used:
+            column = table.find(name)  # the choice of runs leaves out one that does not vary
+            X[:, k] = columns.get(column, np.nanmedian(table.numbers(column)))
+        else:
+            X[:, k] = fixed[name]
+    return X, np.vstack([runs.y, np.full((len(runs.failed), len(outputs)), np.nan)])
+
+
+def read_study(path: Path, folder: Path | None = None, **goal: Any) -> Campaign:
+    """The campaign that a study file describes. Any `goal` options replace its [goal]."""
+    base = path.absolute().parent
+    try:
+        study = _section("a study", read_toml(path), _OPTIONS + _OTHERS)
+        if not isinstance(study.get("inputs"), dict):
+            raise ValueError("a study needs an [inputs.NAME] table for each input")
+        pairs = {"correlation": study["correlation"]} if "correlation" in study else {}
+        inputs = stated_inputs(study["inputs"] | pairs)
+        simulator, timeout = _simulator(study.get("simulator", {}), base)
+        if not goal:
+            stated = study.get("goal", {})
+            stated = {"statistic": stated} if isinstance(stated, str) else stated
+            goal = _section("[goal]", stated, ("statistic", *_GOAL))
+            goal["goal"] = goal.pop("statistic", None)
+        options = {name: study[name] for name in _OPTIONS if name in study} | goal
+        outputs = options["outputs"] = np.atleast_1d(study.get("outputs", "y")).tolist()
+        if "earlier" in study:
+            options["earlier"] = _earlier(base / str(study["earlier"]), inputs, outputs)
+        require_choice("model", study.get("model", "exact"), _MODELS)
+        model = getattr(surrogate_uq, _MODELS[study.get("model", "exact")])()
+        folder = folder or base / str(study.get("folder", default_folder(path).name))
+        return Campaign(simulator, inputs, folder, model=model, timeout=timeout, **options)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def from_archive(
+    path: Path, folder: Path | None, inputs: Mapping[str, Any] | None, **goal: Any
+) -> Campaign:
+    """An offline campaign that continues a saved study or model.
+
+    The distributions are `inputs` (parsed TOML), the study's, or else uniform over the runs.
+    """
+    content = load(path)
+    model = getattr(content, "model", content)
+    if not (isinstance(model, Surrogate) and hasattr(model, "process_")):
+        raise ValueError(f"{path} holds a {type(content).__name__}, not a fitted surrogate")
+    if np.any(getattr(model, "order_train_", 0)):
+        raise ValueError(f"{path} was fitted to derivatives; use the library's suggest for it")
+    X, y = model.X_train_, model.y_train_.reshape(len(model.X_train_), -1)
+    distribution = stated_inputs(inputs) if inputs else getattr(content, "inputs", None)
+    if distribution is None:
+        ranges = (stats.uniform(x.min(), np.ptp(x)) if np.ptp(x) else x[0] for x in X.T)
+        distribution = Inputs(dict(zip(model.input_names_, ranges, strict=True)))
+    failed = getattr(content, "failed", X[:0])
+    earlier = np.vstack([X, failed]), np.vstack([y, np.full((len(failed), y.shape[1]), np.nan)])
+    return Campaign(
+        None,
+        distribution.for_model(model),
+        folder or default_folder(path),
+        outputs=model.output_names_,
+        model=model,
+        earlier=earlier,
+        **goal,
+    )

@@ -1,0 +1,158 @@
+"""One run of a simulator, watched by a process of its own.
+
+The supervisor belongs to neither the campaign nor the executor's worker. If they are killed it
+sees the run through, enforces the time limit, and records the result. Whoever asks for the same
+run meanwhile waits on its lock, and then finds that result.
+"""
+
+import contextlib
+import json
+import math
+import os
+import pickle
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict, dataclass, field
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock
+
+from surrogate_uq.runs.ledger import Ledger, Result
+
+STDOUT, STDERR = "stdout.log", "stderr.log"
+_POLL = 0.2  # seconds between looks for a request to stop
+_PACKAGE_PARENT = str(Path(__file__).parents[2])
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that one run needs. It travels to the worker, so it holds only plain values."""
+
+    ledger: Ledger
+    run: int
+    inputs: dict[str, float]
+    command: list[str]
+    output_file: str
+    patterns: dict[str, str]  # by output: its value is group 1 of the last match
+    timeout: float | None
+    written: dict[str, bytes] = field(default_factory=dict)  # files to write, by name
+    copied: tuple[Path, ...] = ()
+    stdin: bytes = b""
+
+
+def python_command(module: str) -> list[str]:
+    """The command that runs `main` of one of this package's modules, installed or not."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main()"
+    return [sys.executable, "-P", "-c", code, _PACKAGE_PARENT]
+
+
+def execute(job: Job) -> Result:
+    """What an executor runs: start the supervisor, and wait for its result."""
+    done = subprocess.run(
+        python_command(__name__),
+        input=pickle.dumps(job),
+        capture_output=True,
+        start_new_session=True,
+    )
+    if done.returncode:
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ChildProcessError(f"run {job.run} was interrupted: {last or 'it was stopped'}")
+    return Result(**json.loads(done.stdout))
+
+
+def main() -> None:
+    job: Job = pickle.load(sys.stdin.buffer)  # from `execute`, through a pipe
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was terminated"))
+    folder = job.ledger.run_folder(job.run)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        result = job.ledger.result(job.run)
+        if result is None:
+            _prepare(job, folder)
+            result = _simulate(job, folder)
+            job.ledger.record(job.run, result)
+    print(json.dumps(asdict(result)))
+
+
+def _prepare(job: Job, folder: Path) -> None:
+    if folder.exists():  # an earlier attempt: keep its logs, and never read its outputs
+        names = (folder.with_name(f"{folder.name}.attempt{k}") for k in count(1))
+        folder.rename(next(name for name in names if not name.exists()))
+    folder.mkdir()
+    for source in job.copied:
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
+    for name, content in job.written.items():
+        (folder / name).write_bytes(content)
+
+
+def _simulate(job: Job, folder: Path) -> Result:
+    with (folder / STDOUT).open("wb") as out, (folder / STDERR).open("wb") as err:
+        process = subprocess.Popen(
+            job.command, cwd=folder, stdin=subprocess.PIPE, stdout=out, stderr=err, process_group=0
+        )
+    try:
+        in_time = _wait(process, job)
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # and whatever it has started
+        process.wait()
+    if not in_time:
+        return Result("timed out", job.inputs, reason=f"it ran for more than {job.timeout:g} s")
+    if status := process.returncode:
+        if -status in (signal.SIGTERM, signal.SIGKILL):
+            time.sleep(1)  # a batch system that ends the whole job is about to end this process too
+        how = f"exit status {status}" if status > 0 else f"signal {-status}"
+        return Result("crashed", job.inputs, reason=_with_last_words(how, folder))
+    try:
+        return Result("completed", job.inputs, _read_outputs(job, folder))
+    except ValueError as error:
+        return Result("no result", job.inputs, reason=str(error))
+
+
+def _wait(process: "subprocess.Popen[bytes]", job: Job) -> bool:
+    """Whether the process ended within its time limit."""
+    deadline = time.monotonic() + (job.timeout or math.inf)
+    assert process.stdin is not None
+    with contextlib.suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(job.stdin)
+    while (left := deadline - time.monotonic()) > 0:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(min(left, _POLL))
+            return True
+        if job.ledger.stop_request.exists():
+            sys.exit("the campaign was stopped")
+    return process.poll() is not None
+
+
+def _with_last_words(how: str, folder: Path) -> str:
+    for name in (STDERR, STDOUT):
+        with (folder / name).open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - 4096, 0))
+            if text := log.read().decode(errors="replace").strip():
+                return f"{how}: {text.splitlines()[-1].strip()[:300]}"
+    return how
+
+
+def _read_outputs(job: Job, folder: Path) -> dict[str, float]:
+    path = folder / job.output_file
+    if not path.is_file():
+        raise ValueError(_with_last_words(f"it did not write {job.output_file}", folder))
+    text, outputs = path.read_text(encoding="utf-8-sig", errors="replace"), {}
+    for name, pattern in job.patterns.items():
+        found = [match[1] or "" for match in re.finditer(pattern, text, re.MULTILINE)]
+        if not found and len(job.patterns) == 1 and len(text.split()) == 1:
+            found = text.split()
+        if not found:
+            raise ValueError(f"{job.output_file} holds no value for {name}")
+        try:  # Fortran writes 1.5D+03, and drops the letter from 1.5-103
+            outputs[name] = float(re.sub(r"(?<=[\d.])([dD]|(?=[+-]\d{3}$))", "e", found[-1]))
+        except ValueError:
+            outputs[name] = math.nan
+        if not math.isfinite(outputs[name]):
+            raise ValueError(f"{name} is {found[-1][:40]!r}, not a finite number")
+    return outputs

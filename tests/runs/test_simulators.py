@@ -1,0 +1,97 @@
+import os
+import time
+
+import pytest
+
+from surrogate_uq.runs.ledger import Ledger
+from surrogate_uq.runs.simulators import Function, Program
+from surrogate_uq.runs.supervisor import execute
+
+
+def run_once(simulator, folder, outputs=("y",), timeout=None, **inputs):
+    ledger = Ledger(folder / "campaign")
+    result = execute(simulator.job(ledger, 1, inputs, outputs, timeout))
+    assert ledger.result(1) == result
+    return result
+
+
+def test_templates_are_filled_exactly_and_no_word_meets_a_shell(tmp_path):
+    (tmp_path / "deck.in.template").write_bytes(b"! 20 \xb0C\r\ny = {{ x }}\r\nn = {{n}} {{x:.2e}}")
+    (tmp_path / "mesh").write_text("grid")
+    odd = "$(touch made); `x` *"
+    program = Program(["cp", "deck.in", odd], ["deck.in.template"], ["mesh"], odd, base=tmp_path)
+    result = run_once(program, tmp_path, ("y", "n"), x=0.1 + 0.2, n=3)
+    assert result.outputs == {"y": 0.1 + 0.2, "n": 3}
+    folder = tmp_path / "campaign/runs/00001"
+    assert (folder / odd).read_bytes() == b"! 20 \xb0C\r\ny = 0.30000000000000004\r\nn = 3 3.00e-01"
+    assert {path.name for path in folder.iterdir()} == {
+        "deck.in",
+        "mesh",
+        odd,
+        "stdout.log",
+        "stderr.log",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("y = 1\nenergy = 7\ny = 1.5D+03 K", 1500),
+        ('{"dy": 2, "y": -2.5e-3}', -0.0025),
+        (" 4.0-103\n", 4e-103),
+        ("y = 1\ny = NaN", "not a finite number"),
+        ("y = 1,5", "not a finite number"),
+        ("all done", "no value for y"),
+    ],
+)
+def test_outputs_as_programs_print_them(tmp_path, text, expected):
+    result = run_once(Program(["printf", "%s", text]), tmp_path)
+    assert (
+        expected in result.reason if isinstance(expected, str) else result.outputs["y"] == expected
+    )
+
+
+def test_a_time_out_ends_the_whole_process_tree(tmp_path):
+    script = "(sleep 0.6; touch late) & echo busy; wait"
+    assert run_once(Program(["sh", "-c", script]), tmp_path, timeout=0.2).status == "timed out"
+    time.sleep(0.8)
+    folder = tmp_path / "campaign/runs/00001"
+    assert (folder / "stdout.log").read_text() == "busy\n"
+    assert not (folder / "late").exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "status", "reason"),
+    [
+        (lambda x: 1 / (x - 2), "crashed", "ZeroDivisionError"),
+        (lambda x: os._exit(3), "crashed", "exit status 3"),
+        (lambda x: float("nan"), "no result", "not a finite"),
+        (lambda x: (x, x), "crashed", "returned 2 values"),
+    ],
+)
+def test_a_function_fails_alone(tmp_path, function, status, reason):
+    result = run_once(Function(function), tmp_path, x=2.0)
+    assert (result.status, reason in result.reason) == (status, True)
+
+
+def test_a_function_in_a_file_returns_outputs_by_name(tmp_path):
+    (tmp_path / "model.py").write_text("def f(x):\n    print(9)\n    return dict(b=x, a=x / 3)")
+    result = run_once(Function("model.py:f", tmp_path), tmp_path, ("a", "b"), x=1.0)
+    assert result.outputs == {"a": 1 / 3, "b": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Program("echo {{x}}"), "must be a list"),
+        (lambda: Program(["no-such-program", "{{x}}"]), "was not found"),
+        (lambda: Program(["echo", "{{x}}", "{{z}}"]), "not among the inputs"),
+        (lambda: Program(["echo", "x"]), "would never see"),
+        (lambda: Program(["echo", "{{x}}"], output="../shared.txt"), "own folder"),
+        (lambda: Program(["echo", "{{x}}"], patterns={"y": "no group"}), "one group"),
+        (lambda: Function(lambda vector: 0), "keyword arguments"),
+    ],
+)
+def test_a_faulty_set_up_is_refused_before_any_run(make, message):
+    with pytest.raises(ValueError, match=message):
+        make().check(("x",), ("x",), ("y",))
