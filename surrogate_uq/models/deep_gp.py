@@ -13,6 +13,7 @@ from surrogate_uq.models.layered import (
 from surrogate_uq.models.minibatch_deep import fit_minibatch, minibatch_steps
 from surrogate_uq.models.options import require_choice, require_count
 from surrogate_uq.models.process import IndependentOutputs, Process
+from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.models.sampled_deep import fit_sampled
 from surrogate_uq.models.scaling import snap
 from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
@@ -179,14 +180,18 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         return process
 
     def _fit_collapsed(self, data: StandardData, rng: np.random.Generator) -> Process:
-        (rows, inputs), deep = data.x.shape, self.hidden_layers > 0
+        # Rows agree in this blend of their outputs only if they agree in each.
+        blend = data.y @ data.y.new_tensor(np.exp(np.linspace(0, 1, data.y.shape[1])))
+        distinct = distinct_rows(data.x, snap(blend))[0]
+        x, y = snap(data.x[distinct]), snap(data.y[distinct])
+        (rows, inputs), deep = x.shape, self.hidden_layers > 0
         connect = bool(self.connect_inputs)
         width = min(data.y.shape[1], _WIDEST_DEFAULT) + (0 if connect else inputs)
         widths = [self.hidden_width or width] * self.hidden_layers
         inducing = min(self.n_inducing or (50 if deep else 100), rows)
         starts = self.n_starts or int(np.clip(2000 // rows, 1, 4 if deep else 2))
 
-        problem = Problem(snap(data.x), snap(data.y), False, connect, QUIET)
+        problem = Problem(x, y, False, connect, QUIET)
         stack = supervised_start(problem, widths, inducing, starts, self._pretrainer, rng)
         trained = train(problem, stack, self.optimizer, self.max_iter)
         stacks = {k: fitted_layers(problem, trained.stack.start(k)) for k in trained.ranking}

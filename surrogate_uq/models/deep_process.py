@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import special
+from scipy.stats import qmc
 from torch import Tensor
 
 from surrogate_uq.models.process import Draws, Process
@@ -66,22 +67,17 @@ class Chain:
 
     @cached_property
     def _draws(self) -> list[_LayerDraw]:
+        rng, draws = np.random.default_rng(self.seed), []
         widths = [layer.outputs for layer in self.layers[:-1]] + [0]
-        sizes = [layer.hyperparameter_count for layer in self.layers]
-        rng = np.random.default_rng(self.seed)
-        shocks = special.ndtri(sobol_points(rng, self.count, max(2 * sum(widths), 1)))
-        shocks = iter(
-            self.layers[0]
-            .mean.new_tensor(shocks[:, None])
-            .split(np.repeat(widths, 2).tolist() + [0 if sum(widths) else 1], -1)
-        )
-        draws = []
-        for layer, size in zip(self.layers, sizes, strict=True):
+        levels = sobol_points(rng, self.count, 2 * sum(widths) + 1)[:, None, :-1]
+        shocks = self.layers[0].mean.new_tensor(special.ndtri(levels))
+        for layer, own in zip(self.layers, shocks.split([2 * w for w in widths], -1), strict=True):
             # Antithetic pairs: the mean is then exact where the response to W is linear.
-            uniform = sobol_points(rng, self.count // 2, size)
-            own = layer.hyperparameters(rng.permutation(np.concatenate([uniform, 1 - uniform])))
-            function, noise = next(shocks), next(shocks)
-            draws.append(_LayerDraw(own, function, _both_signs(noise * own.noise[..., :1].sqrt())))
+            half = qmc.LatinHypercube(layer.hyperparameter_count, rng=rng).random(self.count // 2)
+            drawn = layer.hyperparameters(rng.permutation(np.concatenate([half, 1 - half])))
+            function, noise = own.tensor_split(2, -1)
+            noise = noise * drawn.noise[..., :1].sqrt()
+            draws.append(_LayerDraw(drawn, function, _both_signs(noise)))
         return draws
 
     @property
@@ -194,4 +190,4 @@ def best_predictors(stacks: dict[int, Layers], problem: Problem, seed: int) -> l
     for key, layers in stacks.items():
         each = DeepProcess((layers,), problem.connect_inputs, seed).marginals(problem.x, True)
         scores[key] = float(Mixture(each.mean[None], each.variance[None]).crps(problem.y).mean())
-    return [key for key, score in scores.items() if score <= 1.3 * min(scores.values()) + 0.01]
+    return [key for key, score in scores.items() if score <= 1.3 * min(scores.values()) + 0.02]

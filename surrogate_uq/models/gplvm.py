@@ -26,7 +26,7 @@ from surrogate_uq.models.posterior import Posterior
 from surrogate_uq.models.process import Process
 from surrogate_uq.models.scaling import Rescaled, Scaling, snap
 from surrogate_uq.numerics.deep.fitted import fitted_layers
-from surrogate_uq.numerics.deep.layer import Layer
+from surrogate_uq.numerics.deep.layer import Layer, quiet_priors
 from surrogate_uq.numerics.deep.pruning import in_use, train_and_prune
 from surrogate_uq.numerics.deep.psi import Gaussian
 from surrogate_uq.numerics.deep.response import widened
@@ -36,6 +36,10 @@ from surrogate_uq.numerics.deep.training import Optimiser
 from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
+
+
+# With fewer, the latents can copy some columns exactly and pass the others off as noise.
+_COLUMNS_FOR_OWN_NOISE = 8
 
 
 def _by_relevance(stack: Stack) -> Stack:
@@ -61,6 +65,7 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         Dimensions of each hidden layer; `n_components` by default.
     shared_noise
         Whether the standardised columns have one noise level and one signal level between them.
+        By default they do only if there are fewer than 8.
     optimizer
         "lbfgs", or "cg" for conjugate gradients.
     max_iter
@@ -84,7 +89,7 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         hidden_layers: int = 0,
         n_inducing: int | None = None,
         hidden_width: int | None = None,
-        shared_noise: bool = False,
+        shared_noise: bool | None = None,
         optimizer: Optimiser = "lbfgs",
         max_iter: int = 500,
         pretrain: bool = True,
@@ -111,12 +116,16 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         """Learn a latent space for the rows of `Y`. `y` is ignored."""
         with self._fitting() as rng:
             require_count("n_components", self.n_components)
-            require_flag("shared_noise", self.shared_noise)
+            if self.shared_noise is not None:
+                require_flag("shared_noise, unless it is None,", self.shared_noise)
             self._check_training_options()
-            problem = Problem(None, self._take_data(Y), bool(self.shared_noise))
-            widths = [self.n_components] + [
-                self.hidden_width or self.n_components
-            ] * self.hidden_layers
+            rows = self._take_data(Y)
+            hidden = [self.hidden_width or self.n_components] * self.hidden_layers
+            widths = [self.n_components, *hidden]
+            priors = quiet_priors(weight=len(rows) * widths[-1])
+            few = rows.shape[1] < _COLUMNS_FOR_OWN_NOISE
+            shared = few if self.shared_noise is None else bool(self.shared_noise)
+            problem = Problem(None, rows, shared, hidden_priors=priors)
             inducing = min(self.n_inducing or 50, len(problem.y))
             start = latent_start(problem, widths, inducing, self._pretrainer, rng)
             trained = train_and_prune(problem, start, self.optimizer, self.max_iter, rng)
@@ -187,7 +196,7 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         return Rescaled(process, Scaling(0 * ones, ones), self.scaling_)
 
     def lift(self, Z: Any, noise: bool = True) -> Posterior:
-        """The distribution of a data row at each latent point; `noise=False` leaves out its noise."""
+        """The distribution of a data row at each latent point, with or without its noise."""
         check_is_fitted(self)
         require_flag("noise", noise)
         points = self._tensor(check_array(to_numpy(Z), dtype=np.float64, input_name="Z"))

@@ -1,6 +1,7 @@
 """What DeepGP and GPLVM share: their training options, and the account that they give of a fit."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -91,7 +92,7 @@ def hidden_estimates(
     """The estimates of all layers but the last, and the names and scales of the last's inputs."""
     estimates = {}
     names, scales = list(inputs), input_scale
-    for number, (layer, below) in enumerate(zip(layers, layers[1:], strict=False), 1):
+    for number, (layer, below) in enumerate(pairwise(layers), 1):
         own = layer_estimates(layer, names, scales, None, 1.0, rng)
         estimates |= {f"layer{number}.{name}": estimate for name, estimate in own.items()}
         kept = len(inputs) if connect_inputs else 0

@@ -64,7 +64,7 @@ class Statistics:
 
 
 class Moments(NamedTuple):
-    """The expectations of the scale σ and the noise precision β that the bound needs, each (...)."""
+    """What the bound needs of the scale σ and the noise precision β: expectations, each (...)."""
 
     scale: Tensor
     scale_squared: Tensor
@@ -140,7 +140,7 @@ def collapse(statistics: Statistics, moments: Moments) -> Collapsed:
 
 
 class Spectral(NamedTuple):
-    """The bound and q(V) of each output d, which is N(mean[:, d], basis diag(spread[:, d]) basisᵀ)."""
+    """Each output's bound, and its q(V) = N(mean[:, d], basis diag(spread[:, d]) basisᵀ)."""
 
     bound: Tensor
     """(..., D)"""

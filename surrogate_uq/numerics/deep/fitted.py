@@ -115,7 +115,7 @@ class FittedLayer(Layer):
         return Gaussian(mean, draw.scale**2 * (1 - explained).clamp_min(0))
 
     def paths(self, draw: Hyperparameters, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
-        """C functions from (..., C, n, Q) to (..., C, n, D): prior draws, corrected to a draw of U."""
+        """C functions from (..., C, n, Q) to (..., C, n, D): prior draws, moved to meet U."""
         count, inducing = len(draw.weights), self.inducing
         features = fourier_features(_KERNEL, (count, FREQUENCIES), inducing.shape[1], rng, inducing)
         amplitudes = features.coefficients(self.outputs, rng)

@@ -37,9 +37,20 @@ class Priors(NamedTuple):
 # For standardised data. The rate of β's prior keeps the noise variance above 2·rate/n. That floor
 # has to lie above the jitter's share of the misfit, or σ would shrink to lower that share.
 VAGUE = Priors(GammaPrior(1.0, 0.2), GammaPrior(1e-2, 1e-5))
-# For hidden layers of a regression: a signal near 1 and noise near 0.01. Left free, they explain a
-# jump as noise that the next layer thresholds, which has a higher bound and predicts worse.
-QUIET = Priors(GammaPrior(20.0, 20.0), GammaPrior(100.0, 1e-2))
+
+
+def quiet_priors(weight: float = 0.0) -> Priors:
+    """For hidden layers: a signal near 1 and noise near 0.02, held more firmly by `weight`.
+
+    Left free, hidden noise replaces the layers above it. A regression then explains a jump as
+    noise that the next layer thresholds, and a GP-LVM switches its top latent off. Both have a
+    higher bound, and predict worse.
+    """
+    shape = 100.0 + weight
+    return Priors(GammaPrior(20.0, 20.0), GammaPrior(shape, shape * 0.02**2))
+
+
+QUIET = quiet_priors()
 
 
 @record("gamma_posterior")
@@ -180,7 +191,7 @@ def layer_statistics(layer: Layer, connection: Connection) -> list[tuple[Statist
         groups, seconds.split([len(batch.columns) for batch in groups], -3), strict=True
     ):
         sums = squares[..., columns], phi[..., columns].transpose(-2, -3), second
-        own = Moments(*(moment.expand_as(squares)[..., columns] for moment in moments))
+        own = Moments(*(m.expand(*m.shape[:-1], phi.shape[-1])[..., columns] for m in moments))
         parts.append(
             (Statistics.of_expectations(factor, observed.sum(1, keepdim=True), *sums), own)
         )

@@ -43,7 +43,7 @@ class RowLikelihood:
     def __call__(
         self, inputs: Gaussian, outputs: Gaussian, missing: tuple[Tensor, Tensor, Tensor] | None
     ) -> Tensor:
-        """`missing` holds the mask of observed outputs, `weights`, and each row's place in those."""
+        """`missing` is the mask of observed outputs, `weights`, and each row's place in those."""
         layer, moments = self.layer, self.layer.moments()
         z = weighted(inputs, layer.weights)
         squares = outputs.mean * (outputs.mean - 2 * layer.expected(inputs)) + outputs.variance

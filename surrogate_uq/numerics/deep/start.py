@@ -1,6 +1,7 @@
 """Starting points: principal components layer by layer, from the data upwards."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,17 +13,13 @@ from surrogate_uq.numerics.deep.stack import Problem, Stack
 from surrogate_uq.numerics.deep.training import Optimiser, improve
 from surrogate_uq.numerics.random import normal
 
-S = dict(
-    b0=300.0,
-    s0=0.003,
-    wf=0.7,
-    amps=[0.3, 1.0, 0.1, 0.3],
-    w1=[2.0] * 4,
-    wx=2.0,
-    pre=30,
-    wh=1.0,
-    bs=1000.0,
-)
+_PRETRAINING = 30  # iterations
+# A start has little noise, so that the latents take up the data's structure before noise can.
+_LATENT_PRECISION, _OUTPUT_PRECISION = 300.0, 1000.0
+# Starts of a regression take these in turn: the spread of the hidden layers, and the length of
+# the first layer's weights if there is no hidden layer.
+_AMPLITUDES = (0.5, 1.0, 0.25, 2.0)
+_SHALLOW_WEIGHTS = (2.0, 6.0, 0.7, 15.0)
 
 
 def principal_components(values: Tensor, count: int, rng: np.random.Generator) -> Gaussian:
@@ -76,6 +73,23 @@ def _layer(
     )
 
 
+def _as_hidden(single: Stack) -> Stack:
+    """A one-layer GP-LVM with its latent in units that suit the output of another layer.
+
+    That layer has one noise for all dimensions, so each is scaled by how much it matters.
+    """
+    (layer,), (latent,) = single
+    weights = layer.weights
+    unit = (weights.mean.abs() / weights.mean.abs().amax()).clamp_min(0.02)
+    layer = replace(
+        layer,
+        anchors=layer.anchors * unit,
+        weights=Gaussian(weights.mean / unit, weights.variance / unit**2),
+    )
+    variance = (latent.variance * unit**2).clamp_max(1 / _LATENT_PRECISION)
+    return Stack((layer,), (Gaussian(latent.mean * unit, variance),))
+
+
 def latent_start(
     problem: Problem,
     widths: list[int],
@@ -91,15 +105,19 @@ def latent_start(
     for width in reversed(widths):
         components = principal_components(single.y, width, rng)
         spread = components.variance.sqrt()
-        weights = S["wf"] * (spread / spread[0].clamp_min(1e-6)).clamp_min(0.02)
+        weights = 0.7 * (spread / spread[0].clamp_min(1e-6)).clamp_min(0.02)
         scores = components.mean[None]
-        latent = Gaussian(scores, torch.full_like(scores, S["s0"]))
+        latent = Gaussian(scores, torch.full_like(scores, 1 / _LATENT_PRECISION))
         (count,) = single.counts((latent,))
-        layer = _layer(scores, weights[None], scores.new_ones(()), S["b0"], count, inducing, rng)
+        layer = _layer(
+            scores, weights[None], scores.new_ones(()), _LATENT_PRECISION, count, inducing, rng
+        )
         own = Stack((layer,), (latent,))
         if pretrain and len(widths) > 1:
-            own = improve(single, own, pretrain, 30, "noise").stack
-            own = improve(single, own, pretrain, 100).stack
+            own = improve(single, own, pretrain, _PRETRAINING, "noise").stack
+            own = improve(single, own, pretrain, 3 * _PRETRAINING).stack
+        if len(stack.layers) + 1 < len(widths):
+            own = _as_hidden(own)
         stack = Stack(own.layers + stack.layers, own.latents + stack.latents)
         single = Problem(None, own.latents[0].mean[0])
     return stack
@@ -120,7 +138,7 @@ def supervised_start(
     """
     x, y = problem.x, problem.y
     assert x is not None
-    amplitude = y.new_tensor(np.resize(S["amps"], starts))[:, None]
+    amplitude = y.new_tensor(np.resize(_AMPLITUDES, starts))[:, None]
     precision = problem.hidden_priors.precision.shape / problem.hidden_priors.precision.rate
     latents = []
     for width in widths:
@@ -129,20 +147,18 @@ def supervised_start(
         mean = amplitude[..., None] * torch.cat([part.mean for part in parts], 1)
         latents.append(Gaussian(mean, torch.full_like(mean, 1 / precision)))
 
-    on_x = y.new_ones(starts, x.shape[1]) / math.sqrt(x.shape[1])
-    weights = [
-        on_x
-        * y.new_tensor(np.resize(S["w1"] if widths else [2.0, 6.0, 0.7, 15.0], starts))[:, None]
-    ]
+    length = y.new_tensor(np.resize(2.0 if widths else _SHALLOW_WEIGHTS, (starts, 1)))
+    on_x = (length / math.sqrt(x.shape[1])).expand(-1, x.shape[1])
+    weights = [on_x]
     for width in widths:
-        on_h = (S["wh"] / math.sqrt(width) / amplitude).expand(-1, width)
-        weights.append(torch.cat([S["wx"] * on_x, on_h], 1) if problem.connect_inputs else on_h)
-    noise = [(amplitude, precision)] * len(widths) + [(y.new_ones(()), S["bs"])]
+        on_h = (1 / math.sqrt(width) / amplitude).expand(-1, width)
+        weights.append(torch.cat([on_x, on_h], 1) if problem.connect_inputs else on_h)
+    noise = [(amplitude, precision)] * len(widths) + [(y.new_ones(()), _OUTPUT_PRECISION)]
     parts = zip(
         problem.inputs(tuple(latents)), weights, noise, problem.counts(tuple(latents)), strict=True
     )
     layers = tuple(_layer(h.mean, w, *own, count, inducing, rng) for h, w, own, count in parts)
     stack = Stack(layers, tuple(latents))
-    if pretrain and widths and S["pre"]:
-        stack = improve(problem, stack, pretrain, S["pre"], "latents").stack
+    if pretrain and widths:
+        stack = improve(problem, stack, pretrain, _PRETRAINING, "latents").stack
     return stack
