@@ -17,6 +17,7 @@ from surrogate_uq.numerics.random import normal, permutation, strata
 _FIRST_ROWS = 300
 MOST_SEARCH_ROWS = 3000
 _START_NOISES = (-2.0, -6.0, -14.0)  # log g
+_RETRIED_NOISES = (-16.0, -12.0, -8.0, -5.0)
 
 # Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
 _SAMPLING_FLOPS = 6e10
@@ -55,7 +56,10 @@ def _descend(evidence: Evidence, start: Tensor, spread: Tensor, tolerance: float
 
 
 def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
-    """The best start at each trial level of noise, best first; with no noise to learn, all."""
+    """The best start at each trial level of noise; with no noise to learn, all, best first.
+
+    The noisiest comes first. Noise falls readily, but once tiny it has no gradient to rise by.
+    """
     thetas = evidence.model.starts(rng)
     k, kinds = thetas.shape[1], evidence.learned.shape[1]
     levels = thetas.new_tensor(_START_NOISES if kinds else _START_NOISES[:1])
@@ -64,8 +68,18 @@ def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
     values = evidence.value(vectors.flatten(0, 1)).nan_to_num(math.inf).view(len(levels), -1)
     if not kinds:
         return list(vectors[0, values[0].argsort()])
-    best, where = values.min(1)
-    return [vectors[level, where[level]] for level in best.argsort()]
+    return [vectors[level, best] for level, best in enumerate(values.argmin(1))]
+
+
+def _with_noise_retried(evidence: Evidence, vector: Tensor) -> Tensor:
+    """The vector, with its noise raised if these rows show some that fewer rows hid."""
+    first = len(evidence.model.prior_mean)
+    noise = slice(first, first + evidence.learned.shape[1])
+    if not (vector[noise] < _RETRIED_NOISES[-1]).any():
+        return vector
+    trials = vector.repeat(1 + len(_RETRIED_NOISES), 1)
+    trials[1:, noise] = trials[1:, noise].maximum(vector.new_tensor(_RETRIED_NOISES)[:, None])
+    return trials[evidence.value(trials).nan_to_num(math.inf).argmin()]
 
 
 def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -> Mode:
@@ -82,9 +96,10 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
         raise ValueError("the kernel gave no positive definite covariance matrix at any start")
     k = len(mode.vector)
     for size in sizes[1:]:
-        spread = stage.laplace_spread(mode.vector)[:k, :k] * math.sqrt(len(stage.y) / size)
-        stage = evidence.rows(order[:size])
-        mode = _descend(stage, mode.vector, spread, size * 5e-4)
+        larger = evidence.rows(order[:size])
+        start = _with_noise_retried(larger, mode.vector)
+        spread = stage.laplace_spread(start)[:k, :k] * math.sqrt(len(stage.y) / size)
+        mode, stage = _descend(larger, start, spread, size * 5e-4), larger
     return mode
 
 

@@ -7,6 +7,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 
 import surrogate_uq as suq
 from problems.borehole import BOREHOLE
+from problems.uci import UCI
 from tests.contract import ModelContract, design, rmse, smooth
 
 kernels = gpytorch.kernels
@@ -153,3 +154,10 @@ def test_extrapolation_is_flagged_outside_the_box_and_off_a_correlated_cloud():
         True,
         True,
     ]
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "auto"])
+def test_noise_that_a_few_hundred_rows_hide_is_found(kernel, data_dir):
+    X, y = UCI["kin8nm"].load(data_dir)
+    model = suq.ExactGP(kernel, hyperparameters="map").fit(X[:900], y[:900])
+    assert model.hyperparameters_["noise_std"].value > 0.03
