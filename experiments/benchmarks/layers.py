@@ -73,11 +73,11 @@ def encoder() -> None:
     ]
     sheet = curved_sheet(1300)
     rows = []
-    for name, train, new in (
-        ("Oil flow", oil_flow()[0], oil_flow("test")[0]),
-        ("Walking, other trials", *walks),
-        ("Curved sheet", sheet[:300], sheet[300:]),
-    ):
+    for name, (train, new) in {
+        "Oil flow": [oil_flow()[0], oil_flow("test")[0]],
+        "Walking, other trials": walks,
+        "Curved sheet": [sheet[:300], sheet[300:]],
+    }.items():
         model = suq.GPLVM(10).fit(train)
         exact, slow = timed(partial(model.transform, new), 3)
         rough, fast = timed(partial(model.encode, new), 31)

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from experiments.deep.common import Outcome, collapsed
 from problems.kraichnan_orszag import KRAICHNAN_ORSZAG
-from surrogate_uq.report.page import Chart, DataTable, Page, Section
+from surrogate_uq.report.page import Block, Chart, DataTable, Page, Section
 from surrogate_uq.report.style import panels
 
 COUNTS = (5, 10, 20, 40, 80)
@@ -37,7 +37,7 @@ def run(data: Path | None = None) -> Outcome:
         [f"L = {layers}", str(count), f"{bound:.1f}", f"{crps:.4f}", f"{seconds:.1f}"]
         for (layers, count), (bound, crps, seconds) in results.items()
     ]
-    blocks = [
+    blocks: list[Block] = [
         Chart(draw, "y2 at t = 10, from 200 runs. CRPS is over the outputs' spread.", (9, 3)),
         DataTable(["Model", "Inducing points", *MEASURES], rows),
     ]

@@ -29,7 +29,7 @@ def cycle(track: Array, relevance: Array) -> tuple[float, Array]:
     """The period, in frames, and Fourier coefficients of the loop that best fits a latent track."""
     frames, fits = np.arange(len(track)), []
     for period in np.arange(0.75 * FRAME_RATE, 1.5 * FRAME_RATE, 0.5):
-        coefficients = np.linalg.lstsq(waves(frames / period), track)[0]
+        coefficients = np.linalg.lstsq(waves(frames / period), track)[0].astype(np.float64)
         misfit = np.square((waves(frames / period) @ coefficients - track) * relevance).sum()
         fits.append((misfit, float(period), coefficients))
     return min(fits, key=lambda fit: fit[0])[1:]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 import surrogate_uq as suq
 from experiments.deep.common import Outcome, reconstruction_error
 from problems.manifolds import open_box
-from surrogate_uq.report.page import Chart, DataTable, Page, Section
+from surrogate_uq.report.page import Block, Chart, DataTable, Page, Section
 from surrogate_uq.report.pages.gplvm import gplvm_page
 from surrogate_uq.report.style import BLUE
 
@@ -35,7 +35,10 @@ def run(data: Path | None = None) -> Outcome:
         error = reconstruction_error(model, model.transform(new), new)
         rows.append([name, f"{model.bound_:.0f}", f"{error:.3f}", f"{np.median(off_surface):.3f}"])
     header = ["Model", "Bound", "Error on new points", "Median distance of samples from the box"]
-    blocks = [Chart(draw, "The data, and new points from each model."), DataTable(header, rows)]
+    blocks: list[Block] = [
+        Chart(draw, "The data, and new points from each model."),
+        DataTable(header, rows),
+    ]
     sections = [Section("Generated points", blocks)]
     for name, model in models.items():
         sections.append(Section(name, gplvm_page(model, faces).sections[0].blocks))

@@ -12,6 +12,7 @@ from surrogate_uq.report.page import Chart, DataTable, Page, Section
 from surrogate_uq.report.style import BLUE, GREY, ORANGE, panels
 
 TRUTH = {"weight": 1.0, "signal_std": 2.0, "noise_std": 0.3}
+REPEATS = 40
 GRID = np.linspace(0, 12, 300)
 
 
@@ -30,6 +31,13 @@ def draw_data(runs: int, seed: int) -> tuple[Array, Array, Array]:
         function[rows] + TRUTH["noise_std"] * rng.standard_normal(runs),
         function,
     )
+
+
+def coverage() -> dict[str, int]:
+    """In how many of `REPEATS` fresh data sets each 95% interval holds the true value."""
+    fits = [collapsed(0).fit(*draw_data(50, seed)[:2]).hyperparameters_ for seed in range(REPEATS)]
+    ends = {name: np.array([np.ravel(fit[name].interval()) for fit in fits]) for name in TRUTH}
+    return {k: int(np.sum((ends[k][:, 0] < v) & (v < ends[k][:, 1]))) for k, v in TRUTH.items()}
 
 
 def run(data: Path | None = None) -> Outcome:
@@ -51,14 +59,25 @@ def run(data: Path | None = None) -> Outcome:
             axes.axvline(value, color=ORANGE)
             axes.set(xlabel=name, yticks=[])
 
-    rows = [[k, f"{v:g}", plus_minus(found[k]), interval(found[k])] for k, v in TRUTH.items()]
+    held = coverage()
+    header = [
+        "Hyperparameter",
+        "Truth",
+        "Estimate",
+        "95% interval",
+        f"Holds, of {REPEATS} data sets",
+    ]
+    rows = [
+        [k, f"{v:g}", plus_minus(found[k]), interval(found[k]), str(held[k])]
+        for k, v in TRUTH.items()
+    ]
     sections = [
         Section("Fit", [Chart(fit, "The function's posterior, without hidden layers.")]),
         Section(
             "Hyperparameters",
             [
                 Chart(posteriors, "Posteriors, with the true values in orange.", (9, 2.4)),
-                DataTable(["Hyperparameter", "Truth", "Estimate", "95% interval"], rows),
+                DataTable(header, rows),
             ],
         ),
     ]

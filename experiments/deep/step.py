@@ -14,11 +14,12 @@ from surrogate_uq.report.style import GREY, ORANGE, panels
 def run(data: Path | None = None) -> Outcome:
     X, y, X_test, y_test = STEP.split(seed=0)
     models = {f"L = {layers}": collapsed(layers).fit(X, y) for layers in range(3)}
+    models["L = 2, free hidden noise"] = collapsed(2, free_hidden_noise=True).fit(X, y)
     gap = np.array([X[y == 0].max(), X[y == 1].min()])
 
     def fits(figure: Figure, reach: float, paths: int) -> None:
         grid = np.linspace(-reach, reach, 500)
-        for axes, (name, model) in zip(panels(figure, 3, sharey=True), models.items(), strict=True):
+        for axes, (name, model) in zip(panels(figure, 4, sharey=True), models.items(), strict=True):
             draw_posterior(axes, grid, model.posterior(grid[:, None]))
             if paths:
                 axes.plot(grid, model.sample_paths(paths)(grid[:, None]).T, color=GREY, lw=0.5)
@@ -27,7 +28,7 @@ def run(data: Path | None = None) -> Outcome:
 
     def densities(figure: Figure) -> None:
         values = np.linspace(-0.5, 1.5, 300)
-        for axes, (name, model) in zip(panels(figure, 3, sharey=True), models.items(), strict=True):
+        for axes, (name, model) in zip(panels(figure, 4, sharey=True), models.items(), strict=True):
             posterior = model.posterior(np.full((len(values), 1), gap.mean()))
             axes.plot(values, np.exp(posterior.log_prob(values)))
             axes.set(title=name, xlabel="y", ylim=(0, None))

@@ -18,7 +18,7 @@ from surrogate_uq.models.sampled_deep import fit_sampled
 from surrogate_uq.models.scaling import snap
 from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
 from surrogate_uq.numerics.deep.fitted import fitted_layers
-from surrogate_uq.numerics.deep.layer import QUIET, Layer
+from surrogate_uq.numerics.deep.layer import QUIET, VAGUE, Layer
 from surrogate_uq.numerics.deep.response import widened
 from surrogate_uq.numerics.deep.stack import Problem
 from surrogate_uq.numerics.deep.start import supervised_start
@@ -35,7 +35,15 @@ _NOISY = 0.01  # as a share of the output's variance
 _OPTIONS = {  # that only some methods take
     "sampled": {"noise"},
     "minibatch": {"n_inducing"},
-    "collapsed": {"n_inducing", "connect_inputs", "n_starts", "optimizer", "max_iter", "pretrain"},
+    "collapsed": {
+        "n_inducing",
+        "connect_inputs",
+        "n_starts",
+        "optimizer",
+        "max_iter",
+        "pretrain",
+        "free_hidden_noise",
+    },
 }
 
 
@@ -75,6 +83,9 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         The most iterations from each start.
     pretrain
         Whether each layer is briefly fitted alone before all are fitted together.
+    free_hidden_noise
+        Whether hidden layers have a vague prior on their noise, not one that keeps it small. The
+        posterior at a jump is then bimodal, but spread well beyond the jump.
     """
 
     inference_: str  # the method that was used
@@ -91,6 +102,7 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         optimizer: Optimiser = "lbfgs",
         max_iter: int = 300,
         pretrain: bool = False,
+        free_hidden_noise: bool = False,
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
     ) -> None:
@@ -104,6 +116,7 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         self.optimizer = optimizer
         self.max_iter = max_iter
         self.pretrain = pretrain
+        self.free_hidden_noise = free_hidden_noise
         self.device = device
         self.random_state = random_state
 
@@ -112,6 +125,7 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         if self.noise is not None:
             require_choice("noise, unless it is None,", self.noise, ("varying",))
         require_flag("connect_inputs", self.connect_inputs)
+        require_flag("free_hidden_noise", self.free_hidden_noise)
         if self.n_starts is not None:
             require_count("n_starts", self.n_starts)
         self._check_training_options()
@@ -191,7 +205,7 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         inducing = min(self.n_inducing or (50 if deep else 100), rows)
         starts = self.n_starts or int(np.clip(2000 // rows, 1, 4 if deep else 2))
 
-        problem = Problem(x, y, False, connect, QUIET)
+        problem = Problem(x, y, False, connect, VAGUE if self.free_hidden_noise else QUIET)
         stack = supervised_start(problem, widths, inducing, starts, self._pretrainer, rng)
         trained = train(problem, stack, self.optimizer, self.max_iter)
         stacks = {k: fitted_layers(problem, trained.stack.start(k)) for k in trained.ranking}

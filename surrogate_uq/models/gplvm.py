@@ -37,7 +37,6 @@ from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
-
 # With fewer, the latents can copy some columns exactly and pass the others off as noise.
 _COLUMNS_FOR_OWN_NOISE = 8
 

@@ -90,7 +90,7 @@ def hidden_estimates(
     rng: np.random.Generator,
 ) -> tuple[dict[str, Estimate], list[str], Tensor]:
     """The estimates of all layers but the last, and the names and scales of the last's inputs."""
-    estimates = {}
+    estimates: dict[str, Estimate] = {}
     names, scales = list(inputs), input_scale
     for number, (layer, below) in enumerate(pairwise(layers), 1):
         own = layer_estimates(layer, names, scales, None, 1.0, rng)

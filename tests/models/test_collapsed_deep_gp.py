@@ -35,11 +35,11 @@ def test_hidden_layers_resolve_a_step(step):
     assert crps < min(0.029, our_scores(collapsed(0), split)["crps"] / 2)
 
 
-def test_posterior_is_bimodal_where_a_jump_wanders():
-    X = 2 * design(80, d=1) - 1
-    y = X[:, 0] + 0.2 * np.random.default_rng(0).standard_normal(80) > 0
-    model = collapsed(2, n_inducing=15, max_iter=150).fit(X, y.astype(float))
-    low, centre, high = model.posterior(np.zeros((3, 1))).log_prob([0.0, 0.5, 1.0])
+def test_free_hidden_noise_makes_the_jump_bimodal():
+    model = collapsed(2, n_inducing=15, n_starts=1, free_hidden_noise=True).fit(*STEP.runs(seed=1))
+    grid = np.linspace(-0.2, 0.2, 41)[:, None]
+    middle = grid[np.abs(model.predict(grid) - 0.5).argmin()]
+    low, centre, high = model.posterior(np.tile(middle, (3, 1))).log_prob([0.0, 0.5, 1.0])
     assert centre < min(low, high) - 0.5
 
 

@@ -179,7 +179,7 @@ def layer_statistics(layer: Layer, connection: Connection) -> list[tuple[Statist
     z, inducing, moments = weighted(inputs, layer.weights), layer.inducing, layer.moments()
     factor = prior_factor(inducing).unsqueeze(-3)
     phi = psi1(z, inducing).mT @ outputs.mean
-    squares = (outputs.mean**2 + outputs.variance).sum(-2)
+    squares = outputs.column_squares
     if not groups:
         sums = squares.unsqueeze(-2), phi.unsqueeze(-3), psi2(z, inducing)
         statistics = Statistics.of_expectations(factor, z.mean.shape[-2], *sums)

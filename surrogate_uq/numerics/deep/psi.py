@@ -10,7 +10,7 @@ Axes: n rows, Q input dimensions, M inducing points, P = M(M + 1)/2 pairs. Leadi
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -34,6 +34,11 @@ class Gaussian:
     @classmethod
     def known(cls, values: Tensor) -> "Gaussian":
         return cls(values, values.new_zeros(()))
+
+    @cached_property
+    def column_squares(self) -> Tensor:
+        """The sum of E[value²] over the rows."""
+        return (self.mean**2 + self.variance).sum(-2)
 
     def __getitem__(self, index: Any) -> "Gaussian":
         return Gaussian(self.mean[index], self.variance[index])
@@ -80,7 +85,7 @@ def _pair_features(inducing: Tensor) -> Tensor:
 
 def _blocks(rows: Tensor, columns: Tensor) -> Iterator[tuple[slice, Tensor]]:
     width = columns.numel() // columns.shape[-2]
-    for block in row_blocks(rows.movedim(-2, 0), 2 * width, at_least=32):
+    for block in row_blocks(rows.movedim(-2, 0), width // 2, at_least=32):
         yield block, rows[..., block, :]
 
 
@@ -89,7 +94,8 @@ class _SumOfExponentials(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, columns: Tensor, weights: Tensor | None) -> Tensor:
-        total, kept = rows.new_zeros(()), {}
+        total = rows.new_zeros(())
+        kept: dict[int, Tensor] = {}
         for block, part in _blocks(rows, columns):
             summands = (part @ columns).exp2_()
             if weights is None:

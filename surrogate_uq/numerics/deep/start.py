@@ -143,8 +143,8 @@ def supervised_start(
     latents = []
     for width in widths:
         from_y = min(width, y.shape[1])
-        parts = principal_components(y, from_y, rng), principal_components(x, width - from_y, rng)
-        mean = amplitude[..., None] * torch.cat([part.mean for part in parts], 1)
+        sources = principal_components(y, from_y, rng), principal_components(x, width - from_y, rng)
+        mean = amplitude[..., None] * torch.cat([source.mean for source in sources], 1)
         latents.append(Gaussian(mean, torch.full_like(mean, 1 / precision)))
 
     length = y.new_tensor(np.resize(2.0 if widths else _SHALLOW_WEIGHTS, (starts, 1)))

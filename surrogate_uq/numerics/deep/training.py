@@ -90,6 +90,6 @@ def train(problem: Problem, stack: Stack, optimiser: Optimiser, max_iterations: 
     """Hold the noise small until the latents have taken up the data's structure, then free it."""
     held = improve(problem, stack, optimiser, min(_HELD_ITERATIONS, max_iterations // 3), "noise")
     if not held.ranking:
-        raise torch.linalg.LinAlgError("the bound is not finite at any starting point")
+        raise FloatingPointError("the bound is not finite at any starting point")
     unfinished = replace(held, stops=["iteration_limit"] * len(held.stops))
     return resume(problem, unfinished, optimiser, max_iterations)
