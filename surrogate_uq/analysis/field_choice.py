@@ -1,5 +1,6 @@
 """Choosing among field designs on held-out runs, and setting the bands from the winner's errors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -21,6 +22,9 @@ from surrogate_uq.numerics.tensors import Array, to_numpy
 _ENOUGH_HELD_OUT = 100  # runs
 _MOST_HELD_OUT = 250  # in one fold
 _CONTENDING = 1.25  # designs within this factor of the lowest error go on to the next fold
+_USEFUL_MODES = 16  # assumed, where noise in the modes cannot be told from signal
+_PROBES = 16
+_EARNED_NARROWING = 1.12  # by a quarter more runs
 _LEVEL = 0.95
 # The held-out values at which their verdict on the bands counts for half. A field counts as 8.
 _TO_WIDEN, _TO_NARROW, _VALUES_IN_A_FIELD = 20, 100, 8
@@ -107,6 +111,18 @@ def _spread(errors: Tensor, std: Tensor) -> Tensor:
     return shape * ratio ** (values / (values + (_TO_WIDEN if ratio > 1 else _TO_NARROW)))
 
 
+def _narrowing(process: FieldProcess, trials: list[Trial], x: Tensor) -> float:
+    """How many times narrower the final bands are than the folds', at blends of the runs."""
+    pairs = x[: 2 * _PROBES]
+    probes = x.mean(0) + (pairs - pairs.roll(1, 0))[::2] / math.sqrt(2)
+    widths = [
+        (each.marginals(probes, True).variance * process.outputs.scaling.inverse_scale**2).mean(1)
+        for each in (process, *(trial.process for trial in trials))
+    ]
+    ratios = torch.stack(widths[1:]) / widths[0]
+    return float(ratios.log().mean().exp().sqrt().nan_to_num(1, 1))
+
+
 def calibrated(
     process: FieldProcess, trials: list[Trial], runs: Runs, method: str
 ) -> tuple[FieldProcess, Validation]:
@@ -133,5 +149,8 @@ def calibrated(
         np.concatenate([trial.rows for trial in trials]),
         method,
     )
-    noise_share = _noise_share(process.outputs, missed)
+    if process.unresolved == 1:  # its width comes from in-sample residuals, and can be luck
+        spread = spread * max(_narrowing(process, trials, runs.x) / _EARNED_NARROWING, 1)
+    in_modes = process.unresolved if process.unresolved < 1 else _USEFUL_MODES / len(runs.y)
+    noise_share = _noise_share(process.outputs, missed) * max(1 - in_modes, 0)
     return replace(process, rest=rest, noise_share=noise_share, spread=spread), validation

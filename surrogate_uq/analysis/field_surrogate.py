@@ -33,6 +33,7 @@ from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy
 from surrogate_uq.records import record
 
 _NAMED_INPUTS = 256  # a longer input is one field with one name
+_SORTED_VALUES = 256
 _BROKEN_SYMMETRY = 1.3  # times the error without the symmetries
 _NOT_SAVED = "a function that was not saved"
 
@@ -77,6 +78,15 @@ def _first_of_equal(rows: Array) -> Rows:
     """For each row, the first row that equals it."""
     seen: dict[bytes, int] = {}
     return np.array([seen.setdefault(row.tobytes(), k) for k, row in enumerate(rows + 0.0)])
+
+
+def _distinct_runs(arrays: list[Array], rng: np.random.Generator) -> Rows:
+    """One of each set of equal runs, in a random order that depends on their values alone."""
+    table = np.hstack([each.reshape(len(each), -1) for each in arrays])
+    kept = np.unique(_first_of_equal(table))
+    varying = np.flatnonzero(np.ptp(table, axis=0))
+    keys = table[np.ix_(kept, varying[:: len(varying) // _SORTED_VALUES + 1])]
+    return rng.permutation(kept[np.lexsort([kept, *keys.T[::-1]])])
 
 
 @record("field_surrogate")
@@ -172,7 +182,7 @@ class FieldSurrogate(Surrogate):
         """The checks of every model apply to the flattened arrays."""
         arrays = [to_numpy(each) for each in (X, y)]
         arrays = [np.asarray(each) if isinstance(each, list | tuple) else each for each in arrays]
-        shapes = [getattr(each, "shape", ()) for each in arrays]
+        shapes: list[tuple[int, ...]] = [getattr(each, "shape", ()) for each in arrays]
         flat = [
             each.reshape(shape[0], math.prod(shape[1:])) if len(shape) > 2 else each
             for each, shape in zip(arrays, shapes, strict=True)
@@ -210,8 +220,7 @@ class FieldSurrogate(Surrogate):
         arrays = [self.X_train_, self.y_train_]
         if given is not None or self.low_fidelity is not None:
             arrays.append(self._cheap_outputs(self.X_train_, given))
-        first = _first_of_equal(np.hstack([each.reshape(len(each), -1) for each in arrays]))
-        kept = np.unique(first)
+        kept = _distinct_runs(arrays, np.random.default_rng([self.seed_, 3]))
         X, *outputs = (each[kept] for each in arrays)
         if callable(self.low_fidelity):
             others = images(self.symmetries, X, outputs[0])[1:]
@@ -241,7 +250,9 @@ class FieldSurrogate(Surrogate):
         design, self.comparison_, self.validation_ = candidates[0], {}, None
         same_input = _first_of_equal(to_numpy(x))
         folds = (
-            grouped_folds(1.0 * same_input[:, None], self.folds, self.seed_) if self.folds else []
+            grouped_folds(same_input[:, None].astype(float), self.folds, self.seed_)
+            if self.folds
+            else []
         )
         if folds:
             contest = Contest(builder, runs, origin, folds, self.seed_)
@@ -301,7 +312,7 @@ class FieldSurrogate(Surrogate):
         if isinstance(X, Tensor):
             return super().points(X.flatten(1), allow_nan=allow_nan)
         # Copying many fields would take as long as predicting from them.
-        shared = torch.from_numpy(np.require(_checked(X, "X", allow_nan), requirements="CW"))
+        shared = torch.from_numpy(np.require(_checked(X, "X", allow_nan), requirements=["C", "W"]))
         return shared.flatten(1).to(resolve_device(self.device))
 
     def _completed(self, x: Tensor, given: Any = None) -> Tensor:

@@ -62,7 +62,7 @@ def batch_means(values: Expansion) -> Array:
 def products(a: PathValues, b: PathValues) -> Array:
     """a · b at each point. Of expansions it is the means of the batches, as in `batch_means`."""
     if isinstance(a, np.ndarray):
-        return a * b
+        return a * np.asarray(b)
     assert isinstance(b, Expansion)
     pairs = zip(batches(a), batches(b), strict=True)
     means = [w * to_numpy(p.mean_product(p if a is b else q)) for (p, w), (q, _) in pairs]

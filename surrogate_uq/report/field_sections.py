@@ -20,6 +20,10 @@ _HEADLINES: dict[Level, str] = {
 }
 
 
+def _in_band(pit: Array) -> Array:
+    return (np.abs(pit - 0.5) <= 0.475).astype(np.float64)
+
+
 @dataclass(frozen=True, eq=False)
 class HeldOut:
     """A validation, pooled over the points that vary."""
@@ -37,7 +41,7 @@ class HeldOut:
         observed, mean, pit = (a.reshape(len(v.rows), -1) for a in (v.observed, v.mean, v.pit))
         varies = np.ptp(observed, axis=0) > 0
         varies = varies if varies.any() else ~varies
-        parts = mean - observed, observed - observed.mean(0), 1.0 * (np.abs(pit - 0.5) <= 0.475)
+        parts = mean - observed, observed - observed.mean(0), _in_band(pit)
         return parts[0][:, varies], parts[1][:, varies], parts[2][:, varies]
 
     @cached_property
@@ -81,7 +85,7 @@ class HeldOut:
             + prediction_maps(truth[k], mean[k], std[k])
             for k in (order[len(order) // 2], order[-1])
         ]
-        inside = self._fields(1.0 * (np.abs(v.pit - 0.5) <= 0.475))
+        inside = self._fields(_in_band(v.pit))
         pooled = [
             Map("Spread of the output", truth.std(0), "size"),
             Map("RMSE", np.sqrt(((mean - truth) ** 2).mean(0)), "size"),

@@ -107,6 +107,8 @@ class InputDensity:
         scores = u[rows] @ axes.T
         if (neighbours := _neighbours(scores)) is None:
             means, factors, missed = 0 * scores[:1], torch.diag(std)[None], u - u @ axes.T @ axes
+            owed = u.square().sum() - len(u) * std.square().sum()  # shrinkage moves variance here
+            missed *= (owed / missed.square().sum().clamp_min(1e-300)).clamp(1, 16).sqrt()
         else:
             means, factors, nearby = _kernels(scores, scores[neighbours])
             missed = u[rows] - nearby @ axes

@@ -119,7 +119,7 @@ class Builder:
         residual = residual * runs.outputs.scaling.varies
         used, inner = at.z.shape[1], ZeroProcess()
         if residual.abs().max() < _EXACT_RESIDUAL:
-            return FieldProcess(front, runs.outputs, inner, used, 0 * y[:1], 0 * y[:1], False)
+            return FieldProcess(front, runs.outputs, inner, used, 0 * y[:1], 0 * y[:1], 0.0)
         coefficients: Process
         if design.reduction == "joint":
             point, coefficients, modes = joint_model(runs.u, residual, self.components, rng)
@@ -127,8 +127,10 @@ class Builder:
         else:
             coefficients, modes = self._regression(design, front, runs.outputs, at.z, residual, rng)
         rest = patterns(beyond_modes(residual, modes), REST_PATTERNS)
-        lossy = design.reduction != "none"
-        return FieldProcess(front, runs.outputs, coefficients, used, modes, rest, lossy)
+        unresolved = 1.0  # what a reduction drops from the input cannot be told from noise
+        if design.reduction == "none":
+            unresolved = _noise_in_modes(coefficients.mean(at.z), residual @ modes.T, runs.outputs)
+        return FieldProcess(front, runs.outputs, coefficients, used, modes, rest, unresolved)
 
     def _regression(
         self,
@@ -155,10 +157,18 @@ class Builder:
         low = front.low_fidelity
         extra = [] if low is None else [low.features.ties(len(low.features.axes))]
         ties = block_diag(front.features.ties(z.shape[1] - sum(map(len, extra))), *extra)
-        starts = () if design.sweeps else _BAND_STARTS
+        starts: tuple[int, ...] = () if design.sweeps else _BAND_STARTS
         if outputs.size <= _FEW_OUTPUTS:
             starts = (1, 2)
         return SharedGP.of(z, y @ modes.T, z.new_tensor(ties), starts, rng), modes
+
+
+def _noise_in_modes(fitted: Tensor, observed: Tensor, outputs: Layout) -> float:
+    """The share of the outputs' noise that has gone into the mean field and the useful modes."""
+    if outputs.size <= _FEW_OUTPUTS:
+        return 0.0
+    estimated = 1 + int(((observed - fitted).square().sum(0) < observed.square().sum(0) / 2).sum())
+    return estimated / (estimated + len(observed))
 
 
 def _front(design: Design, runs: Runs, features: Features, y: Tensor) -> Front:

@@ -3,8 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -94,8 +93,10 @@ class Spectrum(Features):
 
     def ties(self, d: int) -> Array:
         knots = {1: 2 * _KNOTS, 2: _KNOTS}.get(len(self.waves), 2)
-        by_axis = [_knot_weights(len(waves), knots) for waves in self.waves]
-        return reduce(np.kron, by_axis, np.eye(self.layout.channels))
+        ties: Any = np.eye(self.layout.channels)
+        for waves in self.waves:
+            ties = np.kron(ties, _knot_weights(len(waves), knots))
+        return ties
 
 
 def rotation(size: int, rng: np.random.Generator, like: Tensor) -> Tensor:

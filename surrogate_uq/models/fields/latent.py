@@ -57,6 +57,7 @@ class LatentPoint(Features):
         model = GPLVM(
             n_components=components or max(min(_COMPONENTS, len(axes), len(rows) // 4), 1),
             n_inducing=_INDUCING,
+            shared_noise=True,
             max_iter=_ITERATIONS,
             device=u.device,
             random_state=int(rng.integers(2**32)),

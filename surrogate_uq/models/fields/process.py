@@ -71,7 +71,7 @@ class FieldProcess(Process):
     features_used: int  # the regression sees this many of the first features
     modes: Tensor  # (r, P), standardised
     rest: Tensor  # (q, P), standardised
-    lossy: bool  # the features drop part of the input, so the regression's noise is not noise
+    unresolved: float  # the share of the regression's noise that is error in the function
     noise_share: float = 0.0  # of the variance of `rest`
     spread: Tensor | float = 1.0  # (P,): multiplies every deviation from the mean
 
@@ -113,9 +113,16 @@ class FieldProcess(Process):
     def _rest_variance(self) -> Tensor:
         return self.rest.square().sum(0)
 
+    def _regression(self, z: Tensor, noise: bool) -> Mixture:
+        found = self.coefficients.marginals(z, noise or self.unresolved == 1)
+        if noise or self.unresolved in (0, 1):
+            return found
+        added = self.coefficients.marginals(z, True).variance - found.variance
+        return found.with_noise(self.unresolved * added.clamp_min(0))
+
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
         at = self.prepare(x)
-        inner = self.coefficients.marginals(at.z, noise or self.lossy)
+        inner = self._regression(at.z, noise)
         if self.outputs.size > _MIXED_OUTPUTS:
             inner = Mixture(inner.mean[None], inner.variance[None])
         variances = inner.variances @ self.modes.square()
@@ -130,7 +137,7 @@ class FieldProcess(Process):
     def error_factor(self, x: Tensor, columns: list[int]) -> Tensor:
         """F, with FᵀF the covariance of the function's error at one point, in these columns."""
         at, modes = self.prepare(x[None]), self.modes[:, columns]
-        std = self.coefficients.marginals(at.z, self.lossy).variance.sqrt()
+        std = self._regression(at.z, False).variance.sqrt()
         rest = self.rest[:, columns] * (1 - self.noise_share) ** 0.5
         factor = torch.cat([std.T * modes, self._latent_slopes(at)[:, 0] @ modes, rest])
         return factor * at.amplitude * self._deviation_scale[columns]
@@ -149,8 +156,8 @@ class FieldProcess(Process):
                 xi.view(len(xi), count, -1).transpose(0, 1).split([r, q, uncertain], -1)
             )
             deviation = inner.values(at.z) - centre
-            if self.lossy:
-                deviation = deviation + inner.noise_std(at.z) * for_modes
+            if self.unresolved:
+                deviation = deviation + self.unresolved**0.5 * inner.noise_std(at.z) * for_modes
             if uncertain:
                 slopes = self._latent_slopes(at)
                 shocks = for_latent[..., : len(slopes)]
@@ -171,9 +178,9 @@ class FieldProcess(Process):
         def noise_std(x: Tensor) -> Tensor:
             def rows_std(rows: Tensor) -> Tensor:
                 at, variance = self.prepare(rows), self._rest_variance * self.noise_share
-                if not self.lossy:
+                if self.unresolved < 1:
                     noise = inner.noise_std(at.z).square().mean(0).expand(-1, r)
-                    variance = variance + noise @ self.modes.square()
+                    variance = variance + (1 - self.unresolved) * noise @ self.modes.square()
                 return variance.sqrt() * at.amplitude * scale
 
             return map_rows(rows_std, x, self.outputs.size, at_least=self.block_rows)[None]

@@ -50,7 +50,7 @@ def _products(inputs: Layout, outputs: Layout) -> list[tuple[int, int]]:
     """Pairs of an input factor and an output factor. Factor 0 is the constant."""
     axes = len(outputs.grid)
     counts = 1 + inputs.channels * (1 + axes), 1 + outputs.channels * (1 + 2 * axes)
-    return list(product(*map(range, counts)))[1:]
+    return list(product(range(counts[0]), range(counts[1])))[1:]
 
 
 def can_sweep(inputs: Layout, outputs: Layout) -> bool:
@@ -141,7 +141,7 @@ class Sweeps:
             c = c + correction
         change = along((c - first).movedim(-1, 0), [basis.T for basis in self.bases], 2)
         field = self.outputs.flat(change) if start is None else self.outputs.flat(change) + start
-        size = correction.square().flatten(0, -2).sum(0) / self.typical_correction
+        size = _squares(correction) / self.typical_correction
         return field, (_STEADY_SHARE + (1 - _STEADY_SHARE) * size).sqrt()[:, None]
 
     @classmethod
@@ -159,17 +159,19 @@ class Sweeps:
         sweeps = cls(inputs, outputs, bases)
         terms, pairs = sweeps._terms_of(u), _products(inputs, outputs)
         c, target = sweeps._start(u, start), sweeps._coefficients(y)
-        error = (y if start is None else y - start).square().sum()
-        beyond = (error - (target - c).square().sum()).clamp_min(0)  # what no sweep can reach
+        error = (y if start is None else y - start).square().sum(1)
+        beyond = (error - _squares(target - c)).clamp_min(0)  # what no sweep can reach
         for _ in range(_MOST_SWEEPS):
-            candidates = terms.projected(c, pairs)
-            chosen, weights, left = _regress(torch.stack(candidates), target - c)
-            if sweeps.steps and not left + beyond < (1 - _SWEEP_GAIN) * error:
+            # A few hard runs would otherwise decide the weights for all.
+            say = 1 / error.maximum(error.median()).clamp_min(1e-100).sqrt()
+            say, candidates = say / say.mean(), terms.projected(c, pairs)
+            chosen, weights, left = _regress(torch.stack(candidates), target - c, say)
+            if sweeps.steps and not left + say @ beyond < (1 - _SWEEP_GAIN) * say @ error:
                 break
             step = Sweep(u.new_tensor([pairs[k] for k in chosen], dtype=torch.int64), weights)
             correction = _correction(step, [candidates[k] for k in chosen])
             c = c + correction
-            error = (target - c).square().sum() + beyond
+            error = _squares(target - c) + beyond
             typical = float(correction.square().sum()) / len(u) or 1.0
             sweeps = replace(sweeps, steps=(*sweeps.steps, step), typical_correction=typical)
         return sweeps
@@ -206,6 +208,11 @@ class _Terms:
         return [along(term(a, b), self._projectors, 0) for a, b in pairs]
 
 
+def _squares(coefficients: Tensor) -> Tensor:
+    """Each run's sum of squares."""
+    return coefficients.square().flatten(0, -2).sum(0)
+
+
 def _correction(step: Sweep, terms: list[Tensor]) -> Tensor:
     total = torch.addcmul(step.weights[0], step.weights[1], terms[0])
     for weight, term in zip(step.weights[2:], terms[1:], strict=True):
@@ -213,21 +220,23 @@ def _correction(step: Sweep, terms: list[Tensor]) -> Tensor:
     return total
 
 
-def _regress(terms: Tensor, target: Tensor) -> tuple[list[int], Tensor, float]:
+def _regress(terms: Tensor, target: Tensor, say: Tensor) -> tuple[list[int], Tensor, float]:
     """Backward elimination among (t, *modes, n) terms, for a (channels, *modes, n) target.
 
+    `say` weighs the runs, and has a mean of one.
     Returns the terms chosen, their weights, and the squared error expected on as many new runs
     (generalised cross-validation). Forward selection would miss the terms of an equation, which
     help only together.
     """
     count, n = len(terms), terms.shape[-1]
     both = torch.cat([terms, target]).flatten(1, -2).transpose(0, 1)  # (modes, t + channels, n)
-    level = both.mean(-1, keepdim=True)
-    size = (both - level).norm(dim=-1, keepdim=True)
+    level = (both * say).mean(-1, keepdim=True)
+    both = (both - level) * say.sqrt()
+    size = both.norm(dim=-1, keepdim=True)
     # A mode that a term hardly reaches holds only rounding, which must not be magnified.
     size = size.maximum(1e-7 * size.amax(0)).clamp_min(1e-150)
     size[:, count:] = 1
-    both = (both - level) / size
+    both = both / size
     gram = both @ both.mT
     diagonal(gram)[:, :count] += _RIDGE
     inverse = torch.linalg.inv(gram[:, :count, :count])

@@ -1,0 +1,1 @@
+"""Experiments whose inputs or outputs are fields or time series."""
