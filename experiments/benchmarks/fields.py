@@ -1,8 +1,8 @@
 """FieldSurrogate on the elliptic problem: accuracy, speed, inversion and scaling."""
 
-import resource
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,8 @@ def inversion() -> None:
 
 def at_size(size: int) -> dict[str, float]:
     def peak_gb() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        """From Linux's own count: getrusage would report the parent's peak if that is higher."""
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
 
     X, y, new, _ = split("published")
     model, before = suq.FieldSurrogate(), peak_gb()
