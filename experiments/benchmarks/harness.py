@@ -74,7 +74,7 @@ def timed(work: Callable[[], T], repeats: int = 1) -> tuple[T, float]:
 
 
 def write_table(page: str, key: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print a table, and put it between `<!-- key -->` and `<!-- /key -->` in docs/figures/PAGE.md."""
+    """Print a table, and put it between the `<!-- key -->` marks in docs/figures/PAGE.md."""
     lines = [header, ["---"] * len(header), *rows]
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     print(table, flush=True)

@@ -107,7 +107,7 @@ def small_designs() -> None:
         table.append([[each["crps"], each["coverage"]] for each in line])
         cells = [f"{each['crps']:.2g} ({each['coverage']:.0%})" for each in line]
         rows.append([problem.name, problem.usual_runs, *cells])
-    crps, coverage = np.moveaxis(table, -1, 0)
+    crps, coverage = np.moveaxis(np.array(table), -1, 0)
     overall = zip(np.exp(np.log(crps).mean(0)), np.median(coverage, 0), strict=True)
     rows.append(["Geometric mean (median)", "", *(f"{a:.2g} ({b:.0%})" for a, b in overall)])
     write_table(PAGE, "small-designs", ["Function", "Runs", "surrogate_uq", *peers], rows)

@@ -1,4 +1,4 @@
-"""The peers' scores on the suite. They are slow, so suite_peers.json keeps them; delete it to rerun."""
+"""The peers' scores on the suite. suite_peers.json keeps them; delete it to run them again."""
 
 import json
 from pathlib import Path

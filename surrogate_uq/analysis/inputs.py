@@ -43,7 +43,7 @@ class Inputs:
         object.__setattr__(self, "marginals", dict(self.marginals))
         for name, marginal in self.marginals.items():
             try:
-                valid = np.isfinite(_quantiles(marginal, np.array([0.1, 0.5, 0.9]))).all()
+                valid = all(np.isfinite(_quantiles(marginal, np.array([0.1, 0.5, 0.9]))))
             except (TypeError, ValueError):
                 valid = False
             if not valid:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from scipy import stats
 
+_FAMILIES = (stats.rv_continuous, stats.rv_discrete)
 # The GPyTorch packages whose classes may be stored, each with the class that they extend.
 _GPYTORCH_BASES = {"kernels": "Kernel", "constraints": "Interval", "priors": "Prior"}
 _KERNEL_OPTIONS = ("ard_num_dims", "active_dims", "lengthscale_prior", "lengthscale_constraint")
@@ -22,8 +23,8 @@ class UnsupportedError(Exception):
 
 def describe(value: Any) -> tuple[str, dict[str, Any]]:
     """The kind of node, and the arguments of its entry in BUILDERS."""
-    family = getattr(value, "dist", None)
-    if family is not None and type(getattr(stats, str(family.name), None)) is type(family):
+    family: Any = getattr(value, "dist", None)
+    if isinstance(family, _FAMILIES) and type(getattr(stats, str(family.name), 0)) is type(family):
         return "scipy_distribution", {"name": family.name, "args": value.args, "kwds": value.kwds}
     if isinstance(value, torch.nn.Module) and "gpytorch" in sys.modules:
         return "gpytorch_module", _describe_module(value)
@@ -35,7 +36,7 @@ def describe(value: Any) -> tuple[str, dict[str, Any]]:
 
 def _distribution(name: str, args: tuple[Any, ...], kwds: dict[str, Any]) -> Any:
     family = getattr(stats, name, None)
-    if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
+    if not isinstance(family, _FAMILIES):
         raise ValueError(f"{name!r} is not a SciPy distribution")
     return family(*args, **kwds)
 

@@ -176,7 +176,7 @@ class Reader:
         if not issubclass(cls, Model):
             return cls(**members)
         model = cls(**members.pop("parameters") | {"device": str(self._device)})
-        vars(model).update(
+        model.__dict__.update(
             {name: value for name, value in members.items() if _is_fitted_name(name)}
         )
         return model

@@ -53,7 +53,7 @@ class BoundedProcess(Process):
 
 @record("bounded_output")
 class BoundedOutput(Surrogate):
-    """Fits `model` to the log of the outputs' distance from one bound, or to their logit between two.
+    """Fits `model` to the log of the distance from one bound, or to the logit between two.
 
     Means, bands, samples and paths are in the outputs' own units, and stay inside the bounds.
 

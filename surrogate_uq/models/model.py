@@ -36,8 +36,7 @@ class Model(BaseEstimator):
             self.notices_ = []
             yield np.random.default_rng(self.seed_)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def archived_params(self) -> dict[str, Any]:

@@ -51,6 +51,7 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
     A model implements `_fit`. Inputs are arrays, tensors or DataFrames.
     """
 
+    feature_names_in_: NDArray[Any]  # only after a fit on a DataFrame
     X_train_: Array
     y_train_: Array
     input_names_: tuple[str, ...]

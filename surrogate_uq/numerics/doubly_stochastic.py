@@ -67,8 +67,8 @@ class _Layer(gpytorch.models.ApproximateGP):
         diagonal = isinstance(self.q, variational.MeanFieldVariationalDistribution)
         root = q.stddev if diagonal else q.lazy_covariance_matrix.cholesky().to_dense()
         kernel = self.kernel
-        tensors = (self.projection, kernel.log_lengthscales.exp(), kernel.log_signal_std.exp())
-        tensors += (strategy.inducing_points, q.mean, root)
+        tensors = [self.projection, kernel.log_lengthscales.exp(), kernel.log_signal_std.exp()]
+        tensors += [strategy.inducing_points, q.mean, root]
         return VariationalLayer(kernel.family, *(each.detach().double() for each in tensors))
 
 

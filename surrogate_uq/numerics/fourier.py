@@ -49,7 +49,7 @@ def _tail_probabilities(rng: np.random.Generator, shape: tuple[int, ...]) -> tup
 def fourier_features(
     family: Family, shape: tuple[int, ...], dimensions: int, rng: np.random.Generator, like: Tensor
 ) -> FourierFeatures:
-    """Independent sets of features. `shape` is (*batch, F), with an even number F of frequencies."""
+    """Independent sets of features. `shape` is (*batch, F), for an even count F of frequencies."""
     u, mass = _tail_probabilities(rng, shape)
     nu = family.smoothness
     if nu == math.inf:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.numerics.fourier import fourier_features
-from surrogate_uq.numerics.kernels import FAMILIES, left_features, right_features, point_gradient
+from surrogate_uq.numerics.kernels import FAMILIES, left_features, point_gradient, right_features
 
 _FREQUENCIES = 2048  # shared out among the members of a batch
 _MIN_FREQUENCIES = 128

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+LinAlgError: type[RuntimeError] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
+
 _JITTERS = (0.0, *(10.0**power for power in range(-14, -2)))
 
 
@@ -25,7 +27,7 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
             factor, failed = torch.linalg.cholesky_ex(matrix + shift)
         if not failed.any():
             return factor, level
-    raise torch.linalg.LinAlgError(
+    raise LinAlgError(
         f"a covariance matrix is not positive definite, even with {_JITTERS[-1]:g} relative jitter"
     )
 

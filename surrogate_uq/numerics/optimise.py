@@ -12,6 +12,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from surrogate_uq.numerics.linalg import LinAlgError
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]  # point -> value, gradient
@@ -65,7 +66,7 @@ class _Search:
         try:
             result = self.objective(point)
             value, gradient = float(result[0]), to_numpy(result[1]).astype(np.float64)
-        except torch.linalg.LinAlgError:
+        except LinAlgError:
             value, gradient = math.nan, vector
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             # A finite, worse value makes the line search back off; inf or NaN would end it.

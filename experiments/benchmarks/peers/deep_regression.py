@@ -31,8 +31,8 @@ def gpytorch_deep(
 ) -> dict[str, Any]:
     """The model of GPyTorch's deep GP tutorial, with one hidden unit per input (at least two).
 
-    128 inducing points (50 on small designs), ten samples, Adam at 0.01 on batches of 1024, float32.
-    It also returns the predictive mixture's components, as "means" and "stds".
+    128 inducing points (50 on small designs), ten samples, Adam at 0.01 on batches of 1024, in
+    float32. It also returns the predictive mixture's components, as "means" and "stds".
     """
     import gpytorch
     import torch

@@ -14,7 +14,7 @@ Axes: S members of a batch, J hidden units, B basis functions, D = d + 2J coordi
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -54,7 +54,8 @@ class LayeredCovariance(Covariance):
         """z/ℓ as (S, T, n, D), and a as (S, n, 1). `features` is `basis(x)`, if it is at hand."""
         features = self.basis(x) if features is None else features
         own = self.unit_offsets + self.unit_weights @ features.T
-        odd, even, sides = [], [], []
+        odd: list[Tensor] = []
+        even, sides = [], []
         for first in range(0, own.shape[1], self.width):
             layer = slice(first, first + self.width)
             s = own[:, layer]
@@ -88,7 +89,8 @@ class LayeredCovariance(Covariance):
 
     def select(self, index: Tensor) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{k: v[index] for k, v in values.items() if isinstance(v, Tensor)})
+        chosen: dict[str, Any] = {k: v[index] for k, v in values.items() if isinstance(v, Tensor)}
+        return replace(self, **chosen)
 
     def prior_paths(
         self, count: int, anchors: Tensor, rng: np.random.Generator
