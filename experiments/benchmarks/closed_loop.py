@@ -1,6 +1,5 @@
 """Adaptive designs, failure probabilities and calibration, against known answers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from problems import Simulated, cooling
 from problems.kraichnan_orszag import KRAICHNAN_ORSZAG
 from problems.limit_states import CANTILEVER, FOUR_BRANCH
 from problems.nonstationary import FRONT, WAVELET
-from problems.problem import Array
 
 PAGE = "closed-loop"
 SEEDS = range(10)
@@ -68,13 +66,6 @@ def reliability() -> None:
     write_table(PAGE, "reliability", header, rows)
 
 
-def _measure(
-    system: Callable[[Array], Array], times: Array, theta: Array, rng: np.random.Generator
-) -> Array:
-    X = np.column_stack([times, np.tile(theta, (len(times), 1))])
-    return system(X) + cooling.NOISE * rng.standard_normal(len(times))
-
-
 def ranks() -> None:
     """Simulation-based calibration. The simulator of each trial is a path of the surrogate."""
     model = suq.ExactGP().fit(*cooling.COOLING.runs(15))
@@ -82,7 +73,7 @@ def ranks() -> None:
     for trial in range(RANK_TRIALS):
         theta = np.array([prior.rvs(random_state=rng) for prior in cooling.PRIORS.values()])
         path = model.sample_paths(1, rng)
-        y = _measure(lambda X, path=path: path(X)[0], times, theta, rng)  # type: ignore[misc]
+        y = cooling.measure(path, times, theta, rng)[0]
         found = suq.calibrate(
             model, (times, y), cooling.PRIORS, noise=cooling.NOISE, random_state=trial
         )
@@ -99,12 +90,12 @@ def ranks() -> None:
 
 
 def discrepancy() -> None:
-    theta, scores = np.array([0.35, 55.0]), []
+    theta, scores = cooling.TRUE, []
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         model = suq.ExactGP().fit(*cooling.COOLING.runs(60, seed))
         times, new_times = np.linspace(0.5, 9.5, 15), rng.uniform(0.5, 9.5, 100)
-        y, new_y = (_measure(cooling.with_heater, t, theta, rng) for t in (times, new_times))
+        y, new_y = (cooling.measure(cooling.with_heater, t, theta, rng) for t in (times, new_times))
         for term in (False, True):
             found = suq.calibrate(
                 model, (times, y), cooling.PRIORS, noise=cooling.NOISE, discrepancy=term

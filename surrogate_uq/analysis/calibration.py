@@ -29,7 +29,7 @@ from surrogate_uq.records import record
 
 _SCORES = np.linspace(-8, 8, 4097)  # at which the priors' quantiles are tabulated
 _ANCHORS = 192
-_CORRELATED_AT = 16  # parameter values over which the surrogate's error correlation is averaged
+_CORRELATED_AT = 128  # parameter values at which the surrogate's error correlation is sampled
 _BLOCKS = (4, 8, 12, 80)  # the most in each attempt
 _PREDICTIVE = 256, 4  # posterior draws behind a prediction, and draws of the prediction for each
 _NEW_CELLS = 64
@@ -42,7 +42,7 @@ class SteeredDiagnostics(Diagnostics):
 
     @property
     def converged(self) -> bool:
-        return Diagnostics(**vars(self) | {"divergences": 0}).converged
+        return Diagnostics(self.method, self.rhat, self.ess, 0, self.chains, self.draws).converged
 
 
 @record("calibration")
@@ -103,11 +103,12 @@ class Calibration:
         both = replace(
             old, controls=np.vstack([old.controls, controls]), outputs=np.r_[old.outputs, outputs]
         )
-        correlation = misfit.tensor(both.correlation(theta[:_CORRELATED_AT], self.seed))
+        correlation = both.correlation(theta[: _CORRELATED_AT // 4], self.seed)
         centre, new_std = misfit.standardised(new, theta)
         stds, variance = torch.cat([std, new_std], 1), torch.zeros_like(centre)
-        for rows in row_blocks(scores, correlation.numel()):
-            joint = misfit.covariance(both, stds[rows], correlation, scores[rows])
+        for rows in row_blocks(scores, len(both.outputs) ** 2):
+            shared = correlation(misfit.tensor(theta[rows]))
+            joint = misfit.covariance(both, stds[rows], shared, scores[rows])
             factor, _ = cholesky(misfit.with_noise(joint[:, :n, :n], scores[rows]))
             cross = solve_lower(factor, joint[:, :n, n:])
             white = solve_lower(factor, (misfit.measured - mean[rows])[..., None])
@@ -155,8 +156,9 @@ def _stand_in(
     interpolant = cubic_interpolant(anchors / unit, moments)
 
     def log_likelihood(z: Tensor) -> Tensor:
-        mean, std = interpolant(parameters(z[:, :d]) / unit).chunk(2, 1)
-        return misfit.log_likelihood(mean, std, z[:, d:])
+        theta = parameters(z[:, :d])
+        mean, std = interpolant(theta / unit).chunk(2, 1)
+        return misfit.log_likelihood(theta, mean, std, z[:, d:])
 
     return log_likelihood
 
@@ -169,11 +171,14 @@ def _sample(misfit: Misfit, priors: Inputs, seed: int) -> tuple[Misfit, Array, A
 
     def log_likelihood(points: Array) -> Array:
         z = misfit.tensor(points)
-        mean, std = misfit.standardised(misfit.cells, to_numpy(parameters(z[:, :d])))
-        parts = [misfit.log_likelihood(mean[b], std[b], z[b, d:]) for b in row_blocks(z, width)]
+        theta = parameters(z[:, :d])
+        mean, std = misfit.standardised(misfit.cells, to_numpy(theta))
+        parts = [
+            misfit.log_likelihood(theta[b], mean[b], std[b], z[b, d:]) for b in row_blocks(z, width)
+        ]
         return to_numpy(torch.cat(parts))
 
-    misfit = misfit.correlated_at(priors.sample(_CORRELATED_AT, rng), seed)
+    misfit = misfit.correlated_at(priors.sample(_CORRELATED_AT // 2, rng), seed)
     particles = misfit.tensor(rng.permutation(temper(log_likelihood, d + sum(misfit.sizes), rng)))
     misfit = misfit.correlated_at(to_numpy(parameters(particles[:_CORRELATED_AT, :d])), seed)
 
@@ -219,7 +224,7 @@ def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
         )
     mean, std = misfit.standardised(cells, theta[some])
     own = misfit.tensor(scores[some])
-    matrix = misfit.with_noise(misfit.covariance(cells, std, misfit.correlation, own), own)
+    matrix = misfit.of_measurements(misfit.tensor(theta[some]), std, own)
     squares = solve_lower(cholesky(matrix)[0], (misfit.measured - mean)[..., None]).square().sum(1)
     if stats.chi2.sf(to_numpy(squares), len(cells.outputs)).mean() < _POOR_FIT:
         remedy = "the noise" if misfit.discrepancy else "the noise, or use discrepancy=True"

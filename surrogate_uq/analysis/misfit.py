@@ -8,6 +8,7 @@ Axes: c chains, N cells.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -31,6 +32,7 @@ _UNSEEN_NOISE = (0.05, 0.7)  # where the parameters can absorb every measurement
 _FEWEST_FOR_OWN_LEVEL = 3  # measurements of each output; with fewer, the outputs share one level
 _NUGGET = 1e-10
 _PATHS = 256
+_CORRELATION_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,16 +62,31 @@ class Cells:
         mean, std = (a.reshape(shape) for a in (posterior.mean, posterior.std))
         return mean[:, self._settings[1], self.outputs], std[:, self._settings[1], self.outputs]
 
-    def correlation(self, theta: Array, seed: int) -> Array:
-        """That of e between the cells, (N, N), from sample paths and averaged over `theta`."""
+    def correlation(self, theta: Array, seed: int) -> Callable[[Tensor], Tensor]:
+        """That of e between the cells, as a function from (c, parameters) to (c, N, N).
+
+        Sample paths give it at each row of `theta`. In between, it is their mean weighted by
+        inverse distance, which keeps it positive semidefinite.
+        """
         columns, column = np.unique(self.outputs, return_inverse=True)
-        values = path_values(self.model.sample_paths(_PATHS, seed), self.inputs(theta), columns)
-        values = values.reshape(_PATHS, len(theta), -1, len(columns))
-        errors = values[:, :, self._settings[1], column]
+        paths = self.model.sample_paths(_PATHS, seed)
+        values = path_values(paths, self.inputs(theta), columns.tolist())
+        errors = values.reshape(_PATHS, len(theta), -1, len(columns))[
+            ..., self._settings[1], column
+        ]
         errors = errors - errors.mean(0)
         errors /= np.where(np.ptp(errors, axis=0) > 0, errors.std(0), np.inf)
-        flat = errors.reshape(-1, len(self.outputs))
-        return flat.T @ flat / len(flat)
+        tensor = self.model.points(self.model.X_train_[:1]).new_tensor
+        by_anchor = tensor(errors).transpose(0, 1)
+        matrices = by_anchor.mT @ by_anchor / _PATHS
+        anchors, scale = tensor(theta), tensor(column_scales(theta))
+        spacing = len(theta) ** (-2 / theta.shape[1])  # squared, between neighbouring anchors
+
+        def at(points: Tensor) -> Tensor:
+            squared = ((points[:, None] - anchors) / scale).square().sum(-1)
+            return torch.tensordot((-3 * (squared + spacing).log()).softmax(1), matrices, 1)
+
+        return at
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,20 +100,21 @@ class Misfit:
     cells: Cells
     data: Measurements
     discrepancy: bool
-    correlation: Tensor  # of e
+    like: Tensor  # for its device
+    correlation: Callable[[Tensor], Tensor] | None = None  # of e; see `correlated_at`
 
     @classmethod
     def of(cls, model: Surrogate, parameters: list[int], data: Measurements, bias: bool) -> Self:
         rows, outputs = np.nonzero(np.isfinite(data.values))
         cells = Cells(model, parameters, data.controls[rows], outputs)
-        like = model.points(model.X_train_[:1])
-        return cls(cells, data, bias, like.new_tensor(np.eye(len(rows))))
+        return cls(cells, data, bias, model.points(model.X_train_[:1]))
 
     def correlated_at(self, theta: Array, seed: int) -> Self:
-        return replace(self, correlation=self.tensor(self.cells.correlation(theta, seed)))
+        affordable = max(_CORRELATION_VALUES // len(self.measured) ** 2, 16)
+        return replace(self, correlation=self.cells.correlation(theta[:affordable], seed))
 
-    def tensor(self, values: Array) -> Tensor:
-        return self.correlation.new_tensor(values)
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return self.like.new_tensor(values)
 
     @cached_property
     def output_scales(self) -> Array:
@@ -170,9 +188,15 @@ class Misfit:
         extra = self.noise_std(self.cells, scores).square() + _NUGGET * diagonal(matrix) + 1e-24
         return matrix + torch.diag_embed(extra)
 
-    def log_likelihood(self, mean: Tensor, std: Tensor, scores: Tensor) -> Tensor:
+    def of_measurements(self, theta: Tensor, std: Tensor, scores: Tensor) -> Tensor:
+        """Their covariance, (c, N, N)."""
+        assert self.correlation is not None
+        matrix = self.covariance(self.cells, std, self.correlation(theta), scores)
+        return self.with_noise(matrix, scores)
+
+    def log_likelihood(self, theta: Tensor, mean: Tensor, std: Tensor, scores: Tensor) -> Tensor:
         """(c,), up to a constant. Its gradient needs no derivative of the factorisation."""
-        matrix = self.with_noise(self.covariance(self.cells, std, self.correlation, scores), scores)
+        matrix = self.of_measurements(theta, std, scores)
         residual = self.measured - mean
         with torch.no_grad():
             factor, failed = torch.linalg.cholesky_ex(matrix)

@@ -54,7 +54,7 @@ def farthest(candidates: Array, taken: Array, n: int) -> Array:
     scale = column_scales(candidates)
     points = candidates / scale
     gaps = KDTree(taken / scale).query(points)[0] if len(taken) else np.full(len(points), np.inf)
-    chosen = []
+    chosen: list[int] = []
     for _ in range(n):
         chosen.append(int(gaps.argmax()) if gaps.any() else len(chosen) % len(points))
         gaps = np.minimum(gaps, np.linalg.norm(points - points[chosen[-1]], axis=1))

@@ -52,7 +52,7 @@ class Proposal:
 
     @cached_property
     def _whiteners(self) -> Array:
-        return np.linalg.inv(self.factors)
+        return np.asarray(np.linalg.inv(self.factors), dtype=np.float64)
 
     def log_density(self, points: Array) -> Array:
         """Less the constant −(d/2) log 2π, so that a standard normal gives −|x|²/2."""

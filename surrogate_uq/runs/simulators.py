@@ -71,7 +71,7 @@ class Function:
     def _located(self) -> tuple[str | bytes, list[str]]:
         import cloudpickle
 
-        path = [str(Path(entry).absolute()) for entry in (self.base, *sys.path)]
+        path = [str(Path(entry).absolute()) for entry in (str(self.base), *sys.path)]
         if not isinstance(self.target, str):
             return cloudpickle.dumps(self.target), path[1:]
         if self._file is None:
@@ -153,7 +153,7 @@ class Program:
         return str(Path(found).absolute())
 
     def check(self, inputs: Names, varying: Names, outputs: Names) -> None:
-        texts = [self._executable, *map(os.fspath, self.command[1:]), *self._templates.values()]
+        texts = [self._executable, *map(str, self.command[1:]), *self._templates.values()]
         used = {match[1] for text in texts for match in _PLACEHOLDER.finditer(text)}
         if unknown := sorted(used - {*inputs, "run", "study"}):
             raise ValueError(f"the placeholders {unknown} are not among the inputs {list(inputs)}")
@@ -178,7 +178,7 @@ class Program:
                 )
 
     def fingerprint(self) -> str:
-        arguments = list(map(os.fspath, self.command[1:]))
+        arguments = list(map(str, self.command[1:]))
         reading = self.output, sorted(self.patterns.items())
         return _digest(Path(self.command[0]).name, arguments, self._templates, reading)
 

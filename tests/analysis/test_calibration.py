@@ -53,14 +53,19 @@ def test_the_likelihoods_gradient_matches_finite_differences(cooling_model):
     theta = np.array([[0.3, 50], [0.4, 60]])
     misfit = Misfit.of(cooling_model, [1, 2], data, True).correlated_at(theta, 0)
     mean, std = misfit.standardised(misfit.cells, theta)
-    arguments = mean, std + 0.1, misfit.tensor(np.array([[0.1, -0.3, 0.5], [1, 0.2, -1]]))
+    arguments = (
+        misfit.tensor(theta * 1.05),
+        mean,
+        std + 0.1,
+        misfit.tensor(np.array([[0.1, -0.3, 0.5], [1, 0.2, -1]])),
+    )
     assert torch.autograd.gradcheck(misfit.log_likelihood, [a.requires_grad_() for a in arguments])
 
 
 def test_a_discrepancy_restores_coverage(cooling_model, tmp_path):
     rng, times = np.random.default_rng(0), np.linspace(0.5, 9.5, 45)
-    X = np.column_stack([times, np.tile([0.35, 55], (45, 1))])
-    table = pd.DataFrame({"T": cooling.with_heater(X) + rng.normal(0, 0.5, 45), "time": times})
+    measured = cooling.measure(cooling.with_heater, times, cooling.TRUE, rng)
+    table = pd.DataFrame({"T": measured, "time": times})
     seen, held_out, coverage = table[::4], table.drop(table.index[::4]), []
     for term in (False, True):
         found = suq.calibrate(cooling_model, seen, cooling.PRIORS, noise=0.5, discrepancy=term)

@@ -1,0 +1,54 @@
+"""A campaign on the four-branch system, and the calibration of a biased simulator."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import surrogate_uq as suq
+from problems import cooling
+from problems.limit_states import FOUR_BRANCH
+from surrogate_uq.report.describe import describe
+from surrogate_uq.report.render import to_text, write_html
+
+
+def _publish(result: object, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    suq.save(result, folder / "result.h5")
+    page = describe(result)
+    write_html(page, folder / "report.html")
+    print(to_text(page), end="\n\n")
+
+
+def four_branch(folder: Path) -> None:
+    """The offline loop: the campaign suggests runs, and is told their results."""
+    with tempfile.TemporaryDirectory() as scratch:
+        campaign = suq.Campaign(None, FOUR_BRANCH.inputs, scratch, outputs="margin", below=0)
+        for size in (20, 10, 10, 10, 10, 10):
+            batch = campaign.suggest(size)
+            campaign.tell(batch.runs, FOUR_BRANCH.simulate(batch.X))
+            outcome = campaign.outcome()
+    _publish(outcome, folder)
+    print(f"By quadrature: {FOUR_BRANCH.reference['failure_probability']!s:.8}\n")
+
+
+def biased_cooling(folder: Path) -> None:
+    X, y = cooling.COOLING.runs(60)
+    runs = pd.DataFrame(X, columns=list(cooling.COOLING.inputs))
+    model = suq.ExactGP().fit(runs, pd.Series(y, name="temperature"))
+    times = np.linspace(0.5, 9.5, 15)
+    measured = cooling.measure(cooling.with_heater, times, cooling.TRUE, np.random.default_rng(0))
+    found = suq.calibrate(
+        model, (times, measured), cooling.PRIORS, noise=cooling.NOISE, discrepancy=True
+    )
+    _publish(found, folder)
+
+
+def main() -> None:
+    four_branch(Path("out/four_branch"))
+    biased_cooling(Path("out/cooling"))
+
+
+if __name__ == "__main__":
+    main()
