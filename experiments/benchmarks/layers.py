@@ -7,7 +7,7 @@ import torch
 
 import surrogate_uq as suq
 from experiments.benchmarks.harness import peer, timed, write_table
-from experiments.benchmarks.scoring import our_scores
+from experiments.benchmarks.scoring import medians, our_scores
 from experiments.deep.common import (
     collapsed,
     imputation_scores,
@@ -16,7 +16,7 @@ from experiments.deep.common import (
 )
 from problems.kraichnan_orszag import KRAICHNAN_ORSZAG
 from problems.manifolds import curved_sheet, frey_faces, hide_half, motion_capture, oil_flow
-from problems.problem import Array
+from problems.problem import Array, Simulated
 from problems.step import STEP
 from surrogate_uq.numerics.deep.coordinates import Coordinates
 from surrogate_uq.numerics.deep.stack import Problem
@@ -118,21 +118,21 @@ def relevance() -> None:
     table("relevance", ["Frequency", "No noise", "Noise 0.02", "Noise 0.2"], rows)
 
 
+def _by_depth(key: str, problem: Simulated, designs: int, cell: str) -> None:
+    rows = []
+    for layers in range(3):
+        scores = [our_scores(collapsed(layers), problem.split(seed)) for seed in range(designs)]
+        seconds = medians(scores)["total_seconds"]
+        rows.append([f"L = {layers}", *map(cell.format_map, scores), f"{seconds:.1f}"])
+    table(key, ["Design", *map(str, range(designs)), "Seconds"], rows)
+
+
 def step() -> None:
-    splits = [STEP.split(seed) for seed in range(10)]
-    rows = [
-        [f"L = {layers}", *(f"{our_scores(collapsed(layers), s)['crps']:.4f}" for s in splits)]
-        for layers in range(3)
-    ]
-    table("step", ["Design", *map(str, range(len(splits)))], rows)
+    _by_depth("step", STEP, 10, "{crps:.4f}")
 
 
 def kraichnan_orszag() -> None:
-    rows = []
-    for layers in range(3):
-        scores = [our_scores(collapsed(layers), KRAICHNAN_ORSZAG.split(seed)) for seed in range(3)]
-        rows.append([f"L = {layers}", *(f"{s['crps']:.4f} ({s['coverage']:.0%})" for s in scores)])
-    table("kraichnan-orszag", ["Design", "0", "1", "2"], rows)
+    _by_depth("kraichnan-orszag", KRAICHNAN_ORSZAG, 3, "{crps:.4f} ({coverage:.0%})")
 
 
 def optimisers() -> None:

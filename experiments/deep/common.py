@@ -27,9 +27,11 @@ def collapsed(hidden_layers: int, **options: Any) -> suq.DeepGP:
     return suq.DeepGP(hidden_layers, inference="collapsed", **options)
 
 
-def draw_posterior(axes: Axes, x: Array, posterior: suq.Posterior) -> None:
-    axes.fill_between(x, *posterior.interval(0.95), color=SKY, alpha=0.4, lw=0, label="95% band")
-    axes.plot(x, posterior.mean, color=BLUE, label="mean")
+def draw_posterior(axes: Axes, x: Array, posterior: suq.Posterior, output: int = 0) -> None:
+    parts = (posterior.mean, *posterior.interval(0.95))
+    mean, low, high = (part.reshape(len(x), -1)[:, output] for part in parts)
+    axes.fill_between(x, low, high, color=SKY, alpha=0.4, lw=0, label="95% band")
+    axes.plot(x, mean, color=BLUE, label="mean")
 
 
 def score_table(tests: Mapping[str, tuple[suq.Surrogate, Array, Array]]) -> DataTable:

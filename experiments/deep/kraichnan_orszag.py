@@ -15,12 +15,14 @@ from surrogate_uq.report.style import BLUE, GREY, ORANGE
 PROBLEM = KRAICHNAN_ORSZAG
 TIMES = np.linspace(0, END_TIME, 21)
 REFERENCE_RUNS = 2**15
+JUMP = 8  # the index of a time at which y2 is a plain step in ξ1; by t = 10 it is a spike
 BAND = 0.05
 EDGES = np.linspace(-1.6, 1.6, 49)
 REFERENCE = "Monte Carlo"
 
 
-def slices(models: dict[str, suq.DeepGP]) -> Chart:
+def slices(models: dict[str, suq.DeepGP], time: float, output: int) -> Chart:
+    """y2 at `time`, which is this `output` of the models."""
     xi1, levels = np.linspace(-0.4, 0.4, 801), (-0.6, 0.0, 0.6)
 
     def draw(figure: Figure) -> None:
@@ -28,13 +30,13 @@ def slices(models: dict[str, suq.DeepGP]) -> Chart:
         for row, (name, model) in zip(grid, models.items(), strict=True):
             for axes, xi2 in zip(row, levels, strict=True):
                 X = np.c_[xi1, np.full_like(xi1, xi2)]
-                draw_posterior(axes, xi1, model.posterior(X))
-                axes.plot(xi1, PROBLEM.simulate(X), color=ORANGE, lw=1, label="truth")
+                draw_posterior(axes, xi1, model.posterior(X), output)
+                axes.plot(xi1, modes(X, time)[:, 0, 1], color=ORANGE, lw=1, label="truth")
                 axes.set_title(f"{name}, ξ2 = {xi2:g}")
         figure.supxlabel("ξ1", fontsize="medium")
         figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
-    return Chart(draw, "Slices of y2 at t = 10 across the bifurcation at ξ1 = 0.", (9, 5.2))
+    return Chart(draw, f"Slices of y2 at t = {time:g} across the bifurcation at ξ1 = 0.", (9, 5.2))
 
 
 def histograms(values: Array) -> Array:
@@ -104,7 +106,11 @@ def run(data: Path | None = None) -> Outcome:
     history = modes(X, TIMES).reshape(len(X), -1)
     all_modes = {f"L = {layers}": collapsed(layers).fit(X, history) for layers in (0, 2)}
     blocks, results = over_time(all_modes, modes(PROBLEM.sample(REFERENCE_RUNS), TIMES))
-    sections = [Section("The bifurcation", [slices(final), table]), Section("Over time", blocks)]
+    jump = slices(all_modes, TIMES[JUMP], 3 * JUMP + 1)
+    sections = [
+        Section("The bifurcation", [jump, slices(final, END_TIME, 0), table]),
+        Section("Over time", blocks),
+    ]
     return {"final": final, "all_modes": all_modes, **results}, Page(
         "Kraichnan-Orszag", __doc__, sections
     )

@@ -18,7 +18,7 @@ from surrogate_uq.models.sampled_deep import fit_sampled
 from surrogate_uq.models.scaling import snap
 from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
 from surrogate_uq.numerics.deep.fitted import fitted_layers
-from surrogate_uq.numerics.deep.layer import QUIET, VAGUE, Layer
+from surrogate_uq.numerics.deep.layer import VAGUE, Layer, quiet_priors
 from surrogate_uq.numerics.deep.response import widened
 from surrogate_uq.numerics.deep.stack import Problem
 from surrogate_uq.numerics.deep.start import supervised_start
@@ -205,7 +205,8 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         inducing = min(self.n_inducing or (50 if deep else 100), rows)
         starts = self.n_starts or int(np.clip(2000 // rows, 1, 4 if deep else 2))
 
-        problem = Problem(x, y, False, connect, VAGUE if self.free_hidden_noise else QUIET)
+        priors = quiet_priors(len(widths)) if deep and not self.free_hidden_noise else VAGUE
+        problem = Problem(x, y, False, connect, priors)
         stack = supervised_start(problem, widths, inducing, starts, self._pretrainer, rng)
         trained = train(problem, stack, self.optimizer, self.max_iter)
         stacks = {k: fitted_layers(problem, trained.stack.start(k)) for k in trained.ranking}

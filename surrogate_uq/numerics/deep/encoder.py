@@ -1,12 +1,13 @@
 """The encoder, or back constraint: a smooth map from a layer's outputs to its inputs, in one pass.
 
-A kernel regression on the training pairs gives the inputs roughly. Two closed-form corrections
-follow: each linearises the layer at the estimate and applies Bayes' rule to that linear model,
-which also gives the variance. There is no search, so every row costs the same.
+A kernel regression on the training pairs gives the inputs roughly. The layer is linearised there,
+and Bayes' rule for that linear model gives the variance and two closed-form corrections of the
+mean. There is no search, so every row costs the same.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,7 +25,6 @@ from surrogate_uq.records import record
 _KERNEL = FAMILIES["rbf"]
 _MOST_ROWS = 4000
 _CENTRES = 200
-_CORRECTIONS = 2
 _TRUST = 10.0  # a correction is damped by a prior of this many times the error variance
 
 
@@ -69,25 +69,45 @@ class Encoder:
         )
         return cls(layer, centres, lengthscale, coefficients, errors.square().mean(0))
 
+    @cached_property
+    def _live(self) -> tuple[Tensor, FittedLayer]:
+        """The dimensions whose weight differs from zero, and the layer on those alone."""
+        layer, weights = self.layer, self.layer.weights
+        live = weights.mean.square() > 0.1 * weights.variance
+        return live, replace(layer, anchors=layer.anchors[:, live], weights=weights[live])
+
     def __call__(self, y: Tensor) -> Gaussian:
         """q(H) for rows of outputs, which are NaN where missing."""
-        precision, missing = self.layer.precision.mean, y.isnan()
+        live = self._live[0]
+        q = Gaussian(y.new_zeros(len(y), len(live)), y.new_ones(len(y), len(live)))
+        if live.any():
+            q.mean[:, live], q.variance[:, live] = self._live_dimensions(y)
+        return q
+
+    def _live_dimensions(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        live, layer = self._live
+        precision, missing = layer.precision.mean, y.isnan()
         if missing.any():
             distances = masked_distances(y, self.centres)
             closeness = -distances / distances.amin(1, keepdim=True).clamp_min(1e-12)
             y = torch.where(missing, (4 * closeness).softmax(1) @ self.centres, y)
             precision = (precision * ~missing)[:, None]
-        h = _KERNEL(y / self.lengthscale, self.centres / self.lengthscale) @ self.coefficients
-        damping = 1 / (_TRUST * self.error_variance + 1e-6)
-        for _ in range(_CORRECTIONS):
-            mean, slopes = self.layer.linearised(h)
-            scaled = slopes * precision
-            curvature = scaled @ slopes.mT
-            variance = 1 / (1 + diagonal(curvature))
-            diagonal(curvature).add_(1 + damping)
-            pull = (scaled * (y - mean)[:, None]).sum(2) - h
-            h = h + torch.linalg.solve(curvature, pull)
-        return Gaussian(h, variance)
+        h = (
+            _KERNEL(y / self.lengthscale, self.centres / self.lengthscale)
+            @ self.coefficients[:, live]
+        )
+        mean, slopes = layer.linearised(h)
+        scaled = slopes * precision
+        curvature = scaled @ slopes.mT
+        variance = 1 / (1 + diagonal(curvature))
+        diagonal(curvature).add_(1 + 1 / (_TRUST * self.error_variance[live] + 1e-6))
+
+        def corrected(h: Tensor, mean: Tensor) -> Tensor:
+            pull = ((y - mean)[:, None] @ scaled.mT)[:, 0] - h
+            return h + torch.linalg.solve(curvature, pull)
+
+        h = corrected(h, mean)
+        return corrected(h, layer.typical(h)), variance
 
 
 def masked_distances(y: Tensor, others: Tensor) -> Tensor:

@@ -86,17 +86,22 @@ class FittedLayer(Layer):
         return matrices
 
     @cached_property
-    def _expansion(self) -> Tensor:
-        """(M, (1 + Q) D): the coefficients of the mean of F, then those times each of Zu."""
-        powers = torch.cat([torch.ones_like(self.inducing[:, :1]), self.inducing], 1)
-        return (powers[:, :, None] * (self.scale.mean * self.coefficients)[:, None]).flatten(1)
+    def _slope_coefficients(self) -> Tensor:
+        """(M, Q·D): the coefficients of the mean of F, times each of W·Zu."""
+        pulls = self.inducing * self.weights.mean
+        return (pulls[:, :, None] * (self.scale.mean * self.coefficients)[:, None]).flatten(1)
+
+    def typical(self, h: Tensor) -> Tensor:
+        """(n, D): the mean of F at the mean hyperparameters."""
+        return _KERNEL(h * self.weights.mean, self.inducing) @ (self.scale.mean * self.coefficients)
 
     def linearised(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean of F (n, D) at the mean hyperparameters, and its slopes (n, Q, D)."""
-        z = h * self.weights.mean
-        sums = (_KERNEL(z, self.inducing) @ self._expansion).unflatten(1, (-1, self.outputs))
-        slopes = torch.addcmul(sums[:, 1:], z[:, :, None], sums[:, :1], value=-1)
-        return sums[:, 0], slopes.mul_(self.weights.mean[:, None])
+        """`typical`, and its slopes (n, Q, D)."""
+        mean, z = self.typical(h), h * self.weights.mean
+        sums = (_KERNEL(z, self.inducing) @ self._slope_coefficients).unflatten(
+            1, (-1, self.outputs)
+        )
+        return mean, sums.addcmul_((z * self.weights.mean)[:, :, None], mean[:, None], value=-1)
 
     def expected(self, inputs: Gaussian) -> Tensor:
         """(n, D): the mean of F, averaged over uncertain inputs and hyperparameters."""

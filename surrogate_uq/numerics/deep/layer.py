@@ -39,18 +39,15 @@ class Priors(NamedTuple):
 VAGUE = Priors(GammaPrior(1.0, 0.2), GammaPrior(1e-2, 1e-5))
 
 
-def quiet_priors(weight: float = 0.0) -> Priors:
-    """For hidden layers: a signal near 1 and noise near 0.02, held more firmly by `weight`.
+def quiet_priors(layers: int = 1, weight: float = 0.0) -> Priors:
+    """For hidden layers: a signal near 1, and noise near 0.02 / `layers`, held by `weight` more.
 
     Left free, hidden noise replaces the layers above it. A regression then explains a jump as
     noise that the next layer thresholds, and a GP-LVM switches its top latent off. Both have a
     higher bound, and predict worse.
     """
     shape = 100.0 + weight
-    return Priors(GammaPrior(20.0, 20.0), GammaPrior(shape, shape * 0.02**2))
-
-
-QUIET = quiet_priors()
+    return Priors(GammaPrior(20.0, 20.0), GammaPrior(shape, shape * (0.02 / layers) ** 2))
 
 
 @record("gamma_posterior")

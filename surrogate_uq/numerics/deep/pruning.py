@@ -69,13 +69,13 @@ def _with_top(stack: Stack, z: Tensor, rng: np.random.Generator) -> Stack:
 
 
 def _proposals(stack: Stack) -> Iterator[Tensor]:
-    """Weighted coordinates in fewer dimensions than are in use, the boldest first."""
+    """Weighted coordinates that are unfolded or fewer than those in use, the boldest first."""
     top = stack.start(0)
     weights, used = top.layers[0].weights.mean, int(in_use(top.latents[0]).sum())
     z = (top.latents[0].mean * weights)[:, weights.abs().argsort(descending=True)]
     fewest = local_dimension(z)
     # Unrolled onto a line, a track that laps a cycle would lose the cycle.
-    if (flat := max(fewest, 2)) < used and (unrolled := _unrolled(z, flat)) is not None:
+    if (flat := max(fewest, 2)) <= used and (unrolled := _unrolled(z, flat)) is not None:
         yield unrolled
     # A closed curve or surface needs one dimension more than it has.
     for count in range(fewest, min(fewest + 2, used)):

@@ -16,8 +16,8 @@ from surrogate_uq.numerics.random import normal
 _PRETRAINING = 30  # iterations
 # A start has little noise, so that the latents take up the data's structure before noise can.
 _LATENT_PRECISION, _OUTPUT_PRECISION = 300.0, 1000.0
-# Starts of a regression take these in turn: the spread of the hidden layers, and the length of
-# the first layer's weights if there is no hidden layer.
+# Starts of a regression take these in turn: the spread that the hidden layers share, and the length
+# of the first layer's weights if there is no hidden layer.
 _AMPLITUDES = (0.5, 1.0, 0.25, 2.0)
 _SHALLOW_WEIGHTS = (2.0, 6.0, 0.7, 15.0)
 
@@ -138,7 +138,7 @@ def supervised_start(
     """
     x, y = problem.x, problem.y
     assert x is not None
-    amplitude = y.new_tensor(np.resize(_AMPLITUDES, starts))[:, None]
+    amplitude = y.new_tensor(np.resize(_AMPLITUDES, (starts, 1))) / max(len(widths), 1)
     precision = problem.hidden_priors.precision.shape / problem.hidden_priors.precision.rate
     latents = []
     for width in widths:

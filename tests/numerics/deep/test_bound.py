@@ -10,7 +10,6 @@ from surrogate_uq.numerics.deep.coordinates import Coordinates
 from surrogate_uq.numerics.deep.fitted import FittedLayer
 from surrogate_uq.numerics.deep.layer import (
     JITTER,
-    QUIET,
     VAGUE,
     Connection,
     Gamma,
@@ -19,6 +18,7 @@ from surrogate_uq.numerics.deep.layer import (
     Layer,
     Priors,
     layer_bound,
+    quiet_priors,
 )
 from surrogate_uq.numerics.deep.projection import RowLikelihood
 from surrogate_uq.numerics.deep.psi import Gaussian
@@ -49,10 +49,10 @@ def test_kl_terms_are_those_of_torch():
     expected = dist.kl_divergence(
         dist.Normal(layer.weights.mean, 0.3**0.5), dist.Normal(0, 1)
     ).sum()
-    for q, prior in zip((layer.scale, layer.precision), QUIET, strict=True):
+    for q, prior in zip((layer.scale, layer.precision), quiet_priors(), strict=True):
         p = dist.Gamma(full(1, prior.shape), full(1, prior.rate))
         expected = expected + dist.kl_divergence(dist.Gamma(q.shape, q.shape / q.mean), p).sum()
-    torch.testing.assert_close(layer.divergence(QUIET), expected)
+    torch.testing.assert_close(layer.divergence(quiet_priors()), expected)
 
 
 @pytest.mark.parametrize("noises", [1, 3])
@@ -127,7 +127,7 @@ def problems():
     holes = y.clone()
     holes[1, 0] = holes[4, 0] = math.nan
     return {
-        "regression": Problem(x, y, False, True, QUIET),
+        "regression": Problem(x, y, False, True, quiet_priors()),
         "chain": Problem(x, y),
         "latent": Problem(None, y, False),
         "missing": Problem(None, holes, False),
