@@ -81,7 +81,7 @@ def map_chart(rows: Sequence[Sequence[Map]], caption: str) -> Chart:
 
     if any(np.squeeze(item.field).ndim > 2 for item in items):
         caption += " Of more than two axes, the middle of the shortest is shown."
-    return Chart(draw, caption, (9.0, len(rows) * (min(9 / columns, 2.4) + 0.55)))
+    return Chart(draw, caption, (9.0, len(rows) * (min(9 / columns, 2.4) + 0.8)))
 
 
 def prediction_maps(truth: Array, mean: Array, std: Array) -> list[Map]:

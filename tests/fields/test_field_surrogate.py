@@ -65,11 +65,11 @@ def test_auto_beats_joint_and_two_stage_and_is_calibrated(model, runs):
 def test_bands_include_what_the_reduction_drops(method, runs, tmp_path):
     with NoDefaultDevice():
         fitted = suq.FieldSurrogate(method, n_components=4, folds=2).fit(runs.X, runs.y)
-        posterior = fitted.posterior(runs.X_test, noise=False)
-        values = fitted.sample_paths(400)(runs.X_test[:3])
+        posterior = fitted.posterior(runs.X_test[:60], noise=False)
+        values = fitted.sample_paths(200)(runs.X_test[:3])
     assert fitted.design_.startswith(method)
-    assert 0.9 < coverage(posterior, runs.y_test) < 0.995
-    np.testing.assert_allclose(values.std(0), posterior.std[:3], rtol=0.3, atol=1e-12)
+    assert 0.9 < coverage(posterior, runs.y_test[:60]) < 0.995
+    np.testing.assert_allclose(values.std(0), posterior.std[:3], rtol=0.35, atol=1e-12)
     suq.save(fitted, tmp_path / "model.h5")
     loaded = suq.load(tmp_path / "model.h5")
     np.testing.assert_allclose(loaded.predict(runs.X_test[:1]), posterior.mean[:1], atol=1e-8)

@@ -112,6 +112,8 @@ class Builder:
         return Components.of(runs.u, self.components or most, 0 if self.components else left_out)
 
     def build(self, design: Design, runs: Runs, rng: np.random.Generator) -> FieldProcess:
+        if design.reduction != "none" and not runs.inputs.scaling.varies.any():
+            design = Design(design.name, "linear")  # a fold with one input has no latent space
         y = runs.outputs.scaling.standardise(runs.y)
         front = _front(design, runs, self._features(design, runs, rng), y)
         at = front(runs.x)
