@@ -172,9 +172,9 @@ def coverage() -> None:
         energy_curves.known_curve, points=(5, 7), reach=(0.03, 0.1), noise_share=(1e-5, 3e-3)
     )
     settings: dict[str, tuple[Callable[[int], energy_curves.KnownCurve], int, bool]] = {
-        "7 to 25 points": (energy_curves.known_curve, 400, False),
+        "7 to 25 points": (energy_curves.known_curve, 200, False),
         "with pressures": (energy_curves.known_curve, 200, True),
-        "5 to 7 points": (few, 200, False),
+        "5 to 7 points": (few, 100, False),
     }
     cells: dict[str, list[str]] = {form: [] for form in ("gp", *suq.eos.FORMS)}
     for make, count, with_pressures in settings.values():

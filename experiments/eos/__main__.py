@@ -1,6 +1,7 @@
 """Study the project's Pd and Au curves, or the paper's own Pd curve beside its results."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,11 +43,11 @@ def study(name: str, volumes: Array, energies: Array, folder: Path, *extra: Sect
     print(f"{to_text(page)}\n\nWrote {folder / 'report.html'}\n")
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = ()) -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.eos", description=__doc__)
     parser.add_argument("paper_curve", nargs="?", type=Path, help="a CSV of volume_A3, energy_eV")
     parser.add_argument("--out", type=Path, default=Path("out", "eos"))
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     if options.paper_curve is None:
         for element in ("Pd", "Au"):
             study(f"fcc {element}", *shipped(element)[:2], options.out / element.lower())
@@ -59,4 +60,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(None)

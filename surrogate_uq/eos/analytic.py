@@ -87,7 +87,7 @@ class FormRegression:
 
     @cached_property
     def fit(self) -> Regression:
-        return regress(self.model, self.start, self.y, self.weight, self.groups)
+        return regress(self.model, self.start, self.y, self.weight, self.groups, iterations=80)
 
     def problems(self) -> dict[int, str]:
         """Why each curve that has no answer has none."""

@@ -139,7 +139,7 @@ class Fitter:
     def _each(self, curves: Curve, fits: Fits) -> list[str]:
         """Fill `fits` a curve at a time."""
         assert fits.draws is not None
-        notices, fitter = [], replace(self, paths=1024)
+        notices, fitter = [], replace(self, paths=2048)
         for k in range(len(fits)):
             try:
                 result = fitter.one(curves[k].compact(), fits.form, fits.method)
@@ -149,7 +149,9 @@ class Fitter:
             kept = np.linspace(0, len(result.V0.draws) - 1, KEPT_DRAWS).astype(int)
             for column, estimate in enumerate(result.properties.values()):
                 fits.values[k, column], fits.errors[k, column] = estimate.value, estimate.std
-                fits.draws[:, k, column] = estimate.draws[kept]
+                # The kept draws' ranks, at the quantiles of all draws: joint, and with sharp tails.
+                ranks = estimate.draws[kept].argsort().argsort() + 1
+                fits.draws[:, k, column] = np.quantile(estimate.draws, ranks / (KEPT_DRAWS + 1))
             fits.rmse[k] = result.rmse
             notices += [f"At index {k}: {notice}" for notice in result.notices]
         return notices

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,8 @@ from surrogate_uq.records import record
 
 SAMPLERS = ("hmc", "nuts", "svi", "svi_mean_field")
 MAX_RHAT, MIN_ESS, MAX_DIVERGENT_SHARE = 1.01, 400, 1e-3
-_ATTEMPTS = {"hmc": 3, "nuts": 3, "svi": 4, "svi_mean_field": 4}
 _CHAINS = 64
+_QUARTER_TURN = 1.75  # π/2, once the sampler has jittered it
 _POOR_EFFICIENCY = 0.3
 
 
@@ -81,15 +80,20 @@ def _hmc(
         if not far.any():
             break
     chains = start_chains(potential, position, torch.diag(torch.ones_like(origin)))
-    leapfrogs = 3
-    for attempt in count():
+    chains = replace(chains, centre=origin, step=torch.full_like(chains.step, _QUARTER_TURN))
+    probe = run_chains(potential, chains, 6, 1, rng)
+    chains = probe.last
+    if probe.acceptance.mean() > 0.9:  # so close to Gaussian that there is nothing to tune
+        run = run_chains(potential, chains, 100, 1, rng)
+        yield run.positions.transpose(0, 1), int(run.divergent.sum())
+    chains, leapfrogs = replace(chains, centre=None, step=chains.step / 3), 3
+    for attempt in range(3):
         target = 1 - 0.08 / 2**attempt
         if attempt:
             chains = rescaled(run_chains(potential, chains, 40 * attempt, leapfrogs, rng, target))
         chains = run_chains(potential, chains, 12 + 30 * attempt, leapfrogs, rng, target).last
-        step = float(chains.step)
-        path = 1.8 + attempt  # a quarter of a Gaussian's period gives independent draws
-        leapfrogs = min(int(np.ceil(path / step)), 8 * 2**attempt)
+        path = _QUARTER_TURN + attempt
+        leapfrogs = min(int(np.ceil(path / float(chains.step))), 8 * 2**attempt)
         chains = replace(chains, step=chains.step.clamp_max(path / leapfrogs))
         run = run_chains(potential, chains, 100 * 2**attempt, leapfrogs, rng)
         chains = run.last
@@ -126,8 +130,7 @@ def sample(
         return map_rows(posterior.log_density, z, width)
 
     origin = problem.y.new_zeros(len(names))
-    runs = islice(_runs(method, density, origin, rng), _ATTEMPTS[method])
-    for attempt, (z, divergences, efficiency) in enumerate(runs):
+    for attempt, (z, divergences, efficiency) in enumerate(_runs(method, density, origin, rng)):
         values = map_rows(posterior.values, z.flatten(0, 1), width).reshape(z.shape)
         by_name = [
             dict(zip(names, f(values).tolist(), strict=True)) for f in (rhat, effective_size)
@@ -137,7 +140,7 @@ def sample(
         if diagnostics.converged:
             parameters, noise = values.tensor_split([len(problem.names)], -1)
             return Sampled(parameters.clone(), noise.clone()), diagnostics
-        if attempt and not max(diagnostics.rhat.values()) < 1 + 0.4 / attempt**3:
+        if attempt and not max(diagnostics.rhat.values()) < 1.4:
             break  # too far off for a longer run to mend
     worst = max(names, key=diagnostics.rhat.__getitem__)
     raise ConvergenceError(

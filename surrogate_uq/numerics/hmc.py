@@ -26,6 +26,7 @@ class Chains:
     gradient: Tensor
     scale: Tensor  # (..., k, k)
     step: Tensor  # (..., 1), or (..., chains) for a step of each chain's own
+    centre: Tensor | None = None  # (k,): if given, the motion under N(centre, S Sᵀ) is exact
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,41 @@ def start_chains(potential: Objective, position: Tensor, scale: Tensor) -> Chain
     return Chains(position, energy.nan_to_num(math.inf, math.inf), gradient, scale, step)
 
 
+def _leapfrog(
+    potential: Objective, chains: Chains, momentum: Tensor, step: Tensor, leapfrogs: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The position, energy, gradient and momentum at the end of a trajectory."""
+    position, energy, gradient = chains.position, chains.energy, chains.gradient
+    for leap in range(leapfrogs):
+        force = gradient.nan_to_num(0, 0, 0) @ chains.scale
+        momentum = torch.addcmul(momentum, step, force, value=-1 if leap else -0.5)
+        position = torch.addcmul(position, step, momentum @ chains.scale.mT)
+        energy, gradient = potential(position)
+    momentum = torch.addcmul(momentum, step, gradient @ chains.scale, value=-0.5)
+    return position, energy, gradient, momentum
+
+
+def _split_leapfrog(
+    potential: Objective, chains: Chains, momentum: Tensor, step: Tensor, leapfrogs: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Rotate as the Gaussian would, and kick only by the target's departure from it.
+
+    For a nearly Gaussian target one step of a quarter turn gives an independent draw.
+    """
+    assert chains.centre is not None
+    position, energy, gradient = chains.position, chains.energy, chains.gradient
+    white = torch.linalg.solve(chains.scale.mT, position - chains.centre, left=False)
+    cos, sin = step.cos(), step.sin()
+    for leap in range(leapfrogs):
+        force = gradient.nan_to_num(0, 0, 0) @ chains.scale - white
+        momentum = torch.addcmul(momentum, step, force, value=-1 if leap else -0.5)
+        white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
+        position = chains.centre + white @ chains.scale.mT
+        energy, gradient = potential(position)
+    momentum = torch.addcmul(momentum, step, gradient @ chains.scale - white, value=-0.5)
+    return position, energy, gradient, momentum
+
+
 def _transition(
     potential: Objective, chains: Chains, leapfrogs: int, rng: np.random.Generator
 ) -> tuple[Chains, Tensor, Tensor]:
@@ -54,13 +90,8 @@ def _transition(
     step = (chains.step * chains.step.new_tensor(rng.uniform(0.6, 1.2, shape)))[..., None]
     momentum = normal(rng, chains.position.shape, chains.position)
     initial = chains.energy + 0.5 * momentum.square().sum(-1)
-    position, energy, gradient = chains.position, chains.energy, chains.gradient
-    for leap in range(leapfrogs):
-        force = gradient.nan_to_num(0, 0, 0) @ chains.scale
-        momentum = torch.addcmul(momentum, step, force, value=-1 if leap else -0.5)
-        position = torch.addcmul(position, step, momentum @ chains.scale.mT)
-        energy, gradient = potential(position)
-    momentum = torch.addcmul(momentum, step, gradient @ chains.scale, value=-0.5)
+    integrate = _leapfrog if chains.centre is None else _split_leapfrog
+    position, energy, gradient, momentum = integrate(potential, chains, momentum, step, leapfrogs)
     error = (energy + 0.5 * momentum.square().sum(-1) - initial).nan_to_num(math.inf)
     acceptance = (-error).exp().clamp_max(1)
     moves = acceptance.new_tensor(rng.random(shape)) < acceptance

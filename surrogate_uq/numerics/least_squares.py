@@ -93,19 +93,21 @@ class Curvature:
         )
 
 
-def solve(model: Model, start: Tensor, y: Tensor, weight: Tensor) -> Solution:
-    """Minimise Σ (weight · (y − model(θ)))² by Levenberg-Marquardt. Zero weights mask rows.
+def solve(
+    model: Model, start: Tensor, y: Tensor, weight: Tensor, skip: Tensor, iterations: int
+) -> Solution:
+    """Minimise Σ (weight · (y − model(θ)))² by Levenberg-Marquardt.
 
     Steps are first measured by their effect on the predictions. From a poor start that can
     send a weak parameter to infinity, so problems that fail or end with an unidentified
     parameter are tried again with steps measured against the starting values.
     """
-    first = _descend(model, start, y, weight, relative=False)
-    usable = first.cost.isfinite()
-    doubtful = ~first.converged | Curvature.of(first.jacobian).unidentified.any(-1)
-    if not (doubtful & usable).any():
+    first = _descend(model, start, y, weight, skip, iterations, relative=False)
+    usable = first.cost.isfinite() & ~skip
+    doubtful = usable & (~first.converged | Curvature.of(first.jacobian).unidentified.any(-1))
+    if not doubtful.any():
         return first
-    second = _descend(model, start, y, weight, relative=True, skip=~doubtful)
+    second = _descend(model, start, y, weight, ~doubtful, iterations, relative=True)
     return second.where(doubtful & (second.cost < first.cost), first)
 
 
@@ -114,10 +116,10 @@ def _descend(
     start: Tensor,
     y: Tensor,
     weight: Tensor,
+    skip: Tensor,
+    iterations: int,
     *,
     relative: bool,
-    skip: Tensor | None = None,
-    iterations: int = 500,
 ) -> Solution:
     done = start.new_zeros(len(start), dtype=torch.bool)
 
@@ -127,7 +129,7 @@ def _descend(
 
     now = evaluate(start)
     cost = now.cost
-    stopped = ~cost.isfinite() if skip is None else skip | ~cost.isfinite()
+    stopped = skip | ~cost.isfinite()
     scale = _column_norms(_finite(now.jacobian))
     if relative:
         typical = (weight * y).norm(dim=-1, keepdim=True).clamp_min(EPS)
@@ -201,10 +203,12 @@ class Regression:
     solution: Solution  # weighted by 1 / noise
     curvature: Curvature  # so factor · factorᵀ is the parameters' covariance
     noise: Tensor  # (b, g): standard deviation of each group whose noise was learned
-    freedom: Tensor  # (b, g): residual degrees of freedom of those groups; infinite if empty
+    freedom: Tensor  # (b, g): residual degrees of freedom of those groups
 
 
-def regress(model: Model, start: Tensor, y: Tensor, weight: Tensor, groups: Tensor) -> Regression:
+def regress(
+    model: Model, start: Tensor, y: Tensor, weight: Tensor, groups: Tensor, iterations: int = 500
+) -> Regression:
     """Fit the parameters, and a noise for each group of observations.
 
     `groups` (n, g) is 1 where an observation belongs to a group; there `weight` is a first
@@ -212,19 +216,20 @@ def regress(model: Model, start: Tensor, y: Tensor, weight: Tensor, groups: Tens
     weight. Each variance is the group's sum of squares over its count less its leverage
     (restricted maximum likelihood), which for one group is the textbook SSE / (n − p).
     """
-    used = (weight > 0).to(y.dtype)
-    count = used @ groups
+    count = groups.sum(0)
     one_noise = bool((groups == 1).all()) and groups.shape[1] == 1
+    failed = start.new_zeros(len(start), dtype=torch.bool)
     for _ in range(50):
-        solution = solve(model, start, y, weight)
+        solution = solve(model, start, y, weight, failed, iterations)
+        failed = ~solution.converged
         curvature = Curvature.of(solution.jacobian)
         freedom = (count - curvature.leverage @ groups).clamp_min(0.0)
-        rounding = (EPS * weight * y).square().clamp_min(1e-200) * used
+        rounding = (EPS * weight * y).square().clamp_min(1e-200)
         squares = (_finite(solution.residuals).square() @ groups).maximum(rounding @ groups)
         change = (squares / freedom).sqrt().where(freedom > 1e-6, 1.0)
         per_row = change @ groups.mT + (1 - groups.sum(-1))
         start, weight = solution.parameters, weight / per_row
-        settled = (change.log().abs() < 1e-4).all(-1) | ~solution.converged
+        settled = (change.log().abs() < 1e-3).all(-1) | failed
         if one_noise or settled.all():
             break
     solution = Solution(
@@ -237,5 +242,5 @@ def regress(model: Model, start: Tensor, y: Tensor, weight: Tensor, groups: Tens
         solution,
         Curvature.of(solution.jacobian),
         noise=count / (weight @ groups),
-        freedom=freedom.where(count > 0, torch.inf),
+        freedom=freedom,
     )

@@ -6,7 +6,6 @@ torch's global generator and keeps parameters globally; neither is left changed.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
 
 import numpy as np
 import torch
@@ -40,7 +39,7 @@ def nuts(
     """Draws and the number of divergences. Each later run is twice as long, with smaller steps."""
     from pyro.infer import MCMC, NUTS
 
-    for attempt in count():
+    for attempt in range(3):
         chains, divergences = [], 0
         for _ in range(CHAINS):
             kernel = NUTS(
@@ -102,7 +101,7 @@ def svi(
         with pyro.plate("fits", CHAINS):
             pyro.sample("z", gaussians())
 
-    for attempt in count():
+    for attempt in range(4):
         steps = 120 * 2**attempt
         with _isolated(rng, origin):
             optimiser = ClippedAdam({"lr": 0.2, "lrd": 0.02 ** (1 / steps), "betas": (0.7, 0.95)})

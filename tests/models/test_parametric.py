@@ -162,7 +162,7 @@ def test_a_curved_ridge_against_quadrature():
 
 def test_an_unconverged_run_is_no_result(monkeypatch):
     def stuck(density, origin, rng):
-        while True:
+        for _ in range(3):
             yield torch.tensor(rng.normal(size=(4, 200, 3)) + np.arange(4.0)[:, None, None]), 0
 
     monkeypatch.setattr(bayes, "_hmc", stuck)
