@@ -56,6 +56,9 @@ def _draw(figure: Figure, axes: Axes, item: Map) -> None:
     if field.ndim == 1 or min(field.shape) <= _MOST_CURVES:
         curves = field if len(field) == max(field.shape) else field.T
         axes.plot(curves, marker="o" if len(curves) <= _MOST_CURVES else None, lw=1.2)
+        if field.ndim == 2 and axes is figure.axes[0]:
+            names = list(map(str, range(min(field.shape))))
+            axes.legend(names, title="channel", fontsize=7, title_fontsize=7, handlelength=1)
         axes.update_datalim([(0, low), (0, high)])
         axes.autoscale_view()
         return
