@@ -105,7 +105,11 @@ def imputation() -> None:
             scores = imputation_scores(model.impute(hidden), frames[~held_out], hidden, test)
             cells = [f"{score[1]} ({float(score[2]):.2f}°)" for score in scores]
             rows.append([f"Subject {subject}, {name}", *cells, scores[0][3]])
-    table("imputation", ["Held out", "GPLVM", "KNNImputer", "IterativeImputer", "Coverage"], rows)
+    table(
+        "imputation",
+        ["Held out", "GPLVM", "KNN", "KNN, pooled", "Iterative, pooled", "Coverage"],
+        rows,
+    )
 
 
 def relevance() -> None:

@@ -64,7 +64,8 @@ def imputation_scores(
 ) -> list[list[str]]:
     """Method, standardised RMSE, RMSE and coverage, over the hidden entries of varying columns.
 
-    scikit-learn's imputers get standardised columns, and their defaults otherwise.
+    scikit-learn's imputers get standardised columns, and their defaults otherwise. A pooled one
+    also learns from the half-hidden rows; without them the iterative one stops after one round.
     """
     scaler = StandardScaler().fit(train)
     scored = np.isnan(hidden) & (np.ptp(train, axis=0) > 0)
@@ -72,11 +73,14 @@ def imputation_scores(
     guesses = {
         "GPLVM": (posterior.mean, f"{((low <= truth) & (truth <= high))[scored].mean():.1%}")
     }
-    for imputer in (KNNImputer(), IterativeImputer(random_state=0)):
+    known, new = scaler.transform(train), scaler.transform(hidden)
+    for name, imputer, rows in (
+        ("KNN", KNNImputer(), known),
+        ("KNN, pooled", KNNImputer(), np.r_[known, new]),
+        ("Iterative, pooled", IterativeImputer(random_state=0), np.r_[known, new]),
+    ):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            # On complete training rows alone, the iterative imputer would stop after one round.
-            filled = imputer.fit_transform(scaler.transform(np.r_[train, hidden]))[len(train) :]
-        guesses[type(imputer).__name__] = scaler.inverse_transform(filled), ""
+            guesses[name] = scaler.inverse_transform(imputer.fit(rows).transform(new)), ""
     return [
         [
             name,

@@ -85,12 +85,13 @@ def run(data: Path | None = None) -> Outcome:
         )
         rows += [[name, *score] for score in scores]
     header = ["Frames", "Method", "Standardised RMSE", "RMSE (°)", "95% band holds"]
+    caption = "A pooled imputer also learns from the half-hidden frames; the others do not."
 
     model = suq.GPLVM(9).fit(frames)
     charts, generated = new_walk(model, frames.loc[TRIALS[0]].to_numpy())
     sections = [
         Section("A new walk", charts),
-        Section("Half of the channels hidden", [DataTable(header, rows, text_columns=2)]),
+        Section("Half of the channels hidden", [DataTable(header, rows, caption, 2)]),
         *gplvm_page(model, frames.index).sections,
     ]
     return {"model": model, **generated}, Page(

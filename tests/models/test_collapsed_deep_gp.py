@@ -17,7 +17,7 @@ class TestContract(ModelContract):
         return collapsed(1, n_inducing=16, n_starts=2, max_iter=100)
 
     def make_quick(self):
-        return collapsed(1, n_inducing=8, n_starts=1, max_iter=15)
+        return collapsed(1, n_inducing=8, n_starts=1, max_iter=30)
 
     def test_no_cliff_at_800_rows(self, points, monkeypatch):
         monkeypatch.setattr(self, "make_quick", self.make)  # the quick one is far from converged
