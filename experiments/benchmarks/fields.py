@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.model_selection import GridSearchCV
 
 import surrogate_uq as suq
-from experiments.benchmarks.harness import in_new_process, timed, write_table
+from experiments.benchmarks.harness import in_new_process, peak_gb, timed, write_table
 from experiments.fields import inversion as inverse
 from experiments.fields.common import coverage, elliptic_split, field_rmse
 from problems import elliptic
@@ -108,10 +107,6 @@ def inversion() -> None:
 
 
 def at_size(size: int) -> dict[str, float]:
-    def peak_gb() -> float:
-        """From Linux's own count: getrusage would report the parent's peak if that is higher."""
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
-
     X, y, new, _ = split("published")
     model, before = suq.FieldSurrogate(), peak_gb()
     outputs = _resized(y, size)

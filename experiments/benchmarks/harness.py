@@ -63,6 +63,11 @@ def in_new_process(module: str, function: str, **arguments: Any) -> dict[str, An
     return _call(sys.executable, module, function, arguments)
 
 
+def peak_gb() -> float:
+    """This process's peak memory, by Linux's count. getrusage would include its parent's."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
+
+
 def timed(work: Callable[[], T], repeats: int = 1) -> tuple[T, float]:
     """The result of `work`, and the median of its wall-clock seconds."""
     seconds = []

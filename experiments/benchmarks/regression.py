@@ -1,12 +1,11 @@
 """Exact and sparse regression: speed, accuracy and calibration."""
 
-import resource
 from typing import Any
 
 import numpy as np
 
 import surrogate_uq as suq
-from experiments.benchmarks.harness import in_new_process, peer, timed, write_table
+from experiments.benchmarks.harness import in_new_process, peak_gb, peer, timed, write_table
 from experiments.benchmarks.scoring import gaussian_scores, medians, our_scores
 from problems.borehole import BOREHOLE
 from problems.ishigami import ISHIGAMI
@@ -62,9 +61,6 @@ def sparse_speed() -> None:
 
 
 def million_rows() -> dict[str, float]:
-    def peak_gb() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
     rng = np.random.default_rng(0)
     X, new = rng.random((2, 10**6, 7))
     truth = SMOOTH["piston"].simulate

@@ -1,6 +1,5 @@
 """Time and peak memory of each model and analysis at three sizes, and the smallest calls."""
 
-import resource
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 import surrogate_uq as suq
-from experiments.benchmarks.harness import in_new_process, peer, timed, write_table
+from experiments.benchmarks.harness import in_new_process, peak_gb, peer, timed, write_table
 from problems.ishigami import ISHIGAMI
 from problems.problem import Array
 from surrogate_uq.report.describe import describe
@@ -125,7 +124,7 @@ def measure(name: str) -> dict[str, Any]:
     seconds, peaks = [], []
     for size in sizes:
         seconds.append(timed(prepare(size))[1])
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+        peaks.append(peak_gb())
     return {"seconds": seconds, "peaks": peaks}
 
 

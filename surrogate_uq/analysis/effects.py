@@ -1,12 +1,18 @@
 """Main effects: the mean output as one input moves and the others stay uncertain."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from surrogate_uq.analysis.inputs import independent_inputs
-from surrogate_uq.analysis.monte_carlo import BATCHES, batched_unit_points, path_estimate
+from surrogate_uq.analysis.monte_carlo import (
+    BATCHES,
+    MOST_VALUES,
+    batched_unit_points,
+    path_estimate,
+)
 from surrogate_uq.models.estimate import Estimate, stack
 from surrogate_uq.models.options import require_count
 from surrogate_uq.models.surrogate import Surrogate
@@ -41,7 +47,12 @@ def main_effects(
     require_count("n", n, minimum=BATCHES)
     require_count("paths", paths, minimum=2)
     distribution = independent_inputs(inputs, model, "Main effects")
-    d = len(distribution.names)
+    d, held = len(distribution.names), paths * n * points * math.prod(model.output_shape_)
+    if held > 8 * MOST_VALUES:
+        raise ValueError(
+            f"main effects would hold {held:,} values at once; lower n, paths or points, or use "
+            "sobol, which handles fields"
+        )
     rng = np.random.default_rng(resolve_seed(random_state))
     functions = model.sample_paths(paths, rng)
     others = distribution.from_unit_cube(batched_unit_points(rng, n, d))

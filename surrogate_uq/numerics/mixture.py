@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 _ROOT_2PI = math.sqrt(2 * math.pi)
+_STRAY = 1e-12  # too little to matter within seven standard deviations
 
 
 def _normal_cdf(z: Tensor) -> Tensor:
@@ -54,8 +55,15 @@ class Mixture:
         return _normal_cdf((y - self.means) / self._stds).mean(0)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        terms = -0.5 * ((y - self.means) / self._stds).square() - self._stds.log()
-        return terms.logsumexp(0) - math.log(len(self.means) * _ROOT_2PI)
+        """The log density, in which each component has a Cauchy tail of weight _STRAY.
+
+        A finite ensemble can be wrong as one, as just beside a jump. Gaussian tails would then let
+        one point outweigh a million others in any sum of log densities.
+        """
+        squares = ((y - self.means) / self._stds).square()
+        gaussian = -0.5 * squares - math.log(_ROOT_2PI)
+        terms = gaussian.logaddexp(math.log(_STRAY / math.pi) - squares.log1p()) - self._stds.log()
+        return terms.logsumexp(0) - math.log(len(self.means))
 
     def crps(self, y: Tensor) -> Tensor:
         """The continuous ranked probability score, E|Y − y| − ½ E|Y − Y′|."""

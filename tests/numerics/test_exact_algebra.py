@@ -119,6 +119,14 @@ def test_mixture_statistics_match_quadrature(seed):
         assert cdf(float(mixture.quantile(q))) == pytest.approx(q, rel=1e-8)
 
 
+def test_log_density_is_gaussian_nearby_and_bounded_far_out():
+    unit = Mixture(
+        torch.zeros(1, 1, 1, dtype=torch.float64), torch.ones(1, 1, 1, dtype=torch.float64)
+    )
+    near, far = (float(unit.log_prob(unit.means[0] + z)) for z in (5, 1e6))
+    assert near == pytest.approx(stats.norm.logpdf(5), abs=1e-7) and -60 < far < -50
+
+
 def test_minimiser_steps_back_from_failures_and_names_its_stop():
     def barrier(v):
         return (v - 0.2).square().sum() - 1e-3 * (0.25 - v).log().sum()
