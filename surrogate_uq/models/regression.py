@@ -92,16 +92,19 @@ class WhitenedPosterior:
         # Residuals near the rounding of y are not smooth in the parameters; keep σ well above it.
         self.floor = (1e3 * EPS * (problem.y.square() @ groups / count).sqrt()).clamp_min(1e-100)
         self.noise = fit.noise[0].hypot(self.floor * (count / self.freedom.clamp_min(1)).sqrt())
+        upper = torch.linalg.qr(fit.curvature.factor[0].T).R
+        root = upper.T * upper.diagonal().sign()  # Cholesky's, which no order of the rows changes
         # Axes along which each noise acts separately, and the share of each in their precision.
-        white = fit.solution.jacobian[0, : len(groups)] @ fit.curvature.factor[0]
+        white = fit.solution.jacobian[0, : len(groups)] @ root
         ranks = groups @ groups.new_tensor(range(1, len(count) + 1))
         axes = torch.linalg.eigh(white.T @ (ranks[:, None] * white)).eigenvectors
+        axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
         if not len(count) or (groups.all() and not self.priors):
             axes = torch.diag(torch.ones_like(self.centre))  # any would do; these are repeatable
         self.share = groups.T @ (white @ axes).square()
         self.fixed_share = (1 - self.share.sum(0)).clamp_min(0)
         floored = ((fit.noise[0] / self.noise).square() @ self.share + self.fixed_share).rsqrt()
-        self.factor = fit.curvature.factor[0] @ axes * floored
+        self.factor = root @ axes * floored
         self.count, self.known_precision = count, (1 - groups.sum(1)) * problem.weight.square()
 
         self.ridge: Ridge | None = None
