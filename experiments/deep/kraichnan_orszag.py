@@ -15,7 +15,7 @@ from surrogate_uq.report.style import BLUE, GREY, ORANGE
 PROBLEM = KRAICHNAN_ORSZAG
 TIMES = np.linspace(0, END_TIME, 21)
 REFERENCE_RUNS = 2**15
-JUMP = 8  # the index of a time at which y2 is a plain step in ξ1; by t = 10 it is a spike
+EARLIER = 8  # the index of a time at which y2 is still smooth in ξ1; by t = 10 it is a spike
 BAND = 0.05
 EDGES = np.linspace(-1.6, 1.6, 49)
 REFERENCE = "Monte Carlo"
@@ -106,9 +106,9 @@ def run(data: Path | None = None) -> Outcome:
     history = modes(X, TIMES).reshape(len(X), -1)
     all_modes = {f"L = {layers}": collapsed(layers).fit(X, history) for layers in (0, 2)}
     blocks, results = over_time(all_modes, modes(PROBLEM.sample(REFERENCE_RUNS), TIMES))
-    jump = slices(all_modes, TIMES[JUMP], 3 * JUMP + 1)
+    earlier = slices(all_modes, TIMES[EARLIER], 3 * EARLIER + 1)
     sections = [
-        Section("The bifurcation", [jump, slices(final, END_TIME, 0), table]),
+        Section("The bifurcation", [earlier, slices(final, END_TIME, 0), table]),
         Section("Over time", blocks),
     ]
     return {"final": final, "all_modes": all_modes, **results}, Page(

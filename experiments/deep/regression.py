@@ -60,6 +60,10 @@ def run(data: Path | None = None) -> Outcome:
             axes.set(xlabel=name, yticks=[])
 
     held = coverage()
+    caption = (
+        "The true weight is about 3.5 per standard deviation of x, far out in its N(0, 1) prior, "
+        "which pulls the weight's intervals low."
+    )
     header = [
         "Hyperparameter",
         "Truth",
@@ -77,7 +81,7 @@ def run(data: Path | None = None) -> Outcome:
             "Hyperparameters",
             [
                 Chart(posteriors, "Posteriors, with the true values in orange.", (9, 2.4)),
-                DataTable(header, rows),
+                DataTable(header, rows, caption),
             ],
         ),
     ]

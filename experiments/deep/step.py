@@ -28,7 +28,7 @@ def run(data: Path | None = None) -> Outcome:
 
     def densities(figure: Figure) -> None:
         values = np.linspace(-0.5, 1.5, 300)
-        for axes, (name, model) in zip(panels(figure, 4, sharey=True), models.items(), strict=True):
+        for axes, (name, model) in zip(panels(figure, 4), models.items(), strict=True):
             posterior = model.posterior(np.full((len(values), 1), gap.mean()))
             axes.plot(values, np.exp(posterior.log_prob(values)))
             axes.set(title=name, xlabel="y", ylim=(0, None))
