@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from surrogate_uq.analysis.propagation import propagate as propagate
     from surrogate_uq.analysis.reliability import failure_probability as failure_probability
     from surrogate_uq.analysis.sensitivity import sobol as sobol
+    from surrogate_uq.analysis.space_filling import space_filling as space_filling
     from surrogate_uq.analysis.validation import cross_validate as cross_validate
     from surrogate_uq.io.archive import ArchiveError as ArchiveError
     from surrogate_uq.io.archive import load as load
@@ -33,15 +34,18 @@ if TYPE_CHECKING:
     from surrogate_uq.models.parametric import ParametricModel as ParametricModel
     from surrogate_uq.models.paths import Paths as Paths
     from surrogate_uq.models.posterior import Posterior as Posterior
+    from surrogate_uq.models.regression import ConvergenceError as ConvergenceError
     from surrogate_uq.models.sparse_gp import SparseGP as SparseGP
     from surrogate_uq.models.surrogate import Surrogate as Surrogate
     from surrogate_uq.runs.campaign import Campaign as Campaign
+    from surrogate_uq.runs.simulators import Program as Program
 
 _MODULES = {
     "ArchiveError": "io.archive",
     "AutoSurrogate": "analysis.auto",
     "BoundedOutput": "models.bounded_output",
     "Campaign": "runs.campaign",
+    "ConvergenceError": "models.regression",
     "DeepGP": "models.deep_gp",
     "DerivativeGP": "models.derivative_gp",
     "Estimate": "models.estimate",
@@ -52,6 +56,7 @@ _MODULES = {
     "ParametricModel": "models.parametric",
     "Paths": "models.paths",
     "Posterior": "models.posterior",
+    "Program": "runs.simulators",
     "Reflection": "models.fields.symmetry",
     "SparseGP": "models.sparse_gp",
     "Surrogate": "models.surrogate",
@@ -63,6 +68,7 @@ _MODULES = {
     "propagate": "analysis.propagation",
     "save": "io.archive",
     "sobol": "analysis.sensitivity",
+    "space_filling": "analysis.space_filling",
     "suggest": "analysis.design",
 }
 __all__ = [*_MODULES, "eos"]

@@ -22,7 +22,7 @@ from surrogate_uq.numerics.random import normal, permutation, strata
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
-_LOG_AMPLITUDE_STD = 1.0
+_LOG_AMPLITUDE_STD, _FULL_AT_ROWS_PER_INPUT = 1.2, 30
 _MIN_BLOCK = 128  # points per block: fewer would make the solves slow
 
 
@@ -56,9 +56,12 @@ class ExactProcess(Process):
 
         A stationary kernel gives a function one amplitude everywhere. Real responses are calm in
         some places and wild in others, so their errors have heavier tails than the GP expects.
+        On few runs the hyperparameters' own uncertainty supplies those tails, and less is added.
         """
+        rows, inputs = self.x.shape
+        spread = _LOG_AMPLITUDE_STD * min(1, rows / (inputs * _FULL_AT_ROWS_PER_INPUT))
         normal_scores = special.ndtri(strata(rng, len(self.signal_variance)))
-        factor = self.x.new_tensor(np.exp(_LOG_AMPLITUDE_STD * normal_scores))
+        factor = self.x.new_tensor(np.exp(spread * normal_scores))
         return replace(
             self,
             signal_variance=self.signal_variance * factor,
