@@ -15,7 +15,7 @@ from surrogate_uq.records import record
 _POWER = -2 / 3
 """In V^(−2/3) a curve is close to a parabola, so one lengthscale suits both of its sides."""
 
-_SMOOTHNESS = 6.0
+_SMOOTHNESS = 2.0
 """What the parabola leaves over is expected to vary on this many times the volumes' spread."""
 
 

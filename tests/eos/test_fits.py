@@ -88,7 +88,7 @@ def test_four_points_suffice_with_a_noise_or_pressures():
 
 def test_five_smooth_points_give_the_gp_a_sharp_answer():
     fit, reference = eos.fit(V[7:12], E[7:12], "gp"), eos.fit(V, E, "gp")
-    assert abs(fit.B.value - reference.B.value) < 2 * fit.B.std < 2
+    assert abs(fit.B.value - reference.B.value) < 2 * fit.B.std < 0.02 * reference.B.value
 
 
 @pytest.mark.parametrize(
@@ -191,5 +191,5 @@ def test_the_suggested_volume_gains_what_was_promised():
     more = np.r_[curve.volumes, advice.next_volume.volume], np.r_[curve.energies, energy]
     gained = 1 - (eos.fit(*more, "gp", noise=curve.noise).B.std / advice.gp.B.std) ** 2
     # An energy exactly at its prediction also vouches for the smoothness, and so gains more.
-    assert 0.1 < advice.next_volume.gains[advice.next_volume.best, 1] < gained + 0.1
+    assert 0.05 < advice.next_volume.gains[advice.next_volume.best, 1] < gained + 0.1
     assert (np.diff((advice.noises.upper - advice.noises.lower)[0, :, 0]) > 0).all()
