@@ -8,12 +8,12 @@ from problems.uci import UCI
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=UCI)
+    parser.add_argument("table", nargs="?", choices=UCI, help="default: all")
     parser.add_argument("--data", type=Path, help="default: $SURROGATE_UQ_DATA")
     options = parser.parse_args()
-    problem = UCI[options.table]
-    try:
-        table = problem.path(options.data)
-    except FileNotFoundError as error:
-        parser.exit(1, f"{error}\n")
-    command("fit", table, "--outputs", *problem.outputs, "-o", Path("out", problem.name))
+    for problem in [UCI[options.table]] if options.table else UCI.values():
+        try:
+            table = problem.path(options.data)
+        except FileNotFoundError as error:
+            parser.exit(1, f"{error}\n")
+        command("fit", table, "--outputs", *problem.outputs, "-o", Path("out", problem.name))

@@ -20,7 +20,7 @@ _EXACT_UP_TO_ROWS = 12_000
 _DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT = 20, 5
 _VARYING_NOISE_FROM_ROWS = 50
 _VISIBLE_NOISE = 0.01  # as a share of the output's variance
-_WIDE_RANGE = 30  # of the largest positive output over the smallest
+_WIDE_RANGE = 100  # of the largest positive output over the smallest
 _FITS = 2.5  # a candidate is affordable if the budget holds this many of its fits
 
 

@@ -22,6 +22,7 @@ Progress = Callable[[str, float], None]
 
 FEWEST_RUNS = 3
 _QUANTILES = (0.05, 0.5, 0.95)
+_QUICK_PATHS_UP_TO_RUNS, _SOBOL_POINTS = 250, 2048  # more runs make each point dearer
 _FITTING_SHARE = 0.8  # of the progress bar
 
 
@@ -87,7 +88,8 @@ def run_study(
     indices, effects, local = None, None, None
     if inputs.independent:
         progress("computing Sobol indices", 0.83)
-        indices = sobol(model, inputs, random_state=seed)
+        points = _SOBOL_POINTS if len(runs.X) > _QUICK_PATHS_UP_TO_RUNS else None
+        indices = sobol(model, inputs, n=points, random_state=seed)
         progress("computing main effects", 0.92)
         effects = main_effects(model, inputs, random_state=seed)
     if not inputs.independent or input_dependence(runs.X).any():

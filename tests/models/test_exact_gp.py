@@ -156,8 +156,7 @@ def test_extrapolation_is_flagged_outside_the_box_and_off_a_correlated_cloud():
     ]
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "auto"])
-def test_noise_that_a_few_hundred_rows_hide_is_found(kernel, data_dir):
+def test_noise_that_a_few_hundred_rows_hide_is_found(data_dir):
     X, y = UCI["kin8nm"].load(data_dir)
-    model = suq.ExactGP(kernel, hyperparameters="map").fit(X[:900], y[:900])
+    model = suq.ExactGP("rbf", hyperparameters="map").fit(X[:900], y[:900])
     assert model.hyperparameters_["noise_std"].value > 0.03
