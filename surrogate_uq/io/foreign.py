@@ -24,8 +24,9 @@ class UnsupportedError(Exception):
 def describe(value: Any) -> tuple[str, dict[str, Any]]:
     """The kind of node, and the arguments of its entry in BUILDERS."""
     family: Any = getattr(value, "dist", None)
-    if isinstance(family, _FAMILIES) and type(getattr(stats, str(family.name), 0)) is type(family):
-        return "scipy_distribution", {"name": family.name, "args": value.args, "kwds": value.kwds}
+    name = str(getattr(family, "name", ""))
+    if isinstance(family, _FAMILIES) and type(getattr(stats, name, None)) is type(family):
+        return "scipy_distribution", {"name": name, "args": value.args, "kwds": value.kwds}
     if isinstance(value, torch.nn.Module) and "gpytorch" in sys.modules:
         return "gpytorch_module", _describe_module(value)
     raise UnsupportedError(
