@@ -16,7 +16,7 @@ from surrogate_uq.numerics.basis import NoiseShape
 from surrogate_uq.numerics.covariance import Covariance
 from surrogate_uq.numerics.evidence import NUGGET, Evidence
 from surrogate_uq.numerics.hyperparameters import signal_draws
-from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower, solve_upper
+from surrogate_uq.numerics.linalg import cholesky, diagonal, inverse, solve_lower, solve_upper
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal, permutation, strata
 from surrogate_uq.numerics.tensors import map_rows
@@ -116,7 +116,7 @@ class ExactProcess(Process):
 
     def leave_one_out(self) -> Mixture:
         """Rasmussen and Williams (2006), equation 5.12, at each hyperparameter draw."""
-        precision = diagonal(torch.cholesky_inverse(self._factorised[0]))[..., None]
+        precision = diagonal(inverse(self._factorised[0]))[..., None]
         variances = self.signal_variance[:, None, None] / precision
         rows = slice(None) if self.given_rows is None else self.given_rows
         return Mixture((self.y[:, None] - self._alpha / precision)[:, rows], variances[:, rows])

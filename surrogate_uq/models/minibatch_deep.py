@@ -15,6 +15,7 @@ from surrogate_uq.models.process import Draws, Process
 from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.models.scaling import snap
 from surrogate_uq.models.standardised import StandardData
+from surrogate_uq.numerics.doubly_stochastic import Training, start_layers, train_doubly_stochastic
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.pilot import pilot_fit
 from surrogate_uq.numerics.random import permutation, sobol_points
@@ -77,17 +78,14 @@ def fit_minibatch(
     data: StandardData, widths: list[int], inducing: int, steps: int, rng: np.random.Generator
 ) -> tuple[VariationalDeepProcess, list[dict[str, Estimate]]]:
     """The process for all outputs, which share the hidden layers, and each one's noise."""
-    from surrogate_uq.numerics.doubly_stochastic import train_doubly_stochastic  # loads GPyTorch
-
     rows = distinct_rows(data.x, data.y @ data.y.new_tensor(rng.uniform(1, 2, data.y.shape[1])))[0]
     rows = rows[permutation(rng, len(rows), rows)]
     x, y = snap(data.x[rows]), snap(data.y[rows])
-    lengthscales = torch.stack([pilot_fit(x, column, rng).lengthscales for column in y.T[:4]]).amin(
-        0
-    )
-    layers, noise = train_doubly_stochastic(x, y, widths, inducing, steps, lengthscales, rng)
+    pilots = torch.stack([pilot_fit(x, column, rng).lengthscales for column in y.T[:4]])
+    first = start_layers(x, y.shape[1], widths, inducing, pilots.amin(0), rng)
+    layers, noise = train_doubly_stochastic(Training(x, y, first), steps, rng)
     stds = noise.sqrt() * data.output_scale
     estimates = [
         {"noise_std": Estimate.from_standard_error(s, s / math.sqrt(2 * len(x)))} for s in stds
     ]
-    return VariationalDeepProcess(layers, noise, int(rng.integers(2**32))), estimates
+    return VariationalDeepProcess(tuple(layers), noise, int(rng.integers(2**32))), estimates

@@ -1,11 +1,9 @@
 """Repeated runs at one input."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from surrogate_uq.models.scaling import snap
-from surrogate_uq.numerics.tensors import to_numpy
 
 _SAME_OUTPUT = 1e-6  # of a standardised output
 
@@ -16,18 +14,19 @@ def distinct_rows(x: Tensor, y: Tensor, noise: Tensor | None = None) -> tuple[Te
     Runs that repeat an input and all agree are copies, and would pass for proof that there is no
     noise, so one of them is kept. Runs that disagree, or that have known `noise`, all count.
     """
-    inputs, outputs = to_numpy(snap(x)), to_numpy(y)
-    order = np.lexsort([outputs, *inputs.T])
-    inputs, outputs = inputs[order], outputs[order]
-    first = np.r_[True, (inputs[1:] != inputs[:-1]).any(1)]
-    starts = np.flatnonzero(first)
-    differ = np.maximum.reduceat(outputs, starts) - outputs[starts] > _SAME_OUTPUT
-    keep = first | differ[first.cumsum() - 1]
+    inputs, order = snap(x), y.argsort(stable=True)
+    for column in inputs.T:
+        order = order[column[order].argsort(stable=True)]
+    inputs, outputs = inputs[order], y[order]
+    first = torch.ones_like(y, dtype=torch.bool)
+    first[1:] = (inputs[1:] != inputs[:-1]).any(1)
+    differ = outputs[first.roll(-1)] - outputs[first] > _SAME_OUTPUT  # they rise within a group
+    keep = first | differ[first.cumsum(0) - 1]
     if noise is not None:
-        keep |= to_numpy(noise)[order] > 0
-    place = np.empty_like(order)
-    place[order] = keep.cumsum() - 1
-    return x.new_tensor(order[keep], dtype=torch.int64), x.new_tensor(place, dtype=torch.int64)
+        keep |= noise[order] > 0
+    place = torch.empty_like(order)
+    place[order] = keep.cumsum(0) - 1
+    return order[keep], place
 
 
 def refuse_contradictions(x: Tensor, y: Tensor, name: str) -> None:

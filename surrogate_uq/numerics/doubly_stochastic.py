@@ -2,85 +2,54 @@
 
 Each hidden layer is its input plus a GP. One draw for each row of a minibatch passes through the
 layers. The output layer's q takes natural-gradient steps, and everything else Adam steps.
-Training is in float32, where the noise of the minibatches far exceeds that of rounding.
 """
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
-import gpytorch
 import numpy as np
 import torch
-from gpytorch import variational
 from torch import Tensor
 
+from surrogate_uq.numerics.adam import Adam
+from surrogate_uq.numerics.capture import captured
 from surrogate_uq.numerics.clusters import cluster_centres
-from surrogate_uq.numerics.kernels import FAMILIES
+from surrogate_uq.numerics.linalg import identity_like, solve_upper
 from surrogate_uq.numerics.random import normal
-from surrogate_uq.numerics.variational_layer import JITTER, VariationalLayer
+from surrogate_uq.numerics.variational_layer import VariationalLayer
 
 _BATCH_ROWS = 512
 _NATURAL_STEP, _ADAM_STEP = 0.1, 0.03
 _HIDDEN_SIGNAL, _HIDDEN_SPREAD = 0.3, 0.02  # at the start: σ, and the spread of q(v)
+_FIRST_LOG_NOISE, _NOISE_FLOOR = -2.0, 1e-5
+_ROUND = 100  # steps whose random numbers go to the device together
 
 
-class _Kernel(gpytorch.kernels.Kernel):
-    """k(x/ℓ, x′/ℓ), and the σ that scales its GP; in logs, so that a step suits any scale."""
+class Natural(NamedTuple):
+    """The output layer's q(v) = N(precision⁻¹ shift, precision⁻¹), for each output."""
 
-    def __init__(self, family: str, lengthscales: Tensor, signal_std: float) -> None:
-        super().__init__()
-        self.family = family
-        self.log_lengthscales = torch.nn.Parameter(lengthscales.log())
-        self.log_signal_std = torch.nn.Parameter(lengthscales.new_tensor(math.log(signal_std)))
-
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
-        if diag:
-            return torch.ones_like(x1[..., 0])
-        scale = (-self.log_lengthscales).exp()
-        return FAMILIES[self.family](x1 * scale, x2 * scale)
+    precision: Tensor  # (outputs, M, M)
+    shift: Tensor  # (outputs, M, 1)
 
 
-class _Layer(gpytorch.models.ApproximateGP):
-    """All outputs of a layer share its kernel and inducing points, and so one factorisation."""
-
-    def __init__(self, z: Tensor, q: Any, kernel: _Kernel, projection: Tensor) -> None:
-        strategy = variational.VariationalStrategy(self, z, q, jitter_val=JITTER)
-        strategy.variational_params_initialized.fill_(1)  # its own start would use the global seed
-        super().__init__(strategy)
-        self.q, self.kernel, self.projection = q, kernel, projection
-        self.to(z.device)
-
-    def forward(self, h: Tensor) -> Any:
-        return gpytorch.distributions.MultivariateNormal(
-            torch.zeros_like(h[..., 0]), self.kernel(h)
-        )
-
-    def moments(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of the outputs, each (n, width)."""
-        f, signal = self(h), self.kernel.log_signal_std.exp()
-        variance = f.lazy_covariance_matrix.diagonal(dim1=-2, dim2=-1).clamp_min(JITTER)
-        return h @ self.projection + signal * f.mean.T, signal * variance.T.sqrt()
-
-    def export(self) -> VariationalLayer:
-        strategy = self.variational_strategy
-        q = self.q()
-        diagonal = isinstance(self.q, variational.MeanFieldVariationalDistribution)
-        root = q.stddev if diagonal else q.lazy_covariance_matrix.cholesky().to_dense()
-        kernel = self.kernel
-        tensors = [self.projection, kernel.log_lengthscales.exp(), kernel.log_signal_std.exp()]
-        tensors += [strategy.inducing_points, q.mean, root]
-        return VariationalLayer(kernel.family, *(each.detach().double() for each in tensors))
-
-
-def _start(
+def start_layers(
     x: Tensor,
     outputs: int,
     widths: list[int],
     inducing: int,
     lengthscales: Tensor,
     rng: np.random.Generator,
-) -> list[_Layer]:
+) -> list[VariationalLayer]:
     """Hidden layers that pass on the scaled inputs, or their leading principal components."""
+
+    def layer(family: str, projection: Tensor, signal: float, at: Tensor) -> VariationalLayer:
+        mean = x.new_zeros(projection.shape[1], len(at))
+        spread = torch.full_like(mean, _HIDDEN_SPREAD)
+        return VariationalLayer(family, projection, scale, x.new_tensor(signal), at, mean, spread)
+
     z = cluster_centres(x[:20_000].unique(dim=0), 2 * inducing, rng)
     scale = lengthscales.clamp(0.5, 5 * math.sqrt(x.shape[1]))
     layers = []
@@ -89,56 +58,106 @@ def _start(
         if width < z.shape[1]:
             axes = torch.linalg.svd(z / scale, full_matrices=False).Vh[:width].T
             projection[:, : axes.shape[1]] = axes / scale[:, None] * scale.min()
-        q = variational.MeanFieldVariationalDistribution(len(z[:inducing]), torch.Size([width]))
-        q._variational_stddev.data.fill_(_HIDDEN_SPREAD)
-        layers.append(_Layer(z[:inducing], q, _Kernel("rbf", scale, _HIDDEN_SIGNAL), projection))
+        layers.append(layer("rbf", projection, _HIDDEN_SIGNAL, z[:inducing]))
         if width != z.shape[1]:
             scale = scale.min().expand(width).clone()
         z = z @ projection
-    q = variational.NaturalVariationalDistribution(len(z), torch.Size([outputs]))
-    return [
-        *layers,
-        _Layer(z, q, _Kernel("matern52", scale, 1.0), z.new_zeros(z.shape[1], outputs)),
-    ]
+    return [*layers, layer("matern52", z.new_zeros(z.shape[1], outputs), 1.0, z)]
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Standardised rows in random order, and the layers from which training starts.
+
+    What Adam moves is one vector. Positive values are in logs, so that a step suits any scale.
+    """
+
+    x: Tensor
+    y: Tensor
+    first: list[VariationalLayer]
+
+    def _parts(self) -> Iterator[Tensor]:
+        for layer in self.first:
+            yield from (layer.lengthscales.log(), layer.signal_std.log(), layer.z)
+            if layer is not self.first[-1]:
+                yield from (layer.whitened_mean, layer.whitened_root.log())
+        yield torch.full_like(self.y[0], _FIRST_LOG_NOISE)
+
+    @cached_property
+    def _layout(self) -> list[torch.Size]:
+        return [part.shape for part in self._parts()]
+
+    def start(self) -> tuple[Adam, Natural]:
+        mean = self.first[-1].whitened_mean[..., None]
+        prior = identity_like(mean @ mean.mT).repeat(len(mean), 1, 1)
+        return Adam.at(torch.cat([part.flatten() for part in self._parts()])), Natural(prior, mean)
+
+    def model(self, vector: Tensor, natural: Natural) -> tuple[list[VariationalLayer], Tensor]:
+        """The layers, and each output's noise variance."""
+        pieces = vector.split([shape.numel() for shape in self._layout])
+        parts = (piece.view(shape) for piece, shape in zip(pieces, self._layout, strict=True))
+        layers = []
+        for layer in self.first:
+            lengthscales, signal, z = next(parts).exp(), next(parts).exp(), next(parts)
+            if layer is not self.first[-1]:
+                mean, root = next(parts), next(parts).exp()
+            else:
+                factor = torch.linalg.cholesky_ex(natural.precision).L
+                root = solve_upper(factor, identity_like(factor))
+                mean = (root @ (root.mT @ natural.shift))[..., 0]
+            moved = replace(layer, lengthscales=lengthscales, signal_std=signal, z=z)
+            layers.append(replace(moved, whitened_mean=mean, whitened_root=root))
+        return layers, next(parts).exp() + _NOISE_FLOOR
+
+    def energy(
+        self, vector: Tensor, natural: Natural, rows: Tensor, shocks: Tensor
+    ) -> tuple[Tensor, Natural]:
+        """The negative bound for each row, and the output layer's q that the batch would choose.
+
+        Constants, and the KL term of that q, are left out. `shocks` are standard normal,
+        (rows, the hidden widths summed).
+        """
+        (*hidden, last), noise = self.model(vector, natural)
+        h, y, divergence = self.x[rows], self.y[rows], vector.new_zeros(())
+        widths = [len(layer.whitened_mean) for layer in hidden]
+        for layer, shock in zip(hidden, shocks.split(widths, 1), strict=True):
+            mean, variance = layer.moments(h)
+            h = torch.addcmul(mean, variance.sqrt(), shock)
+            m, s = layer.whitened_mean, layer.whitened_root
+            divergence = divergence + (0.5 * (m * m + s * s - 1) - s.log()).sum()
+        features = last.features(h)
+        mean, variance = last.moments(h, features)
+        misfit = 0.5 * (noise.log() + ((y - mean).square() + variance) / noise)
+        with torch.no_grad():  # the noise is Gaussian, so the best q has a closed form
+            gain = (len(self.x) / len(rows) * last.signal_std / noise)[:, None, None]
+            gram = features.T @ features
+            precision = torch.addcmul(identity_like(gram), gain * last.signal_std, gram)
+            best = Natural(precision, gain * (y.T @ features)[..., None])
+        return misfit.mean(0).sum() + divergence / len(self.x), best
+
+    def step(
+        self, shocks: Tensor, pace: Tensor, adam: Adam, natural: Natural
+    ) -> tuple[Adam, Natural]:
+        """One step on the next rows in turn, of `pace` times the full length."""
+        offsets = torch.arange(len(shocks), device=shocks.device)
+        rows = (adam.steps.long() * len(shocks) + offsets) % len(self.x)
+        with torch.enable_grad():
+            leaf = adam.point.detach().requires_grad_()
+            energy, best = self.energy(leaf, natural, rows, shocks)
+            (gradient,) = torch.autograd.grad(energy, leaf)
+        towards = zip(natural, best, strict=True)
+        natural = Natural(*(now.lerp(goal, pace * _NATURAL_STEP) for now, goal in towards))
+        return adam.stepped(gradient, pace * _ADAM_STEP), natural
 
 
 def train_doubly_stochastic(
-    x: Tensor,
-    y: Tensor,
-    widths: list[int],
-    inducing: int,
-    steps: int,
-    lengthscales: Tensor,
-    rng: np.random.Generator,
-) -> tuple[tuple[VariationalLayer, ...], Tensor]:
-    """The layers and each output's noise variance, from standardised rows in random order."""
-    x, y, n = x.float(), y.float(), len(x)
-    layers = _start(x, y.shape[1], widths, inducing, lengthscales.float(), rng)
-    log_noise = torch.full_like(y[0], -2.0).requires_grad_()
-    natural = list(layers[-1].q.parameters())
-    rest = [p for layer in layers for p in layer.parameters() if all(p is not q for q in natural)]
-    optimisers = (
-        gpytorch.optim.NGD(natural, n, lr=_NATURAL_STEP),
-        torch.optim.Adam([*rest, log_noise], _ADAM_STEP, betas=(0.9, 0.99)),
-    )
-    schedules = [
-        torch.optim.lr_scheduler.LambdaLR(o, lambda s: min(1, 2.5 * (1.01 - s / steps)))
-        for o in optimisers
-    ]
-    for _ in range(steps):
-        rows = rng.choice(n, min(n, _BATCH_ROWS), replace=False).tolist()
-        with torch.enable_grad():
-            h = x[rows]
-            for layer in layers[:-1]:
-                mean, std = layer.moments(h)
-                h = torch.addcmul(mean, std, normal(rng, mean.shape, mean))
-            mean, std = layers[-1].moments(h)
-            noise = log_noise.exp() + 1e-5
-            misfit = 0.5 * (noise.log() + ((y[rows] - mean).square() + std.square()) / noise)
-            divergence = sum(layer.variational_strategy.kl_divergence().sum() for layer in layers)
-            (misfit.mean(0).sum() + divergence / n).backward()
-        for optimiser, schedule in zip(optimisers, schedules, strict=True):
-            optimiser.step()
-            optimiser.zero_grad()
-            schedule.step()
-    return tuple(layer.export() for layer in layers), noise.detach().double()
+    training: Training, steps: int, rng: np.random.Generator
+) -> tuple[list[VariationalLayer], Tensor]:
+    """The trained layers, and each output's noise variance."""
+    x, step, state = training.x, captured(training.step), training.start()
+    shape = min(len(x), _BATCH_ROWS), sum(len(h.whitened_mean) for h in training.first[:-1])
+    paces = x.new_tensor(np.minimum(1, 2.5 * (1.01 - np.arange(steps) / steps)))
+    for some in paces.split(_ROUND):
+        for shocks, pace in zip(normal(rng, (len(some), *shape), x), some, strict=True):
+            state = step(shocks, pace, *state)
+    return training.model(state[0].point, state[1])

@@ -19,6 +19,7 @@ from surrogate_uq.numerics.covariance import CovarianceModel
 from surrogate_uq.numerics.linalg import (
     cholesky,
     diagonal,
+    inverse,
     log_determinant,
     solve_lower,
     solve_upper,
@@ -112,8 +113,8 @@ class Evidence:
     def _solve(self, matrix: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The negative log posterior, the factor of A, L⁻¹y, and the expected 1/σ²."""
         factor, failed = torch.linalg.cholesky_ex(matrix)
-        if failed.any():
-            factor[failed > 0] = torch.diag(torch.ones_like(self.y))
+        failed = failed > 0
+        diagonal(factor).masked_fill_(failed[:, None], 1)  # so that it can still be inverted
         white = solve_lower(factor, self.y[:, None])
         squares = white.square().sum((1, 2))
         if self.known is None:
@@ -126,7 +127,7 @@ class Evidence:
         value = 0.5 * (misfit + log_determinant(factor) + ((vectors - mean) / std).square().sum(1))
         if penalty := self.model.penalty(self.split(vectors)[0]):
             value += penalty[0]
-        return value.masked_fill(failed > 0, math.inf), factor, white, precision
+        return value.masked_fill(failed, math.inf), factor, white, precision
 
     def _batches(self, vectors: Tensor) -> list[Tensor]:
         return [vectors[batch] for batch in row_blocks(vectors, 2 * len(self.y) ** 2)]
@@ -150,8 +151,7 @@ class Evidence:
         value, factor, white, precision = self._solve(self._add_noise(matrix, vectors), vectors)
         del matrix
         alpha = solve_upper(factor, white)
-        # 2 ∂value/∂A = A⁻¹ − α αᵀ / σ²; the inverse is symmetric, and .mT makes it row-major.
-        back = torch.cholesky_inverse(factor).mT
+        back = inverse(factor)  # 2 ∂value/∂A = A⁻¹ − α αᵀ / σ²
         back.addcmul_(alpha * precision[:, None, None], alpha.mT, value=-1)
         rest = self._noise_gradient(vectors, diagonal(back))
         if self.known is not None:
@@ -160,7 +160,7 @@ class Evidence:
         gradient = 0.5 * torch.cat([pullback(back), rest], 1) + (vectors - mean) / std.square()
         if penalty := self.model.penalty(theta):
             gradient[:, : theta.shape[1]] += penalty[1]
-        return value, gradient
+        return value, gradient.masked_fill_(value.isinf()[:, None], 0)
 
     def laplace_spread(self, vector: Tensor) -> Tensor:
         """The lower factor of an approximate posterior covariance of (θ, log g, log σ²).
@@ -183,4 +183,4 @@ class Evidence:
             slopes[:, -1:] += white[0]
         information = (0.5 * precision * slopes.T @ slopes).nan_to_num(0, 0, 0)
         diagonal(information).add_(prior_std**-2)
-        return cholesky(torch.cholesky_inverse(cholesky(information)[0]))[0]
+        return cholesky(inverse(cholesky(information)[0]))[0]

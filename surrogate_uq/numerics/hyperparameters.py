@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
 
+from surrogate_uq.numerics.capture import captured
 from surrogate_uq.numerics.evidence import Evidence
 from surrogate_uq.numerics.hmc import run_chains, start_chains
 from surrogate_uq.numerics.optimise import minimise
@@ -44,15 +46,20 @@ class Hyperparameters:
     signal_variance: Tensor  # (1 + draws,)
 
 
-def _descend(evidence: Evidence, start: Tensor, spread: Tensor, tolerance: float) -> Mode:
-    """L-BFGS in the coordinates that `spread` whitens."""
+def _descend(evidence: Evidence, starts: list[Tensor], spread: Tensor, tolerance: float) -> Mode:
+    """The best end of L-BFGS from each start, in the coordinates that `spread` whitens."""
 
-    def objective(white: Tensor) -> tuple[Tensor, Tensor]:
+    @captured
+    def objective(start: Tensor, white: Tensor) -> tuple[Tensor, Tensor]:
         value, gradient = evidence(torch.addmv(start, spread, white)[None])
         return value[0], gradient[0] @ spread
 
-    found = minimise(objective, torch.zeros_like(start), tolerance=tolerance, max_iterations=100)
-    return Mode(start + spread @ found.point, found.value, evidence)
+    def search(start: Tensor) -> Mode:
+        origin = torch.zeros_like(start)
+        found = minimise(partial(objective, start), origin, tolerance=tolerance, max_iterations=100)
+        return Mode(start + spread @ found.point, found.value, evidence)
+
+    return min(map(search, starts), key=lambda mode: mode.value)
 
 
 def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
@@ -90,8 +97,7 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
         sizes.insert(0, max(_FIRST_ROWS, sizes[0] // 3))
     stage = evidence.rows(order[: sizes[0]])
     spread = torch.diag(0.5 * evidence.prior[1].sqrt())
-    modes = [_descend(stage, start, spread, 0.02) for start in _starts(stage, rng)[:restarts]]
-    mode = min(modes, key=lambda found: found.value)
+    mode = _descend(stage, _starts(stage, rng)[:restarts], spread, 0.02)
     if not math.isfinite(mode.value):
         raise ValueError("the kernel gave no positive definite covariance matrix at any start")
     k = len(mode.vector)
@@ -99,7 +105,7 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
         larger = evidence.rows(order[:size])
         start = _with_noise_retried(larger, mode.vector)
         spread = stage.laplace_spread(start)[:k, :k] * math.sqrt(len(stage.y) / size)
-        mode, stage = _descend(larger, start, spread, size * 5e-4), larger
+        mode, stage = _descend(larger, [start], spread, size * 5e-4), larger
     return mode
 
 
@@ -158,7 +164,7 @@ def infer_hyperparameters(
     if sample and len(evidence.y) <= _MOST_SAMPLED_ROWS:
         chains, iterations = _sampling_plan(evidence)
         state = start_chains(evidence, vectors.repeat(chains, 1), spread[:k, :k])
-        run = run_chains(evidence, state, iterations, _LEAPFROGS, rng, target_acceptance=0.7)
+        run = run_chains(captured(evidence), state, iterations, _LEAPFROGS, rng, 0.7)
         vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
         if len(draws) >= _FEWEST_REPORTED:
             signal = torch.cat([signal, signal_draws(evidence, draws, rng)])

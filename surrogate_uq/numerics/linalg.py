@@ -13,6 +13,11 @@ def diagonal(matrix: Tensor) -> Tensor:
     return matrix.diagonal(dim1=-2, dim2=-1)
 
 
+def identity_like(matrix: Tensor) -> Tensor:
+    """One identity matrix that broadcasts against a batch of square ones."""
+    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+
+
 def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
     """Lower factors of a batch of matrices, and the largest jitter that any needed.
 
@@ -40,6 +45,14 @@ def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
 def solve_upper(factor: Tensor, right: Tensor) -> Tensor:
     """L⁻ᵀ B."""
     return torch.linalg.solve_triangular(factor.mT, right, upper=True)
+
+
+def inverse(factor: Tensor) -> Tensor:
+    """(L Lᵀ)⁻¹, row-major."""
+    if not factor.is_cuda:
+        return torch.cholesky_inverse(factor).mT
+    half = solve_lower(factor, identity_like(factor))  # torch's routine waits for the host
+    return half.mT @ half
 
 
 def log_determinant(factor: Tensor) -> Tensor:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from surrogate_uq.numerics.fourier import fourier_features
 from surrogate_uq.numerics.kernels import FAMILIES
-from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower, solve_upper
+from surrogate_uq.numerics.linalg import identity_like, solve_lower, solve_upper
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
-JITTER = 1e-4  # what float32 training needs; it is part of the trained model
+JITTER = 1e-4  # noise on the inducing outputs; it is part of the trained model
 FREQUENCIES = 64  # of each path
 
 
@@ -38,21 +38,25 @@ class VariationalLayer:
     @cached_property
     def _factor(self) -> Tensor:
         matrix = self._cross(self.z)
-        diagonal(matrix).add_(JITTER)
-        return cholesky(matrix)[0]
+        return torch.linalg.cholesky_ex(matrix.add(identity_like(matrix), alpha=JITTER)).L
 
-    def moments(self, h: Tensor) -> tuple[Tensor, Tensor]:
+    def features(self, h: Tensor) -> Tensor:
+        """L⁻¹ k(z, h) for (n, inputs) points, as (n, M)."""
+        return solve_lower(self._factor, self._cross(h).T).T
+
+    def moments(self, h: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The mean and variance at (..., inputs) points, each (..., width)."""
         flat = h.reshape(-1, h.shape[-1])
-        features = solve_lower(self._factor, self._cross(flat).T).T
+        features = self.features(flat) if features is None else features
+        squares = features * features
         if self.whitened_root.ndim == 2:
-            spread = features.square() @ self.whitened_root.square().T
+            spread = squares @ self.whitened_root.square().T
         else:
             spread = torch.stack(
                 [(features @ root).square().sum(1) for root in self.whitened_root], 1
             )
-        variance = (1 - features.square().sum(1, keepdim=True)).clamp_min(0) + spread
-        mean = flat @ self.projection + self.signal_std * features @ self.whitened_mean.T
+        variance = (1 - squares.sum(1, keepdim=True)).clamp_min(0) + spread
+        mean = flat @ self.projection + self.signal_std * (features @ self.whitened_mean.T)
         return mean.view(*h.shape[:-1], -1), self.signal_std**2 * variance.view(*h.shape[:-1], -1)
 
     def paths(self, count: int, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:

@@ -1,0 +1,108 @@
+"""Replaying a function of tensors as a CUDA graph, for loops that are bound by kernel launches."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PLAIN_CALLS = 6  # capturing costs about as much as this many, so short loops are left alone
+_SAFE_ALGEBRA = ("linalg_cholesky_ex", "linalg_solve_triangular", "linalg_vector_norm")
+
+
+class _Obstacles(TorchDispatchMode):
+    """Notes each operation that needs the host: a graph cannot hold it."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+        self.found: set[str] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first use would spend a second on importing it
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        tensors = [leaf for leaf in tree_leaves((args, result)) if isinstance(leaf, Tensor)]
+        if func.namespace != "aten" or self._needs_host(name, func.tags, tensors):
+            self.found.add(name)
+        return result
+
+    def _needs_host(self, name: str, tags: Sequence[torch.Tag], tensors: list[Tensor]) -> bool:
+        if name == "lift_fresh":  # a tensor made from Python values; a CPU scalar is only a number
+            return tensors[0].ndim > 0 or tensors[0].is_cuda
+        if name.startswith(("index_put", "_index_put")) or name == "index":
+            return any(t.dtype == torch.bool or t.device != self.device for t in tensors)
+        if name == "linalg_solve_triangular":  # MAGMA takes large batches of large matrices
+            return tensors[0].shape[-1] > 512 and tensors[-1].shape[:-2].numel() > 8
+        if "linalg" in name or "cholesky" in name:
+            return name not in _SAFE_ALGEBRA
+        copies = name in ("_to_copy", "copy_")
+        return any(t.device != self.device and (t.ndim or copies) for t in tensors) or any(
+            tag in tags
+            for tag in (
+                torch.Tag.data_dependent_output,
+                torch.Tag.dynamic_output_shape,
+                torch.Tag.nondeterministic_seeded,
+            )
+        )
+
+
+def obstacles(function: Callable[..., Any], *arguments: Any) -> set[str]:
+    """The names of the operations in one call that would keep it from being captured."""
+    with _Obstacles(tree_leaves(arguments)[0].device) as watch:
+        function(*arguments)
+    return watch.found
+
+
+def _replaying(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    inputs, graph = tree_map(torch.clone, arguments), torch.cuda.CUDAGraph()
+    slots = tree_leaves(inputs)
+    with torch.cuda.device(slots[0].device):
+        capture = torch.cuda.graph(
+            graph, stream=_stream(slots[0].device), capture_error_mode="relaxed"
+        )
+        with capture:
+            outputs = function(*inputs)
+
+    def replay(*new: Any) -> Any:
+        torch._foreach_copy_(slots, tree_leaves(new))
+        graph.replay()
+        return tree_map(torch.clone, outputs)
+
+    return replay
+
+
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all captures: cuBLAS keeps a workspace for each stream that it has met."""
+    return torch.cuda.Stream(device)
+
+
+def captured(function: Function) -> Function:
+    """`function`, replayed as a graph once it has been called a few times with the same shapes.
+
+    It must take and return tensors, or tuples of them, and depend on nothing else that changes.
+    The results carry no gradient. On a CPU, or if it needs the host, it is simply called.
+    """
+    calls: Counter[tuple[torch.Size, ...]] = Counter()
+    routes: dict[tuple[torch.Size, ...], Callable[..., Any]] = {}
+
+    def call(*arguments: Any) -> Any:
+        if not arguments[0].is_cuda or torch.cuda.is_current_stream_capturing():
+            return function(*arguments)
+        shapes = tuple(leaf.shape for leaf in tree_leaves(arguments))
+        calls[shapes] += 1
+        if calls[shapes] == _PLAIN_CALLS and not obstacles(function, *arguments):
+            routes[shapes] = _replaying(function, arguments)
+        return routes.get(shapes, function)(*arguments)
+
+    return cast(Function, call)
