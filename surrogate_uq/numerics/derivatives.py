@@ -21,7 +21,8 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.numerics.ard import ArdCovariance, ArdModel
-from surrogate_uq.numerics.covariance import Covariance, CovarianceModel
+from surrogate_uq.numerics.covariance import Covariance, CovarianceModel, Pullback
+from surrogate_uq.numerics.first_order import FirstOrderRows
 from surrogate_uq.numerics.fourier import fourier_features
 from surrogate_uq.numerics.kernels import FAMILIES
 from surrogate_uq.numerics.random import normal
@@ -119,7 +120,7 @@ class DerivativeCovariance(Covariance):
     weights: Tensor  # w: (S, terms)
     trend: int  # the highest degree of a monomial; −1 for none
 
-    def _monomials(self, points: Tensor) -> Tensor:
+    def monomials(self, points: Tensor) -> Tensor:
         """The derivatives of the hⱼ, (..., n, monomials)."""
         x, order = _split(points)
         if self.trend < 1:
@@ -140,7 +141,7 @@ class DerivativeCovariance(Covariance):
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         alpha, beta = _split(a)[1], _split(b)[1]
-        total = self._monomials(a) @ self._monomials(b).mT
+        total = self.monomials(a) @ self.monomials(b).mT
         sign = 1 - 2 * (beta.sum(1) % 2)  # ∂/∂x′ = −∂/∂r
         terms = zip(self.families, self._terms(a), self._terms(b), strict=True)
         for family, (za, left), (zb, right) in terms:
@@ -153,9 +154,8 @@ class DerivativeCovariance(Covariance):
         kinds, kind = order.unique(dim=0, return_inverse=True) if order.any() else (order[:1], None)
         origins = torch.cat([torch.zeros_like(kinds), kinds], 1).to(x.dtype)
         variances = replace(self, trend=-1)(origins, origins).diagonal(dim1=1, dim2=2)
-        return (variances if kind is None else variances[:, kind]) + self._monomials(
-            x
-        ).square().sum(1)
+        stationary = variances if kind is None else variances[:, kind]
+        return stationary + self.monomials(x).square().sum(1)
 
     def select(self, index: Tensor) -> Self:
         return replace(self, lengthscales=self.lengthscales[index], weights=self.weights[index])
@@ -167,12 +167,12 @@ class DerivativeCovariance(Covariance):
         shape = (members, _FREQUENCIES * min(d, 4))
         features = [fourier_features(FAMILIES[f], shape, d, rng, anchors) for f in self.families]
         coefficients = [term.coefficients(count, rng) for term in features]
-        trend = normal(rng, (members, self._monomials(anchors[:1]).shape[1], count), anchors)
+        trend = normal(rng, (members, self.monomials(anchors[:1]).shape[1], count), anchors)
 
         def paths(points: Tensor) -> Tensor:
             order = _split(points)[1]
             turns = order.sum(1, keepdim=True).to(points.dtype)
-            total = self._monomials(points) @ trend
+            total = self.monomials(points) @ trend
             terms = zip(features, coefficients, self._terms(points), strict=True)
             for term, weights, (z, factor) in terms:
                 # Each derivative of a wave multiplies it by ω and advances it a quarter turn.
@@ -194,6 +194,7 @@ class DerivativeModel(CovarianceModel):
         self, families: tuple[str, ...], x: Tensor, trend: int, guess: Tensor | None = None
     ) -> None:
         self.plain, self.trend = ArdModel(families, x), trend
+        self._latest: tuple[Tensor, FirstOrderRows | None] | None = None
         if guess is not None:  # at the lengthscales
             self.plain.prior_mean[: len(guess)] = guess.log()
             self.plain.prior_std[: len(guess)] = _GUESS_WIDTH
@@ -208,6 +209,26 @@ class DerivativeModel(CovarianceModel):
         k = self.stationary(theta)
         weights = k.weights * theta[:, -1:].exp() if self.trend > 0 else k.weights
         return DerivativeCovariance(k.families, k.lengthscales, weights, self.trend)
+
+    def _first_order(self, points: Tensor) -> FirstOrderRows | None:
+        """The rows, if the closed form serves. A search asks about the same ones many times."""
+        if self._latest is None or self._latest[0] is not points:
+            (x, order), rows = _split(points), None
+            if set(self.plain.families) == {"rbf"} and order.sum(1).max() <= 1:
+                monomials = self.covariance(self.prior_mean[None]).monomials(points)
+                rows = FirstOrderRows(x, order.to(x.dtype) if order.any() else None, monomials)
+            self._latest = points, rows
+        return self._latest[1]
+
+    def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
+        if (rows := self._first_order(x)) is None:
+            return super().gram(theta, x)
+        with torch.enable_grad():
+            leaf = theta.detach().requires_grad_()
+            kernel = self.covariance(leaf)
+            logs = kernel.lengthscales.log(), kernel.weights.log()
+        matrix, to_logs = rows.gram(kernel.lengthscales.detach(), kernel.weights.detach())
+        return matrix, lambda back: torch.autograd.grad(logs, leaf, to_logs(back))[0]
 
     def starts(self, rng: np.random.Generator) -> Tensor:
         starts = self.plain.starts(rng)

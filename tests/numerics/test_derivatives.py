@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from surrogate_uq.numerics.derivatives import DerivativeCovariance
+from surrogate_uq.numerics.covariance import CovarianceModel
+from surrogate_uq.numerics.derivatives import DerivativeCovariance, DerivativeModel
 from surrogate_uq.numerics.kernels import FAMILIES
 
 LENGTHS = torch.tensor([0.7, 1.9], dtype=torch.float64)
@@ -63,3 +64,17 @@ def test_prior_paths_have_the_covariance(family):
     expected = kernel(a, a)[0]
     scale = expected.diagonal().sqrt()
     assert ((draws.cov() - expected) / torch.outer(scale, scale)).abs().max() < 0.1
+
+
+@pytest.mark.parametrize(("families", "trend"), [(("rbf",), 2), (("rbf", "rbf"), 0)])
+@pytest.mark.parametrize("kinds", [1, 4])
+def test_the_closed_form_gram_and_its_gradient_equal_autograds(families, trend, kinds):
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(11, 3)))
+    order = torch.tensor(np.r_[np.zeros((1, 3)), np.eye(3)][np.arange(11) % kinds])
+    model, points = DerivativeModel(families, x, trend), torch.cat([x, order], 1)
+    theta = torch.tensor(rng.normal(0, 0.5, (2, len(model.prior_mean))))
+    back = torch.tensor(rng.normal(size=(2, 11, 11)))
+    found, expected = model.gram(theta, points), CovarianceModel.gram(model, theta, points)
+    torch.testing.assert_close(found[0], expected[0])
+    torch.testing.assert_close(found[1](back + back.mT), expected[1](back + back.mT))
