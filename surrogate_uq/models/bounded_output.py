@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.base import clone
 from torch import Tensor
 
@@ -98,3 +99,7 @@ class BoundedOutput(Surrogate):
         self.notices_ += model.notices_
         self.hyperparameters_ = model.hyperparameters_
         return BoundedProcess(model.process_, bounds)
+
+    def for_rows(self, rows: NDArray[np.intp]) -> Self:
+        inner = None if self.model is None else self.model.for_rows(rows)
+        return clone(self).set_params(model=inner)

@@ -89,20 +89,27 @@ class DerivativeGP(Surrogate):
     def fit(self, X: Any, y: Any, order: ArrayLike = 0) -> Self:
         """Learn from `y[i]`, the derivative of order `order[i]` at `X[i]`."""
         with self._fitting() as rng:
-            require_choice("kernel", self.kernel, KERNELS)
-            require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
-            require_count("trend", self.trend, minimum=0)
-            if self.trend and self.mean is not None:
-                raise ValueError("give either trend or mean, not both")
-            x, outputs = self._take_data(X, y)
-            if len(x) > MAX_ROWS:
-                raise ValueError(f"DerivativeGP takes up to {MAX_ROWS} observations, not {len(x)}")
-            self.kernel_ = self.kernel
-            self.order_train_ = check_orders(order, x.shape, KERNELS[self.kernel][0])
-            self.process_ = self._fit(x, outputs, rng)
+            self.process_ = self._fit(*self._take_data(X, y), rng, order)
         return self
 
-    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
+    def _check_options(self, rows: int) -> None:
+        require_choice("kernel", self.kernel, KERNELS)
+        require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
+        require_count("trend", self.trend, minimum=0)
+        if self.trend and self.mean is not None:
+            raise ValueError("give either trend or mean, not both")
+        if rows > MAX_ROWS:
+            raise ValueError(
+                f"DerivativeGP takes up to {MAX_ROWS:,} observations, not {rows:,}; keep the "
+                "derivatives of fewer runs, or fit the values with ExactGP or SparseGP"
+            )
+
+    def _fit(
+        self, x: Tensor, y: Tensor, rng: np.random.Generator, orders: ArrayLike = 0
+    ) -> Process:
+        self._check_options(len(x))
+        self.kernel_ = self.kernel
+        self.order_train_ = check_orders(orders, x.shape, KERNELS[self.kernel][0])
         order = self._tensor(self.order_train_)
         noise = self._tensor(known_noise(self.noise, self.order_train_, y.shape[1]))
         if self.order_train_.any(1).all() and self.mean is None:
@@ -225,7 +232,10 @@ class DerivativeGP(Surrogate):
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         if hasattr(self, "order_train_") and self.order_train_.any():
-            raise ValueError("this analysis refits on values alone, but the model has derivatives")
+            raise ValueError(
+                "a refit would take this model's derivatives for values; give cross_validate an "
+                "unfitted DerivativeGP and order="
+            )
         unfitted, noise = super().for_rows(rows), self.noise_of_rows(rows)
         return unfitted if noise is True else unfitted.set_params(noise=noise)
 

@@ -6,8 +6,9 @@ as JSON, and evaluating them can do nothing but that arithmetic.
 
 import json
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
@@ -101,25 +102,31 @@ class Formula:
     steps: str | None
 
     @classmethod
+    def recorded(cls, function: Function, parameters: Iterable[str]) -> Self:
+        """What `function` does to symbols."""
+        name, keys = getattr(function, "__name__", type(function).__name__), tuple(parameters)
+        recorder = _Recorder()
+        recorder.steps += [None] * (1 + len(keys))  # x and the parameters
+        symbols = {key: recorder.symbol(k) for k, key in enumerate(keys, 1)}
+        try:
+            result = _encode(function(recorder.symbol(0), **symbols))
+        except Exception:  # a user's code can fail on symbols in any way
+            return cls(name, keys, None)
+        steps = {"steps": recorder.steps[1 + len(keys) :], "result": result}
+        return cls(name, keys, json.dumps(steps))
+
+    @classmethod
     def of(cls, function: Function, x: Tensor, parameters: dict[str, Tensor]) -> Self:
         """Record `function`, and check the record against it at these arguments."""
-        name = getattr(function, "__name__", type(function).__name__)
         expected = function(x, **parameters)
         if not isinstance(expected, Tensor):
             raise TypeError(f"function must return a torch tensor, not {type(expected).__name__}")
-        recorder = _Recorder()
-        recorder.steps += [None] * (1 + len(parameters))  # x and the parameters
-        symbols = {key: recorder.symbol(k) for k, key in enumerate(parameters, 1)}
-        try:
-            result = _encode(function(recorder.symbol(0), **symbols))
-            steps = {"steps": recorder.steps[1 + len(parameters) :], "result": result}
-            formula = cls(name, tuple(parameters), json.dumps(steps))
+        formula = cls.recorded(function, parameters)
+        with suppress(Exception):  # the function has just run; only its record can be at fault
             actual = formula(x, **parameters)
             if actual.shape == expected.shape and actual.allclose(expected, 1e-14, 0, True):
                 return formula
-        except Exception:  # the function has just run on tensors; only the symbols upset it
-            pass
-        return cls(name, tuple(parameters), None).using(function)
+        return replace(formula, steps=None).using(function)
 
     def named(self, values: Tensor) -> dict[str, Tensor]:
         """A vector of parameters as keyword arguments."""
@@ -127,7 +134,7 @@ class Formula:
 
     def using(self, function: Function) -> Self:
         """A copy that calls `function` itself. Archives hold fields only, so never the function."""
-        copy = type(self)(self.name, self.parameters, self.steps)
+        copy = replace(self)
         vars(copy)["_function"] = function
         return copy
 

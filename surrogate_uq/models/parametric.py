@@ -148,6 +148,7 @@ class ParametricModel(Surrogate):
         self.parameters_ = {name: joint[k] for k, name in enumerate(problem.names)}
         noises = {name: noise[k] for k, name in enumerate(problem.noise_names)}
         self.hyperparameters_ = self.parameters_ | noises
+        self.fingerprint_ = self._fingerprint(process)
         return process
 
     def _least_squares(self, problem: Problem) -> Linearised:
@@ -239,13 +240,6 @@ class ParametricModel(Surrogate):
         self.function, self.process_ = function, process
         return self
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn from inputs of shape (n, d) and outputs of shape (n,) or (n, outputs)."""
-        with self._fitting() as rng:
-            self.process_ = self._fit(*self._take_data(X, y), rng)
-            self.fingerprint_ = self._fingerprint(self.process_)
-        return self
-
     def _fingerprint(self, process: LinearisedProcess | SampledProcess) -> Array:
         x = self._tensor(self.X_train_[:: 1 + len(self.X_train_) // 32])
         theta = process.parameters.support[:1]
@@ -253,8 +247,9 @@ class ParametricModel(Surrogate):
 
     def archived_params(self) -> dict[str, Any]:
         """The function as its formula. A torch prior is only described: a refit asks for it."""
-        check_is_fitted(self)
-        if self.process_.formula.steps is None:
+        fitted = hasattr(self, "process_")  # it is not, as an option of another model
+        formula = self.process_.formula if fitted else Formula.recorded(self.function, self.initial)
+        if formula.steps is None:
             warnings.warn(
                 "the function is more than plain arithmetic, so the archive holds the results "
                 "without it; after loading, call model.attach(function) to predict",
@@ -265,7 +260,7 @@ class ParametricModel(Surrogate):
             for name, prior in self.priors.items()
         }
         initial = {name: float(value) for name, value in self.initial.items()}
-        swapped = {"function": self.process_.formula, "priors": priors, "initial": initial}
+        swapped = {"function": formula, "priors": priors, "initial": initial}
         return {**super().archived_params(), **swapped}
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:

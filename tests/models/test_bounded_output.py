@@ -74,3 +74,26 @@ def test_a_noisy_positive_output_never_goes_negative():
 def test_a_run_on_the_bound_is_refused():
     with pytest.raises(ValueError, match="strictly between 0 and inf, but 1 do not"):
         suq.BoundedOutput().fit([[0.0], [1.0]], [0.0, 1.0])
+
+
+def test_noise_given_for_each_row_follows_its_row_into_the_folds():
+    X = design(20, d=1)
+    inner = suq.ExactGP("rbf", noise=np.full(20, 0.01), hyperparameters="map")
+    assert suq.cross_validate(suq.BoundedOutput(inner), X, np.exp(X[:, 0])).r2.value > 0.99
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        suq.DerivativeGP("rbf", hyperparameters="map"),
+        suq.ParametricModel(lambda x, a, b: a + b * x, {"a": 0, "b": 0}),
+    ],
+    ids=["derivative", "parametric"],
+)
+def test_models_with_a_fit_of_their_own_can_be_wrapped_saved_and_refitted(inner, tmp_path):
+    X = design(12, d=1)
+    y = np.exp(3 * X[:, 0] + np.random.default_rng(0).normal(0, 0.01, 12))
+    suq.save(suq.BoundedOutput(inner).fit(X, y), tmp_path / "model.h5")
+    loaded = suq.load(tmp_path / "model.h5")
+    np.testing.assert_allclose(loaded.predict(X), y, rtol=0.05)
+    np.testing.assert_allclose(loaded.fit(X, 2 * y).predict(X), 2 * y, rtol=0.05)

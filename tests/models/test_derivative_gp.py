@@ -160,5 +160,14 @@ def test_refusals(options, order, message):
 
 
 def test_validation_never_takes_derivatives_for_values(mixed, fitted):
-    with pytest.raises(ValueError, match="values alone"):
+    with pytest.raises(ValueError, match="for values"):
         suq.cross_validate(fitted, *mixed[:2])
+
+
+def test_cross_validation_holds_out_a_run_with_its_derivative():
+    x, order = np.tile(np.linspace(0, 3, 10), 2), np.repeat([0, 1], 10)
+    X, y = x[:, None], np.where(order, np.cos(x), np.sin(x))
+    model = suq.DerivativeGP("rbf", hyperparameters="map")
+    assert suq.cross_validate(model, X, y, order=order).rmse.value < 0.01
+    with pytest.raises(ValueError, match="unfitted"):
+        suq.cross_validate(model.fit(X, y, order), X, y)
