@@ -1,7 +1,7 @@
 """Choosing a model by cross-validation."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -15,6 +15,7 @@ from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows, grouped_folds, validate_fold
 from surrogate_uq.models.bounded_output import BoundedOutput
 from surrogate_uq.models.process import Process
+from surrogate_uq.models.progress import Progress, silent
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
@@ -70,9 +71,7 @@ class AutoSurrogate(Surrogate):
     best_: Surrogate
     best_name_: str
     comparison_: dict[str, Validation]  # all on the same held-out runs
-    validation_: (
-        Validation | None
-    )  # the winner's, perhaps on more; None if all runs are at one input
+    validation_: Validation | None  # the winner's, perhaps on more; None without two distinct runs
 
     def __init__(
         self,
@@ -80,7 +79,7 @@ class AutoSurrogate(Surrogate):
         candidates: Mapping[str, Surrogate] | None = None,
         lower: float | None = None,
         upper: float | None = None,
-        progress: Callable[[str, float], None] | None = None,
+        progress: Progress | None = None,
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
     ) -> None:
@@ -98,12 +97,12 @@ class AutoSurrogate(Surrogate):
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
         if not (isinstance(self.time_budget, Real) and float(self.time_budget) > 0):
             raise ValueError(f"time_budget must be a positive number, not {self.time_budget!r}")
-        deadline = time.monotonic() + self.time_budget
+        deadline, announce = time.monotonic() + self.time_budget, self.progress or silent
         candidates = {each.name: each for each in self._candidates(x, y, rng)}
         folds = grouped_folds(
             self.X_train_, _fold_count(len(x)), self.seed_, _folds_holding(_VALIDATED_RUNS, len(x))
         )
-        trial = _Trial(self, deadline, folds)
+        trial = _Trial(self, deadline, folds, announce)
         rounds = _folds_holding(_COMPARED_RUNS, len(x)) if len(x) < _ONE_FOLD_FROM_ROWS else 1
         trial.compare(list(candidates.values()), rounds)
         self.comparison_ = {name: trial.validation(name) for name in trial.parts}
@@ -111,16 +110,12 @@ class AutoSurrogate(Surrogate):
         winner = candidates[self.best_name_]
         trial.extend(winner, int(_EXTRA_COST / winner.cost))
         self.validation_ = trial.validation(winner.name) if folds else None
-        self._announce(f"fitting {winner.name} to all runs", 0.85)
+        announce(f"fitting {winner.name} to all runs", 0.85)
         self.best_ = winner.model.fit_like(self)
-        self._announce("done", 1.0)
+        announce("done", 1.0)
         self.notices_ += self.best_.notices_
         self.hyperparameters_ = self.best_.hyperparameters_
         return self.best_.process_
-
-    def _announce(self, label: str, fraction: float) -> None:
-        if self.progress is not None:
-            self.progress(label, fraction)
 
     def _candidates(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> list[Candidate]:
         bounded = self.lower is not None or self.upper is not None
@@ -143,9 +138,13 @@ class _Trial:
     """The folds that each candidate has run, within a deadline that leaves time for a last fit."""
 
     def __init__(
-        self, owner: AutoSurrogate, deadline: float, folds: list[tuple[Rows, Rows]]
+        self,
+        owner: AutoSurrogate,
+        deadline: float,
+        folds: list[tuple[Rows, Rows]],
+        announce: Progress,
     ) -> None:
-        self.owner, self.deadline, self.folds = owner, deadline, folds
+        self.owner, self.deadline, self.folds, self.announce = owner, deadline, folds, announce
         self.parts: dict[str, list[Validation]] = {}
         self.seconds: dict[str, float] = {}  # of each candidate's latest fold
 
@@ -153,7 +152,7 @@ class _Trial:
         return time.monotonic() + needed + 1.5 * final_fit <= self.deadline
 
     def _run_next_fold(self, candidate: Candidate, progress: float) -> None:
-        self.owner._announce(f"validating {candidate.name}", progress)
+        self.announce(f"validating {candidate.name}", progress)
         done, start = self.parts.setdefault(candidate.name, []), time.monotonic()
         data = self.owner.X_train_, self.owner.y_train_
         done.append(validate_fold(candidate.model, *data, *self.folds[len(done)]))

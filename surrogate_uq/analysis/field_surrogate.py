@@ -9,23 +9,32 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from surrogate_uq.analysis.field_choice import Contest, calibrated, errors
+from surrogate_uq.analysis.field_bands import calibrated
+from surrogate_uq.analysis.field_choice import Contest
+from surrogate_uq.analysis.field_data import (
+    Sample,
+    cheap_outputs,
+    checked,
+    require_runs_of,
+    take_sample,
+)
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.analysis.validation import Rows, grouped_folds
+from surrogate_uq.analysis.validation import grouped_folds
 from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.fields.density import InputDensity
-from surrogate_uq.models.fields.designs import METHODS, SHORT_INPUT, Builder, Runs, designs
+from surrogate_uq.models.fields.designs import METHODS, SHORT_INPUT, Builder, designs
 from surrogate_uq.models.fields.inversion import Inverter
 from surrogate_uq.models.fields.process import FieldProcess
 from surrogate_uq.models.fields.shared_gp import MOST_ROWS
 from surrogate_uq.models.fields.support import FieldSupport
-from surrogate_uq.models.fields.symmetry import MOST_IMAGES, Reflection, Symmetry, images
+from surrogate_uq.models.fields.symmetry import MOST_IMAGES, Reflection, Symmetry
 from surrogate_uq.models.options import require_choice, require_count
 from surrogate_uq.models.paths import MOST_PLAIN_OUTPUTS
 from surrogate_uq.models.posterior import Posterior
+from surrogate_uq.models.progress import Progress, silent
 from surrogate_uq.models.support import outside_data
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, resolve_seed
@@ -33,29 +42,7 @@ from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy
 from surrogate_uq.records import record
 
 _NAMED_INPUTS = 256  # a longer input is one field with one name
-_SORTED_VALUES = 256
-_BROKEN_SYMMETRY = 1.3  # times the error without the symmetries
 _NOT_SAVED = "a function that was not saved"
-
-
-def _checked(values: Any, name: str, allow_nan: bool = False) -> Array:
-    return check_array(
-        to_numpy(values),
-        dtype=np.float64,
-        ensure_2d=False,
-        allow_nd=True,
-        ensure_all_finite="allow-nan" if allow_nan else True,
-        input_name=name,
-    )
-
-
-def _require_runs_of(shape: tuple[int, ...], values: Any, name: str) -> None:
-    if np.shape(values)[1:] != shape or not np.ndim(values):
-        advice = f"; for a single run, pass {name}[None]" if np.shape(values) == shape else ""
-        wanted = ", ".join(map(str, ("runs", *shape)))
-        raise ValueError(
-            f"{name} must have shape ({wanted}), not {tuple(np.shape(values))}{advice}"
-        )
 
 
 def _standard_deviations(noise: Any, shape: tuple[int, ...], where: Any = True) -> Array:
@@ -72,21 +59,6 @@ def _standard_deviations(noise: Any, shape: tuple[int, ...], where: Any = True) 
             f"broadcasts to {shape}; got {noise!r:.60}"
         )
     return std.reshape(shape[0], -1)
-
-
-def _first_of_equal(rows: Array) -> Rows:
-    """For each row, the first row that equals it."""
-    seen: dict[bytes, int] = {}
-    return np.array([seen.setdefault(row.tobytes(), k) for k, row in enumerate(rows + 0.0)])
-
-
-def _distinct_runs(arrays: list[Array], rng: np.random.Generator) -> Rows:
-    """One of each set of equal runs, in a random order that depends on their values alone."""
-    table = np.hstack([each.reshape(len(each), -1) for each in arrays])
-    kept = np.unique(_first_of_equal(table))
-    varying = np.flatnonzero(np.ptp(table, axis=0))
-    keys = table[np.ix_(kept, varying[:: len(varying) // _SORTED_VALUES + 1])]
-    return rng.permutation(kept[np.lexsort([kept, *keys.T[::-1]])])
 
 
 @record("field_surrogate")
@@ -132,7 +104,7 @@ class FieldSurrogate(Surrogate):
         n_components: int | None = None,
         regressor: Surrogate | None = None,
         folds: int = 5,
-        progress: Callable[[str, float], None] | None = None,
+        progress: Progress | None = None,
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
     ) -> None:
@@ -170,13 +142,13 @@ class FieldSurrogate(Surrogate):
     def fit(self, X: Any, y: Any, low_fidelity: Any = None) -> Self:
         """Learn from runs along the first axis of `X`, `y` and any `low_fidelity` outputs."""
         with self._fitting() as rng, torch.no_grad():
-            self._check_options()
-            self.process_ = self._fit_fields(self._take_data(X, y)[0], low_fidelity, rng)
+            self._take_data(X, y)
+            self.process_ = self._fit_fields(low_fidelity, rng)
         return self
 
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> FieldProcess:
-        self._check_options()
-        return self._fit_fields(x, None, rng)
+        with torch.no_grad():
+            return self._fit_fields(None, rng)
 
     def _take_data(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The checks of every model apply to the flattened arrays."""
@@ -200,87 +172,43 @@ class FieldSurrogate(Surrogate):
             self.output_names_ = ("y",)
         return x, outputs
 
-    def _cheap_outputs(self, X: Array, given: Any) -> Array:
-        if given is None and not callable(self.low_fidelity):
-            raise ValueError(
-                "this model needs the low-fidelity outputs at these inputs: pass them as "
-                "low_fidelity=, or give it the function with set_params(low_fidelity=...)"
-            )
-        if given is None and self.low_fidelity is not None:
-            given = self.low_fidelity(X.copy())
-        if callable(given):
-            raise ValueError("a low-fidelity function goes to the constructor; pass outputs here")
-        low = _checked(given, "low_fidelity")
-        if len(low) != len(X):
-            raise ValueError(f"low_fidelity has {len(low)} runs, and X has {len(X)}")
-        return low
-
-    def _runs(self, given: Any) -> tuple[Runs, Rows, Rows]:
-        """The distinct runs and their images; the run behind each; the runs' rows in the data."""
-        arrays = [self.X_train_, self.y_train_]
-        if given is not None or self.low_fidelity is not None:
-            arrays.append(self._cheap_outputs(self.X_train_, given))
-        kept = _distinct_runs(arrays, np.random.default_rng([self.seed_, 3]))
-        X, *outputs = (each[kept] for each in arrays)
-        if callable(self.low_fidelity):
-            others = images(self.symmetries, X, outputs[0])[1:]
-            copies = [(X, *outputs), *((a, b, self._cheap_outputs(a, None)) for a, b in others)]
-        else:
-            copies = images(self.symmetries, X, *outputs)
-        if len(copies) == MOST_IMAGES:
-            self.notices_.append(f"Each run is used in {MOST_IMAGES} symmetric forms, the most.")
-        x, y, *low = (
-            self._tensor(np.concatenate(parts).reshape(len(copies) * len(X), -1))
-            for parts in zip(*copies, strict=True)
+    def _fit_fields(self, low: Any, rng: np.random.Generator) -> FieldProcess:
+        self._check_options()
+        announce, arrays = self.progress or silent, [self.X_train_, self.y_train_]
+        if low is not None or self.low_fidelity is not None:
+            arrays.append(cheap_outputs(self.low_fidelity, self.X_train_, low))
+        shuffler, device = np.random.default_rng([self.seed_, 3]), resolve_device(self.device)
+        offered = take_sample(arrays, self.symmetries, self.low_fidelity, shuffler, device)
+        folds = grouped_folds(offered.same_input, self.folds, self.seed_) if self.folds else []
+        builder = Builder(self.n_components, self.regressor)
+        contest = Contest(builder, offered, folds, self.seed_)
+        design, sample, trials, self.comparison_ = contest.choose(
+            designs(self.method, offered.runs), announce
         )
-        low_shape = arrays[2].shape[1:] if low else None
-        runs = Runs.of(
-            torch.cat([x, *low], 1), y, (self.input_shape_, self.output_shape_), low_shape
-        )
-        return runs, np.tile(np.arange(len(X)), len(copies)), kept
 
-    def _announce(self, label: str, fraction: float) -> None:
-        if self.progress is not None:
-            self.progress(label, fraction)
-
-    def _fit_fields(self, x: Tensor, low: Any, rng: np.random.Generator) -> FieldProcess:
-        runs, origin, kept = self._runs(low)
-        x, builder = x[kept.tolist()], Builder(self.n_components, self.regressor)
-        candidates = designs(self.method, runs)
-        design, self.comparison_, self.validation_ = candidates[0], {}, None
-        same_input = _first_of_equal(to_numpy(x))
-        folds = (
-            grouped_folds(same_input[:, None].astype(float), self.folds, self.seed_)
-            if self.folds
-            else []
-        )
-        if folds:
-            contest = Contest(builder, runs, origin, folds, self.seed_)
-            design, trials = contest.compare(candidates, self._announce)
-            self.comparison_ = {name: _mean(each[0].errors) for name, each in trials.items()}
-            if len(origin) > len(kept):
-                self._announce("checking the symmetries", 0.8)
-                plain = [contest.trial(design, k, False) for k in range(len(trials[design.name]))]
-                if errors(trials[design.name]).mean() > _BROKEN_SYMMETRY * errors(plain).mean():
-                    self.notices_.append(
-                        "The symmetries made held-out predictions much worse, so they were not "
-                        "used. Check that the simulator has them."
-                    )
-                    runs, trials[design.name] = runs.rows(list(range(len(kept)))), plain
-        self._announce(f"fitting {design.name} to all runs", 0.85)
-        process, self.design_ = builder.build(design, runs, rng), design.name
-        if folds:
-            winner = trials[design.name]
-            method = f"{len(winner)} of {len(folds)} folds"
-            process, validation = calibrated(process, winner, runs, method)
-            self.validation_ = replace(validation, rows=kept[validation.rows])
-        self._describe(runs, process)
-        self.density_ = InputDensity.of(runs.inputs, x[np.unique(same_input).tolist()], rng)
+        announce(f"fitting {design.name} to all runs", 0.85)
+        runs, self.design_, self.validation_ = sample.runs, design.name, None
+        process = builder.build(design, runs, rng)
+        if trials:
+            method = f"{len(trials)} of {len(folds)} folds"
+            process, validation = calibrated(process, trials, runs, method)
+            self.validation_ = replace(validation, rows=sample.rows[validation.rows])
+        self._describe(offered.forms, sample, process)
+        x = runs.x[: len(sample.rows), : runs.inputs.size]
+        self.density_ = InputDensity.of(runs.inputs, x[np.unique(sample.same_input).tolist()], rng)
         self.support_ = FieldSupport.of(runs.inputs.rescaled(x), x)
-        self._announce("done", 1.0)
+        announce("done", 1.0)
         return process
 
-    def _describe(self, runs: Runs, process: FieldProcess) -> None:
+    def _describe(self, offered_forms: int, sample: Sample, process: FieldProcess) -> None:
+        runs = sample.runs
+        if sample.forms < offered_forms:
+            self.notices_.append(
+                "The symmetries made held-out predictions much worse, so they were not used. "
+                "Check that the simulator has them."
+            )
+        elif sample.forms == MOST_IMAGES:
+            self.notices_.append(f"Each run is used in {MOST_IMAGES} symmetric forms, the most.")
         if not runs.outputs.scaling.varies.any():
             self.notices_.append("The output is the same in every run; the model is that constant.")
         elif not runs.inputs.scaling.varies.any():
@@ -295,9 +223,11 @@ class FieldSurrogate(Surrogate):
         if self.validation_ is not None:
             error = (self.validation_.mean - self.validation_.observed) ** 2
             each = np.sqrt(error.reshape(len(error), -1).mean(1))
-            self.hyperparameters_["held_out_rmse"] = _mean(each)
+            self.hyperparameters_["held_out_rmse"] = Estimate.of_mean(each)
         spread = (runs.y - runs.outputs.scaling.offset).square().mean(1).sqrt()
-        self.hyperparameters_["output_spread"] = _mean(to_numpy(spread[: len(self.X_train_)]))
+        self.hyperparameters_["output_spread"] = Estimate.of_mean(
+            to_numpy(spread[: len(sample.rows)])
+        )
 
     def points(self, X: Any, *, allow_nan: bool = False, low_fidelity: Any = None) -> Tensor:
         """`X`, checked and flattened, with any low-fidelity outputs after it in each row."""
@@ -308,11 +238,11 @@ class FieldSurrogate(Surrogate):
         check_is_fitted(self)
         if len(self.input_shape_) == 1:
             return super().points(X, allow_nan=allow_nan)
-        _require_runs_of(self.input_shape_, X, "X")
+        require_runs_of(self.input_shape_, X, "X")
         if isinstance(X, Tensor):
             return super().points(X.flatten(1), allow_nan=allow_nan)
         # Copying many fields would take as long as predicting from them.
-        shared = torch.from_numpy(np.require(_checked(X, "X", allow_nan), requirements=["C", "W"]))
+        shared = torch.from_numpy(np.require(checked(X, "X", allow_nan), requirements=["C", "W"]))
         return shared.flatten(1).to(resolve_device(self.device))
 
     def _completed(self, x: Tensor, given: Any = None) -> Tensor:
@@ -321,8 +251,8 @@ class FieldSurrogate(Surrogate):
             if given is not None:
                 raise ValueError("low_fidelity was given, but the model was fitted without it")
             return x
-        low = self._cheap_outputs(to_numpy(x).reshape(-1, *self.input_shape_), given)
-        _require_runs_of(model.layout.shape, low, "low_fidelity")
+        low = cheap_outputs(self.low_fidelity, to_numpy(x).reshape(-1, *self.input_shape_), given)
+        require_runs_of(model.layout.shape, low, "low_fidelity")
         return torch.cat([x, self._tensor(low.reshape(len(x), -1))], 1)
 
     def posterior(
@@ -377,8 +307,8 @@ class FieldSurrogate(Surrogate):
         check_is_fitted(self)
         readings = np.ma.filled(np.ma.asarray(to_numpy(y), dtype=np.float64), np.nan)
         readings = readings[None] if readings.shape == self.output_shape_ else readings
-        _require_runs_of(self.output_shape_, readings, "y")
-        readings = _checked(readings, "y", allow_nan=True)
+        require_runs_of(self.output_shape_, readings, "y")
+        readings = checked(readings, "y", allow_nan=True)
         std = None
         if noise is not None:
             std = self._tensor(_standard_deviations(noise, readings.shape, ~np.isnan(readings)))
@@ -388,10 +318,3 @@ class FieldSurrogate(Surrogate):
         found = inverter(self._tensor(readings.reshape(len(readings), -1)), std)
         rows = self._tensor(np.arange(len(readings))[:, None])
         return Posterior(found, rows, False, self.input_shape_, self.seed_)
-
-
-def _mean(values: Array) -> Estimate:
-    count = max(len(values), 2)
-    return Estimate.from_standard_error(
-        values.mean(), values.std() / math.sqrt(count - 1), count - 1
-    )

@@ -97,10 +97,15 @@ class Validation:
         """The mean negative log predictive density; lower is better."""
         return self._bootstrap(np.positive, self.pointwise_nlpd)
 
+    @property
+    def inside(self) -> NDArray[np.bool_]:
+        """Whether each observed value lies in its central 95% band."""
+        return np.abs(self.pit - 0.5) <= 0.475
+
     @cached_property
     def coverage(self) -> Estimate:
         """The share of runs inside their central 95% band, with Jeffreys' interval."""
-        inside = (np.abs(self.pit - 0.5) <= 0.475).sum(0)
+        inside = self.inside.sum(0)
         levels = strata(np.random.default_rng(0), _RESAMPLES).reshape(-1, *[1] * np.ndim(inside))
         draws = special.betaincinv(inside + 0.5, len(self.rows) - inside + 0.5, levels)
         return _sampling_estimate(inside / len(self.rows), draws)

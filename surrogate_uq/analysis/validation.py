@@ -19,7 +19,7 @@ Rows = NDArray[np.intp]
 
 
 def grouped_folds(
-    X: Array, folds: int, seed: int, first: int | None = None
+    X: NDArray[Any], folds: int, seed: int, first: int | None = None
 ) -> list[tuple[Rows, Rows]]:
     """Training and held-out rows of each fold, or of the `first` few.
 

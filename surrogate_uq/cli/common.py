@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from surrogate_uq.io.tables import Table
+    from surrogate_uq.models.progress import Progress
     from surrogate_uq.models.surrogate import Surrogate
     from surrogate_uq.report.page import Page
 
@@ -50,7 +52,7 @@ def open_model(archive: Path) -> tuple[Any, Surrogate]:
 
 
 @contextmanager
-def progress_bar(hidden: bool = False) -> Iterator[Callable[[str, float], None]]:
+def progress_bar(hidden: bool = False) -> Iterator[Progress]:
     """Yield a callable (label, fraction done) that draws a bar if standard error is a terminal."""
     from tqdm import tqdm
 
@@ -63,6 +65,18 @@ def progress_bar(hidden: bool = False) -> Iterator[Callable[[str, float], None]]
             bar.set_description_str(label)
 
         yield update
+
+
+def note(sentence: str) -> None:
+    """Tell the user something that is no part of the result."""
+    print(f"surrogate-uq: {sentence}", file=sys.stderr)
+
+
+def utf8_stdout() -> TextIO:
+    """Standard output, for a table that is the same in every locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
 
 
 def print_page(page: Page, as_json: bool, details: bool = False, **files: Path) -> None:

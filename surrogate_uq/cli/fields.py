@@ -3,12 +3,12 @@
 import argparse
 import json
 import math
-import sys
 from pathlib import Path
 from typing import Any
 
 from surrogate_uq.cli.common import (
     check_writable,
+    note,
     open_model,
     print_page,
     progress_bar,
@@ -17,7 +17,17 @@ from surrogate_uq.cli.common import (
 
 _GROUP = "fields and time series, from an npz or HDF5 file"
 _ARRAY_OPTIONS = ("low_fidelity", "method", "reflect")
-_TABLE_OPTIONS = ("ignore", "inputs", "keep", "sheet", "decimal", "encoding")
+_TABLE_OPTIONS = (
+    "ignore",
+    "inputs",
+    "keep",
+    "lower",
+    "upper",
+    "time_budget",
+    "sheet",
+    "decimal",
+    "encoding",
+)
 
 
 def _reflection(text: str) -> tuple[int, float | None]:
@@ -60,7 +70,7 @@ def wants_arrays(arguments: argparse.Namespace, *array_options: str) -> bool:
 
     arrays = holds_arrays(arguments.table)
     for name in _TABLE_OPTIONS if arrays else (*_ARRAY_OPTIONS, *array_options):
-        if getattr(arguments, name, None):
+        if getattr(arguments, name, None) not in (None, []):
             kind = "tables" if arrays else "npz and HDF5 files"
             raise ValueError(f"--{name.replace('_', '-')} is for {kind}, not for {arguments.table}")
     return arrays
@@ -128,7 +138,7 @@ def predict(arguments: argparse.Namespace) -> None:
         not arguments.no_noise,
     )
     write_arrays(target, arrays)
-    for note in notes:
-        print(f"surrogate-uq: {note}", file=sys.stderr)
+    for sentence in notes:
+        note(sentence)
     written = {"arrays": list(arrays), "notes": notes, "files": {"predictions": str(target)}}
     print(json.dumps(written) if arguments.json else f"Wrote {target}")

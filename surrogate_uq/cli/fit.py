@@ -42,9 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--time-budget",
         type=float,
-        default=120.0,
         metavar="SECONDS",
-        help="the most time to aim for in choosing and fitting the model (default: %(default)g)",
+        help="the most time to aim for in choosing and fitting the model (default: 120)",
     )
     for side in ("lower", "upper"):
         about = f"a{'n' * (side == 'upper')} {side} bound that no output, and so no band, can pass"
@@ -91,12 +90,13 @@ def run(arguments: argparse.Namespace) -> None:
 
         inputs, assumed = read_inputs(arguments.inputs, runs)
         model = AutoSurrogate(
-            time_budget=arguments.time_budget,
             lower=arguments.lower,
             upper=arguments.upper,
             device=arguments.device,
             random_state=arguments.seed,
         )
+        if arguments.time_budget is not None:
+            model.time_budget = arguments.time_budget
         study = run_study(runs, inputs, model, assumed, progress)
         progress("writing the report", 0.97)
         folder.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from surrogate_uq import __version__
+from surrogate_uq.cli.common import note
 
 COMMANDS = ("fit", "predict", "show", "report", "suggest", "run", "eos")
 DEBUG_VARIABLE = "SURROGATE_UQ_DEBUG"
@@ -54,12 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        print("surrogate-uq: interrupted", file=sys.stderr)
+        note("interrupted")
         return 130
     except Exception as error:
         if os.environ.get(DEBUG_VARIABLE):
             raise
-        print(f"surrogate-uq: error: {_one_line(error)}", file=sys.stderr)
+        note(f"error: {_one_line(error)}")
         return 1
     return 0
 

@@ -5,17 +5,18 @@ the region that the training runs cover.
 """
 
 import argparse
-import io
 import sys
 from pathlib import Path
 
 from surrogate_uq.cli import fields
 from surrogate_uq.cli.common import (
     add_table_options,
+    note,
     open_model,
     open_table,
     progress_bar,
     refuse_overwriting,
+    utf8_stdout,
 )
 
 
@@ -61,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     table = open_table(arguments.table, arguments, verbatim=arguments.keep)
 
-    from surrogate_uq.io.atomic import replacing
+    from surrogate_uq.atomic import replacing
     from surrogate_uq.io.predictions import Predictions
     from surrogate_uq.io.tables import rows_in_words
 
@@ -74,14 +75,11 @@ def run(arguments: argparse.Namespace) -> None:
             with replacing(arguments.output) as path, path.open("w", encoding="utf-8") as file:
                 write(file, progress)
         else:
-            if isinstance(sys.stdout, io.TextIOWrapper):
-                sys.stdout.reconfigure(encoding="utf-8")
-            write(sys.stdout, progress)
+            write(utf8_stdout(), progress)
 
-    notes = list(table.notes)
+    for sentence in table.notes:
+        note(sentence)
     if not result.complete.all():
-        notes.append(f"An input is missing in {rows_in_words(table.rows[~result.complete])}.")
+        note(f"An input is missing in {rows_in_words(table.rows[~result.complete])}.")
     if result.extrapolating:
-        notes.append(f"{result.extrapolating:,} of {len(table.rows):,} rows lie outside the runs.")
-    for note in notes:
-        print(f"surrogate-uq: {note}", file=sys.stderr)
+        note(f"{result.extrapolating:,} of {len(table.rows):,} rows lie outside the runs.")

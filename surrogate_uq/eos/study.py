@@ -1,6 +1,6 @@
 """Every form and method on one curve, and how far the answer depends on the choices made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Unpack
@@ -15,12 +15,12 @@ from surrogate_uq.eos.forms import FORMS, PROPERTIES
 from surrogate_uq.eos.results import Fit, Fits
 from surrogate_uq.models.options import require_choice
 from surrogate_uq.models.parametric import METHODS
+from surrogate_uq.models.progress import Progress, silent
 from surrogate_uq.models.regression import ConvergenceError
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
-Progress = Callable[[str, float], None]
 DEFAULT_METHODS = ("delta", "svi", "hmc")
 MOST_CURVES_BY_GP = 50
 _SMALLEST_WINDOW = 7
@@ -113,7 +113,7 @@ def analyze(
     for method in methods or ():
         require_choice("each method", method, METHODS)
     curve, notices = prepare(volumes, energies, **options)
-    fitter, report = Fitter.on(device, random_state), progress or (lambda label, done: None)
+    fitter, report = Fitter.on(device, random_state), progress or silent
     result: Analysis | Survey
     if curve.volumes.ndim == 2:
         result = _survey(fitter, curve, forms, methods or ["delta"], report)

@@ -10,7 +10,7 @@ import h5py
 import torch
 
 from surrogate_uq import __version__
-from surrogate_uq.io.atomic import replacing
+from surrogate_uq.atomic import replacing
 from surrogate_uq.io.nodes import ArchiveError, Reader, Writer, as_text, text_attribute
 from surrogate_uq.numerics.tensors import resolve_device
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.io.atomic import replacing
+from surrogate_uq.atomic import replacing
 from surrogate_uq.io.workbooks import DAMAGED_ZIP
 
 SUFFIXES = (".npz", ".h5", ".hdf5")

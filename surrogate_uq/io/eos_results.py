@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from surrogate_uq.atomic import replacing
 from surrogate_uq.eos.results import Fit, Fits
 from surrogate_uq.eos.study import Analysis, Survey
-from surrogate_uq.io.atomic import replacing
 from surrogate_uq.io.predictions import inert
 
 _COLUMNS = [

@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.io.arrays import ArrayFile
+from surrogate_uq.io.runs import FEWEST_RUNS, Array
 from surrogate_uq.records import record
 
-Array = NDArray[np.float64]
-
-FEWEST_RUNS = 3
 _LONGEST_VECTOR = 32
 _LISTED = 10
 

@@ -1,6 +1,6 @@
 """What `fit` saves for runs that are arrays, and what `predict` makes of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from surrogate_uq.analysis.propagation import propagate
 from surrogate_uq.io.arrays import ArrayFile
 from surrogate_uq.io.field_runs import FieldRuns, Packing, as_table, complete_runs, runs_in_words
 from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.progress import Progress, first_part
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
@@ -36,10 +37,8 @@ class FieldStudy:
         return f"FieldStudy({self.source!r}: {self.model.design_})"
 
 
-def run_field_study(
-    runs: FieldRuns, model: FieldSurrogate, progress: Callable[[str, float], None]
-) -> FieldStudy:
-    model.progress = lambda label, done: progress(label, _FITTING_SHARE * done)
+def run_field_study(runs: FieldRuns, model: FieldSurrogate, progress: Progress) -> FieldStudy:
+    model.progress = first_part(progress, _FITTING_SHARE)
     model.fit(runs.X, runs.y, runs.low_fidelity)
     model.progress, seed = None, model.seed_
     progress("propagating the inputs", _FITTING_SHARE)

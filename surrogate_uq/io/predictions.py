@@ -3,13 +3,14 @@
 import csv
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 import numpy as np
 
 from surrogate_uq.io.cells import read_number
 from surrogate_uq.io.tables import Table, TableError, listing, match_name
+from surrogate_uq.models.progress import Progress
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 
@@ -45,7 +46,7 @@ class Predictions:
             raise TableError(f"two columns of the result would be named {listing(repeated)}")
         self.extrapolating = 0
 
-    def rows(self, progress: Callable[[str, float], None]) -> Iterator[Row]:
+    def rows(self, progress: Progress) -> Iterator[Row]:
         """Predict block by block, counting the rows that extrapolate. None marks a gap."""
         for start in range(0, len(self.X), _BLOCK):
             progress("predicting", start / len(self.X))
@@ -68,13 +69,13 @@ class Predictions:
         self.extrapolating += int(outside.sum())
         return ([*row, flag] for row, flag in zip(values, outside.tolist(), strict=True))
 
-    def write_csv(self, file: TextIO, progress: Callable[[str, float], None]) -> None:
+    def write_csv(self, file: TextIO, progress: Progress) -> None:
         """Write CSV in which no text can be taken for a spreadsheet formula."""
         writer, kept = csv.writer(file, lineterminator="\n"), len(self.kept)
         writer.writerow(map(inert, self.header))
         writer.writerows([*map(inert, row[:kept]), *row[kept:]] for row in self.rows(progress))
 
-    def write_json(self, file: TextIO, progress: Callable[[str, float], None]) -> None:
+    def write_json(self, file: TextIO, progress: Progress) -> None:
         """Write a JSON list with one object for each row."""
         for count, row in enumerate(self.rows(progress)):
             file.write(",\n" if count else "[\n")

@@ -14,6 +14,7 @@ from surrogate_uq.io.tables import Table, TableError, listing, rows_in_words
 
 Array = NDArray[np.float64]
 
+FEWEST_RUNS = 3
 _ID_WORD = (
     r"(run|case|sample|job|trial|sim|simulation|exp|experiment|eval|test|row|record|random|rng"
     r"|id|no|nr|num|number|index|idx|seed|\#|unnamed: \d+)"

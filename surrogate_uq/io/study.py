@@ -1,6 +1,5 @@
 """A study: a table's runs, the surrogate chosen for them, and its statistics. `fit` saves one."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,14 +12,12 @@ from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.local_effects import LocalEffects, input_dependence, local_effects
 from surrogate_uq.analysis.propagation import Propagation, propagate
 from surrogate_uq.analysis.sensitivity import SobolIndices, sobol
-from surrogate_uq.io.runs import Runs
+from surrogate_uq.io.runs import FEWEST_RUNS, Runs
 from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.progress import Progress, first_part, silent
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
-Progress = Callable[[str, float], None]
-
-FEWEST_RUNS = 3
 _QUANTILES = (0.05, 0.5, 0.95)
 _QUICK_PATHS_UP_TO_RUNS, _SOBOL_POINTS = 250, 2048  # more runs make each point dearer
 _FITTING_SHARE = 0.8  # of the progress bar
@@ -67,7 +64,7 @@ def run_study(
     inputs: Inputs,
     model: AutoSurrogate,
     assumed: tuple[str, ...] = (),
-    progress: Progress = lambda label, fraction: None,
+    progress: Progress = silent,
 ) -> Study:
     """Fit `model` to the runs, and analyse it under `inputs`, with the model's seed."""
     import pandas as pd
@@ -79,7 +76,7 @@ def run_study(
             f"{runs.source}: a surrogate needs at least {FEWEST_RUNS} completed runs at different "
             f"inputs to be validated; there are {distinct}"
         )
-    model.progress = lambda label, done: progress(label, _FITTING_SHARE * done)
+    model.progress = first_part(progress, _FITTING_SHARE)
     model.fit(X, y)
     model.progress, seed = None, model.seed_
 

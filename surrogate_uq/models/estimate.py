@@ -67,6 +67,12 @@ class Estimate:
             draws = centre + np.multiply.outer(nodes, scale)
         return cls(centre, scale, _floats(draws), _floats(np.zeros_like(scale)), float(dof))
 
+    @classmethod
+    def of_mean(cls, values: Array) -> Self:
+        """The mean of independent values, with Student's interval."""
+        dof = max(len(values) - 1, 1)
+        return cls.from_standard_error(values.mean(), values.std() / np.sqrt(dof), dof)
+
     @property
     def surrogate_std(self) -> Values:
         return np.sqrt(np.maximum(self.std**2 - self.monte_carlo_std**2, 0))

@@ -16,7 +16,7 @@ from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.page import Chart
-from surrogate_uq.report.style import BLUE, GREY, ORANGE, RED, SKY, panels
+from surrogate_uq.report.style import BLUE, GREY, INK, ORANGE, PALE, RED, SKY, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +56,7 @@ def validation_chart(name: str, validation: Validation) -> Chart:
     def parity(axes: Axes) -> None:
         shown = thinned(runs)
         observed, mean = validation.observed[shown], validation.mean[shown]
-        inside = np.abs(validation.pit[shown] - 0.5) <= 0.475
+        inside = validation.inside[shown]
         if runs <= _MOST_ERROR_BARS:
             reach = 2 * validation.std
             axes.vlines(observed, mean - reach, mean + reach, SKY, lw=0.8, alpha=0.7)
@@ -73,7 +73,7 @@ def validation_chart(name: str, validation: Validation) -> Chart:
         claimed = np.linspace(0.005, 0.995, 100)
         held = np.searchsorted(np.sort(np.abs(2 * validation.pit - 1)), claimed, "right") / runs
         low, high = np.divide(stats.binom.interval(0.95, runs, claimed), runs)
-        axes.fill_between(100 * claimed, 100 * low, 100 * high, color="#dfe4e9", label="by chance")
+        axes.fill_between(100 * claimed, 100 * low, 100 * high, color=PALE, label="by chance")
         axes.plot([0, 100], [0, 100], color=GREY, lw=0.8)
         axes.plot(100 * claimed, 100 * held, color=BLUE, label="this surrogate")
         axes.set(title="Calibration", xlabel="Band (%)", ylabel="Held-out runs inside it (%)")
@@ -149,7 +149,7 @@ def distribution_chart(name: str, statistics: OutputStatistics, observed: Array 
         (axes,) = panels(figure, 1)
         if observed is not None:
             bins = int(np.clip(1.5 * len(observed) ** 0.5, 8, 60))
-            axes.hist(observed, bins, density=True, color="#dfe4e9", label="the runs in the table")
+            axes.hist(observed, bins, density=True, color=PALE, label="the runs in the table")
         curve_with_band(axes, statistics.grid, statistics.density, "under the input distributions")
         axes.axvline(float(statistics.mean), color=ORANGE, lw=1.2, label="its mean")
         axes.set(xlabel=short_label(name, 60), ylabel="Probability density", ylim=(0, None))
@@ -172,7 +172,7 @@ def sobol_chart(name: str, inputs: Sequence[str], first: Estimate, total: Estima
         ):
             low, high = index.interval(0.95)
             axes.barh(places + shift, index.value[order], 0.36, color=colour, label=label)
-            axes.hlines(places + shift, low[order], high[order], "#1c242c", lw=1.1)
+            axes.hlines(places + shift, low[order], high[order], INK, lw=1.1)
         axes.set_yticks(places, [short_label(inputs[k]) for k in order])
         axes.set(xlabel=f"Share of the variance of {short_label(name)}", xlim=(0, None))
         axes.invert_yaxis()

@@ -42,6 +42,11 @@ def page_for(subject: object) -> Page:
     return Page(type(subject).__name__, "", [Section("Contents", blocks)], data)
 
 
+def unfitted_page(model: object) -> Page:
+    kind = type(model).__name__
+    return Page(kind, "This model has not been fitted.", [], {"type": kind})
+
+
 def _fields(subject: object) -> dict[str, object]:
     if isinstance(subject, dict):
         return {str(name): value for name, value in subject.items()}

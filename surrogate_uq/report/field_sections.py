@@ -20,10 +20,6 @@ _HEADLINES: dict[Level, str] = {
 }
 
 
-def _in_band(pit: Array) -> Array:
-    return (np.abs(pit - 0.5) <= 0.475).astype(np.float64)
-
-
 @dataclass(frozen=True, eq=False)
 class HeldOut:
     """A validation, pooled over the points that vary."""
@@ -38,10 +34,12 @@ class HeldOut:
     def _varying(self) -> tuple[Array, Array, Array]:
         """Errors, deviations from the mean and band membership, as (runs, points that vary)."""
         v = self.validation
-        observed, mean, pit = (a.reshape(len(v.rows), -1) for a in (v.observed, v.mean, v.pit))
+        observed, mean, inside = (
+            a.reshape(len(v.rows), -1) for a in (v.observed, v.mean, 1.0 * v.inside)
+        )
         varies = np.ptp(observed, axis=0) > 0
         varies = varies if varies.any() else ~varies
-        parts = mean - observed, observed - observed.mean(0), _in_band(pit)
+        parts = mean - observed, observed - observed.mean(0), inside
         return parts[0][:, varies], parts[1][:, varies], parts[2][:, varies]
 
     @cached_property
@@ -85,7 +83,7 @@ class HeldOut:
             + prediction_maps(truth[k], mean[k], std[k])
             for k in (order[len(order) // 2], order[-1])
         ]
-        inside = self._fields(_in_band(v.pit))
+        inside = self._fields(1.0 * v.inside)
         pooled = [
             Map("Spread of the output", truth.std(0), "size"),
             Map("RMSE", np.sqrt(((mean - truth) ** 2).mean(0)), "size"),

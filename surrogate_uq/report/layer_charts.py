@@ -13,7 +13,7 @@ from surrogate_uq.models.gplvm import GPLVM
 from surrogate_uq.models.layered import LayeredModel
 from surrogate_uq.report.charts import short_label, thinned
 from surrogate_uq.report.page import Chart
-from surrogate_uq.report.style import BLUE, PALETTE, panels
+from surrogate_uq.report.style import BLUE, INK, PALETTE, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_BARS = 24
 _MOST_CROSSES = 400
-_INK = "#1c242c"
 _STOPS = {
     "objective_stalled": "the bound had stopped rising",
     "state_stalled": "the parameters had stopped moving",
@@ -91,7 +90,7 @@ def relevance_chart(weights: Mapping[str, Estimate], caption: str) -> Chart:
             low, high = weight.interval(0.95)
             places = np.arange(len(shown))
             axes.barh(places, weight.value[shown], 0.7, color=BLUE)
-            axes.hlines(places, low[shown], high[shown], _INK, lw=1.1)
+            axes.hlines(places, low[shown], high[shown], INK, lw=1.1)
             axes.set_yticks(places, [short_label((weight.labels or ())[k], 20) for k in shown])
             axes.set(title=title, xlabel="Weight", xlim=(0, None))
             axes.invert_yaxis()

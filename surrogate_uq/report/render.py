@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from surrogate_uq import __version__
-from surrogate_uq.io.atomic import replacing
+from surrogate_uq.atomic import replacing
 from surrogate_uq.report.page import Block, Bullets, Callout, Chart, DataTable, Page
 from surrogate_uq.report.style import svg
 

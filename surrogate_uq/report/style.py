@@ -24,6 +24,8 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = PALETTE = (
     "#66707a",
 )
 
+INK, PALE = "#1c242c", "#dfe4e9"  # of intervals over bars, and of backgrounds
+
 _SETTINGS: dict[Any, Any] = {
     "font.size": 9.5,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],

@@ -65,6 +65,7 @@ def test_time_series_from_npz(run, tmp_path):
         ("fit runs.npz --outputs y --use y", "one role"),
         ("fit runs.npz --outputs objects", "no array of numbers"),
         ("fit runs.npz --outputs y --ignore X", "is for tables"),
+        ("fit runs.npz --outputs y --lower 0", "--lower is for tables"),
         ("fit runs.csv --reflect 0", "is for npz and HDF5"),
         ("fit text.h5 --outputs y", "not an HDF5 file"),
         ("fit absent.npz --outputs y", "No such file"),

@@ -79,7 +79,7 @@ def test_full_disk_leaves_the_old_file(path, monkeypatch):
 
 def test_kill_during_a_write_leaves_the_old_file(path):
     script = (
-        "import os, sys; from surrogate_uq.io.atomic import replacing\n"
+        "import os, sys; from surrogate_uq.atomic import replacing\n"
         "with replacing(sys.argv[1]) as part: part.write_text('half'); os.kill(os.getpid(), 9)"
     )
     before = path.read_bytes()

@@ -8,7 +8,7 @@ from surrogate_uq.analysis.field_surrogate import FieldSurrogate
 from surrogate_uq.io.field_runs import Packing
 from surrogate_uq.io.field_study import FieldStudy
 from surrogate_uq.report import field_sections, sections
-from surrogate_uq.report.describe import page_for
+from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.formats import plus_minus
 from surrogate_uq.report.maps import statistics_chart
 from surrogate_uq.report.page import Block, Bullets, DataTable, Page, Section
@@ -51,9 +51,7 @@ def _page(model: FieldSurrogate, title: str, outputs: Packing | None = None) -> 
 @page_for.register
 def field_surrogate_page(model: FieldSurrogate) -> Page:
     if not hasattr(model, "process_"):
-        return Page(
-            "FieldSurrogate", "This model has not been fitted.", [], {"type": "FieldSurrogate"}
-        )
+        return unfitted_page(model)
     return _page(model, "FieldSurrogate")
 
 

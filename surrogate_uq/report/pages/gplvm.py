@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 
 from surrogate_uq.models.gplvm import GPLVM
 from surrogate_uq.report import layer_charts
-from surrogate_uq.report.describe import page_for
+from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.formats import estimate_table
 from surrogate_uq.report.page import Block, Bullets, Page, Section
 
@@ -13,7 +13,7 @@ from surrogate_uq.report.page import Block, Bullets, Page, Section
 def gplvm_page(model: GPLVM, labels: ArrayLike | None = None) -> Page:
     """`labels`, one for each training row, colour the latent map."""
     if not hasattr(model, "space_"):
-        return Page("GPLVM", "This model has not been fitted.", [], {"type": "GPLVM"})
+        return unfitted_page(model)
     estimates, (rows, offered) = model.hyperparameters_, model.embedding_.shape
     weights = [estimate for name, estimate in estimates.items() if name.endswith("weight")]
     latent: list[Block] = [

@@ -11,7 +11,7 @@ from surrogate_uq.io.study import output_statistics
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report import charts, field_sections, maps, sections
-from surrogate_uq.report.describe import page_for
+from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.formats import percent
 from surrogate_uq.report.outputs import by_output
 from surrogate_uq.report.page import Block, DataTable, Page, Section
@@ -22,7 +22,7 @@ from surrogate_uq.report.verdict import held_out
 def surrogate_page(model: Surrogate) -> Page:
     kind = type(model).__name__
     if not hasattr(model, "process_"):
-        return Page(kind, "This model has not been fitted.", [], {"type": kind})
+        return unfitted_page(model)
     y = model.y_train_.reshape(len(model.X_train_), -1)
     rows = [
         [name, role, *sections.range_cells(values)]
