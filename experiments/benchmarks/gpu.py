@@ -1,10 +1,12 @@
-"""This library beside GPyTorch on one GPU. `make gpu` runs it after the parity tests."""
+"""This library on one GPU, beside GPyTorch on the same card and beside the host's CPU."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import clone
 
 import surrogate_uq as suq
 from experiments.benchmarks.harness import timed, write_table
@@ -13,65 +15,81 @@ from experiments.benchmarks.scoring import gaussian_scores, our_scores
 from problems.manifolds import curved_sheet
 from problems.problem import Split
 from problems.smooth import SMOOTH
+from surrogate_uq.numerics.capture import captured
 from surrogate_uq.numerics.deep.coordinates import Coordinates
 from surrogate_uq.numerics.deep.stack import Problem
 from surrogate_uq.numerics.deep.start import latent_start
 
+PAGE = "gpu"
+TIMES_OURS = (1, 3)  # the time that GPyTorch is given
+PEER_SETTINGS = {"batch": 4096, "rate": 0.03}  # better on this card than its tutorials' 1024, 0.01
+
 
 def _noisy(rows: int) -> Split:
     rng = np.random.default_rng(0)
-    X = rng.random((rows + 5000, 7))
-    y = SMOOTH["piston"].simulate(X) + rng.normal(0, 0.01, len(X))
+    X = rng.random((rows + 20_000, 7))
+    y = SMOOTH["piston"].simulate(X) + rng.normal(0, 0.002, len(X))
     return Split(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
-def _gplvm_bound(rows: int, device: str) -> Callable[[], float]:
+def _cell(scores: dict[str, float]) -> str:
+    return f"{scores['seconds']:.3g} s ({scores['log_likelihood']:.3f})"
+
+
+def _ours(model: suq.Surrogate, split: Split) -> dict[str, float]:
+    clone(model).fit(split.X[:1100], split.y[:1100])  # loads the kernels that it needs
+    return our_scores(model, split)
+
+
+def _theirs(rival: Callable[..., Any], split: Split, **options: Any) -> dict[str, float]:
+    return gaussian_scores(rival(*split[:3], device="cuda", **options), split.y_test)
+
+
+def exact() -> None:
+    split = _noisy(20_000)
+    _theirs(regression.gpytorch_exact, _noisy(1100))
+    theirs, rows = _theirs(regression.gpytorch_exact, split), []
+    for model in (suq.ExactGP("rbf", hyperparameters="map"), suq.ExactGP()):
+        name, ours = f"`{model}`", _ours(model.set_params(device="cuda"), split)
+        rows.append(
+            [name, _cell(ours), _cell(theirs), f"{theirs['seconds'] / ours['seconds']:.1f}"]
+        )
+    write_table(PAGE, "exact", ["Model", "surrogate_uq", "GPyTorch", "Ratio"], rows)
+
+
+def million() -> None:
+    split, rows = _noisy(10**6), []
+    rivals: list[tuple[suq.Surrogate, Callable[..., Any]]] = [
+        (suq.SparseGP(), partial(regression.gpytorch_svgp, inducing=500)),
+        (suq.DeepGP(), deep_regression.gpytorch_deep),
+    ]
+    for model, rival in rivals:
+        name, ours = f"`{model}`", _ours(model.set_params(device="cuda"), split)
+        seconds = [0.5, *(times * ours["seconds"] for times in TIMES_OURS)]  # after a warm-up
+        theirs = [_theirs(rival, split, seconds=s, **PEER_SETTINGS) for s in seconds][1:]
+        rows.append([name, *map(_cell, [ours, *theirs])])
+    header = ["Model", "surrogate_uq", *(f"GPyTorch, {times}x the time" for times in TIMES_OURS)]
+    write_table(PAGE, "million", header, rows)
+
+
+def _bound_seconds(rows: int, device: str, repeats: int) -> float:
     problem = Problem(None, torch.tensor(curved_sheet(rows, 12), device=device))
-    coordinates = Coordinates(
-        problem, latent_start(problem, [10], 100, None, np.random.default_rng(0))
-    )
-    index = torch.arange(1, device=device)
-    return lambda: float(coordinates.evaluate(coordinates.start, index).gradient.sum())
+    stack = latent_start(problem, [10], 100, None, np.random.default_rng(0))
+    coordinates, index = Coordinates(problem, stack), torch.arange(1, device=device)
+    evaluate = captured(coordinates.evaluate)
+    return timed(lambda: float(evaluate(coordinates.start, index).gradient.sum()), repeats)[1]
 
 
-def main(device: str = "cuda", scale: float = 1.0) -> None:
-    """`scale` shrinks every size, for a quick trial."""
-    if device == "cuda" and not torch.cuda.is_available():
+def bound() -> None:
+    on_gpu, on_cpu = _bound_seconds(100_000, "cuda", 25), _bound_seconds(100_000, "cpu", 5)
+    row = [f"{1e3 * on_gpu:.3g} ms", f"{1e3 * on_cpu:.0f} ms", f"{on_cpu / on_gpu:.0f}"]
+    write_table(PAGE, "bound", ["GPU", f"CPU, {torch.get_num_threads()} threads", "Ratio"], [row])
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
         print("gpu: skipped, because there is no CUDA device")
         return
-    suq.ExactGP(device=device).fit(*_noisy(20)[:2])  # starts the device
-    jobs: list[tuple[str, int, Any, Any, dict[str, Any]]] = [
-        ("Exact", 20_000, suq.ExactGP("rbf", hyperparameters="map"), regression.gpytorch_exact, {}),
-        ("Sparse", 10**6, suq.SparseGP(), regression.gpytorch_svgp, {"inducing": 500, "epochs": 3}),
-        (
-            "Deep",
-            10**6,
-            suq.DeepGP(inference="minibatch"),
-            deep_regression.gpytorch_deep,
-            {"steps": int(3000 * scale)},
-        ),
-    ]
-    rows = []
-    for name, size, model, rival, options in jobs:
-        split = _noisy(max(int(size * scale), 50))
-        ours = our_scores(model.set_params(device=device), split)
-        theirs = gaussian_scores(rival(*split[:3], device=device, **options), split.y_test)
-        cells = [f"{s['seconds']:.3g} s ({s['log_likelihood']:.3f})" for s in (ours, theirs)]
-        rows.append(
-            [f"{name}, {len(split.X):,} rows", *cells, f"{theirs['seconds'] / ours['seconds']:.1f}"]
-        )
-    size = int(100_000 * scale)
-    here, on_cpu = (timed(_gplvm_bound(size, where), 5)[1] for where in (device, "cpu"))
-    rows.append(
-        [
-            f"GP-LVM bound, {size:,} rows",
-            f"{here:.3g} s",
-            f"CPU: {on_cpu:.3g} s",
-            f"{on_cpu / here:.1f}",
-        ]
-    )
-    header = ["Fit (test log-likelihood)", "surrogate_uq", "GPyTorch", "Ratio"]
-    if scale == 1:
-        write_table("gpu", "gpu", header, rows)
-    else:
-        print(*rows, sep="\n")
+    print(torch.cuda.get_device_name(), "with torch", torch.__version__)
+    for benchmark in (exact, million, bound):
+        benchmark()

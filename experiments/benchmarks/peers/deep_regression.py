@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from experiments.benchmarks.peers.regression import Prediction, Predictor, standardised
+from experiments.benchmarks.peers.regression import (
+    Prediction,
+    Predictor,
+    standardised,
+    timed_batches,
+)
 
 
 def dgpsi(X: Any, y: Any, X_test: Any, kernel: str) -> dict[str, Any]:
@@ -27,12 +32,13 @@ def dgpsi(X: Any, y: Any, X_test: Any, kernel: str) -> dict[str, Any]:
 
 
 def gpytorch_deep(
-    X: Any, y: Any, X_test: Any, steps: int = 3000, device: str = "cpu"
+    X: Any, y: Any, X_test: Any, steps: int = 3000, device: str = "cpu", **timed: Any
 ) -> dict[str, Any]:
     """The model of GPyTorch's deep GP tutorial, with one hidden unit per input (at least two).
 
     128 inducing points (50 on small designs), ten samples, Adam at 0.01 on batches of 1024, in
     float32. It also returns the predictive mixture's components, as "means" and "stds".
+    `timed` are arguments of `timed_batches`, which then takes the place of `steps`.
     """
     import gpytorch
     import torch
@@ -71,8 +77,8 @@ def gpytorch_deep(
         bound = gpytorch.mlls.VariationalELBO(model.likelihood, model, len(x))
         bound = gpytorch.mlls.DeepApproximateMLL(bound)
         adam = torch.optim.Adam(model.parameters(), lr=0.01)
-        for _ in range(steps):
-            rows = torch.randperm(len(x), device=device)[:1024]
+        batches = (torch.randperm(len(x), device=device)[:1024] for _ in range(steps))
+        for rows in timed_batches(x, adam, **timed) if timed else batches:
             adam.zero_grad()
             (-bound(model(x[rows]), t[rows])).backward()
             adam.step()

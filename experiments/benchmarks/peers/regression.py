@@ -3,7 +3,7 @@
 import time
 import timeit
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -105,10 +105,23 @@ def smt(X: Any, y: Any, X_test: Any) -> dict[str, Any]:
     return standardised(train, X, y, X_test, True)
 
 
+def timed_batches(x: Any, adam: Any, seconds: float, batch: int, rate: float) -> Iterator[Any]:
+    """Random rows of `x` until the time is up. Adam's rate falls to zero over its last 40%."""
+    import torch
+
+    start = time.perf_counter()
+    while (left := 1 - (time.perf_counter() - start) / seconds) > 0:
+        adam.param_groups[0]["lr"] = rate * min(1, 2.5 * left)
+        yield torch.randint(len(x), (batch,), device=x.device)
+
+
 def gpytorch_svgp(
-    X: Any, y: Any, X_test: Any, inducing: int, epochs: int, device: str = "cpu"
+    X: Any, y: Any, X_test: Any, inducing: int, epochs: int = 0, device: str = "cpu", **timed: Any
 ) -> dict[str, Any]:
-    """Matérn 5/2 with a lengthscale per input, float32, Adam at 0.01 on batches of 1024."""
+    """Matérn 5/2 with a lengthscale per input, float32, Adam at 0.01 on batches of 1024.
+
+    `timed` are arguments of `timed_batches`, which then takes the place of `epochs`.
+    """
     import gpytorch
     import torch
 
@@ -130,11 +143,11 @@ def gpytorch_svgp(
         likelihood = gpytorch.likelihoods.GaussianLikelihood()
         bound = gpytorch.mlls.VariationalELBO(likelihood, model, len(x)).to(device)
         adam = torch.optim.Adam(bound.parameters(), lr=0.01)
-        for _ in range(epochs):
-            for rows in torch.randperm(len(x)).split(1024):
-                adam.zero_grad()
-                (-bound(model(x[rows]), t[rows])).backward()
-                adam.step()
+        batches = (rows for _ in range(epochs) for rows in torch.randperm(len(x)).split(1024))
+        for rows in timed_batches(x, adam, **timed) if timed else batches:
+            adam.zero_grad()
+            (-bound(model(x[rows]), t[rows])).backward()
+            adam.step()
         bound.eval()
 
         def predict(new: Any) -> Prediction:
