@@ -71,7 +71,7 @@ class VariationalDeepProcess(Process):
 
 
 def minibatch_steps(rows: int) -> int:
-    return min(max(rows // 8, 200), 2000)
+    return min(max(rows // 5, 200), 2000)
 
 
 def fit_minibatch(

@@ -98,7 +98,8 @@ class IndependentOutputs(Process):
         return _side_by_side([process.marginals(x, noise) for process in self.processes])
 
     def mean(self, x: Tensor) -> Tensor:
-        return torch.cat([process.mean(x) for process in self.processes], -1)
+        means = [process.mean(x) for process in self.processes]
+        return means[0] if len(means) == 1 else torch.cat(means, -1)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         parts = [process.draw(count, rng) for process in self.processes]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
 KERNEL_NAMES = ("auto", *FAMILIES)
-_BEND_WIDTH = 2.0
+_BEND_WIDTH = torch.tensor(2.0, dtype=torch.float64, device="cpu")  # mixes with any device
 
 # Priors, as (mean, standard deviation), for standardised inputs.
 _LOG_LENGTHSCALE_STD = 1.75  # about a mean of log 2√d
@@ -28,7 +29,7 @@ _WARP = (0.0, 0.5)
 
 def _bend(x: Tensor) -> Tensor:
     """A smooth |x|. For |a| < 1, x + a·bend(x) rises with slope 1 − a on the left, 1 + a right."""
-    return (x.square() + _BEND_WIDTH**2).sqrt() - _BEND_WIDTH
+    return x.hypot(_BEND_WIDTH) - _BEND_WIDTH
 
 
 @record("ard_covariance")
@@ -43,9 +44,13 @@ class ArdCovariance(Covariance):
 
     def scaled(self, x: Tensor) -> Tensor:
         """u(x)/ℓ: (S, terms, n, d)."""
-        if self.warps is not None:
-            x = torch.addcmul(x, self.warps[:, None, None], _bend(x))
-        return x / self.lengthscales[:, :, None]
+        lengthscales, warps = self._by_point
+        return (x if warps is None else torch.addcmul(x, warps, _bend(x))) / lengthscales
+
+    @cached_property
+    def _by_point(self) -> tuple[Tensor, Tensor | None]:
+        warps = None if self.warps is None else self.warps[:, None, None]
+        return self.lengthscales[:, :, None], warps
 
     @property
     def terms(self) -> KernelSum:

@@ -38,9 +38,8 @@ class KernelSum:
     def against(self, b: Tensor) -> Callable[[Tensor], Tensor]:
         """a -> K(a, b), of shape (S, len(a), len(b))."""
         families = [FAMILIES[name] for name in self.families]
-        rights = [
-            f.rate * right for f, right in zip(families, right_features(b).unbind(1), strict=True)
-        ]
+        columns = right_features(b).contiguous().unbind(1)
+        rights = [f.rate * right for f, right in zip(families, columns, strict=True)]
 
         def cross(a: Tensor) -> Tensor:
             parts = zip(families, left_features(a).unbind(1), rights, strict=True)

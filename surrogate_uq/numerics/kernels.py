@@ -50,12 +50,12 @@ class Family:
         if self.smoothness == math.inf:
             k = scaled.exp2_()
             return k, k
-        t = scaled.clamp_min_(1e-30).sqrt_()  # √(2ν) r
+        t = scaled.clamp_min_(1e-30) * scaled.rsqrt()  # √(2ν) r; sqrt takes twice as long
         decay = (t * -_LOG2_E).exp2_()
         first_order = torch.addcmul(decay, t, decay)  # (1 + t) e⁻ᵗ
         if self.smoothness == 1.5:
             return first_order, decay.mul_(3) if with_slope else decay
-        k = torch.addcmul(first_order, t * t, decay, value=1 / 3)
+        k = torch.addcmul(first_order, scaled, decay, value=1 / 3)
         return k, first_order.mul_(5 / 3) if with_slope else k
 
 

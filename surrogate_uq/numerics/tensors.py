@@ -34,12 +34,12 @@ def to_tensor(values: Any, device: torch.device) -> Tensor:
 
 def to_numpy(values: Any) -> Any:
     """A tensor as a NumPy array; anything else as it is."""
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+    return values.numpy(force=True) if isinstance(values, Tensor) else values
 
 
 def row_blocks(x: Tensor, width: int, at_least: int = 1) -> Iterator[slice]:
     """Slices of the rows of `x`, for work that needs `width` values per row."""
-    step = max(at_least, _BLOCK_VALUES[x.device.type] // max(width, 1))
+    step = max(at_least, _BLOCK_VALUES["cuda" if x.is_cuda else "cpu"] // max(width, 1))
     return (slice(start, start + step) for start in range(0, len(x), step))
 
 
@@ -47,6 +47,8 @@ def map_rows(
     function: Callable[[Tensor], Tensor], x: Tensor, width: int, dim: int = 0, at_least: int = 1
 ) -> Tensor:
     """`function(x)`, evaluated in blocks of rows; `dim` is the row axis of the result."""
+    if x.shape[0] <= at_least:
+        return function(x)
     result = None
     for rows in row_blocks(x, width, at_least):
         block = function(x[rows])
@@ -57,7 +59,8 @@ def map_rows(
             shape[dim] = len(x)
             result = block.new_empty(shape)
         result.narrow(dim, rows.start, block.shape[dim]).copy_(block)
-    return function(x) if result is None else result
+    assert result is not None
+    return result
 
 
 # glibc hands freed blocks back to the system, and faults them in again, until it has seen a larger
