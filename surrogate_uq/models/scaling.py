@@ -10,6 +10,7 @@ from torch import Tensor
 
 from surrogate_uq.models.process import Draws, Process
 from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 from surrogate_uq.records import record
 
 
@@ -22,11 +23,12 @@ class Scaling:
     scale: Tensor
 
     @classmethod
-    def of(cls, columns: Tensor) -> Self:
+    def of(cls, columns: Tensor, ranks: Ranks = ALONE) -> Self:
         """The mean and standard deviation of each column, ignoring NaN."""
-        first = columns.nanmedian(0).values  # subtracted first, so that a constant stays exact
-        offset = first + (columns - first).nanmean(0)
-        scale = (columns - offset).square().nanmean(0).sqrt()
+        # A value of the column is subtracted first, so that a constant stays exact.
+        first = ranks.max(columns.nanmedian(0).values.nan_to_num(-torch.inf))
+        offset = first + ranks.mean(columns - first)
+        scale = ranks.mean((columns - offset).square()).sqrt()
         rounding = 2 * torch.finfo(columns.dtype).eps * offset.abs()
         return cls(offset, torch.where(scale > rounding, scale, 0))
 

@@ -1,6 +1,7 @@
 """The sparse Gaussian process."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,13 +15,14 @@ from surrogate_uq.models.options import require_choice, require_count
 from surrogate_uq.models.process import IndependentOutputs, Process
 from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.models.scaling import snap
-from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
+from surrogate_uq.models.standardised import ScalableSurrogate, StandardData
 from surrogate_uq.models.summaries import gp_estimates
 from surrogate_uq.numerics.ard import KERNEL_NAMES, ArdModel
 from surrogate_uq.numerics.clusters import cluster_centres
 from surrogate_uq.numerics.evidence import Evidence
 from surrogate_uq.numerics.hyperparameters import find_mode, laplace_hyperparameters
 from surrogate_uq.numerics.random import RandomState, permutation
+from surrogate_uq.numerics.ranks import ALONE, SAMPLE_ROWS
 from surrogate_uq.numerics.sparse import SparseProblem, train_collapsed, train_minibatch
 from surrogate_uq.records import record
 
@@ -32,8 +34,16 @@ _MOST_COLLAPSED_ROWS = 100_000
 _TRIAL_ROWS = 4096  # the bound on this many rows compares settings
 
 
+def _pilot(problem: SparseProblem) -> Evidence:
+    """An exact GP on a sample of the rows, without the copies that different ranks may hold."""
+    sample = problem.sample(_EXACT_ROWS)
+    x, y = problem.ranks.gather(sample.x), problem.ranks.gather(sample.y)
+    rows = distinct_rows(x, y)[0].sort().values
+    return Evidence(problem.model, x[rows], y[rows], torch.ones_like(x[rows, :1]))
+
+
 @record("sparse_gp")
-class SparseGP(StandardisedSurrogate):
+class SparseGP(ScalableSurrogate):
     """A variational Gaussian process for each output, for thousands to millions of runs.
 
     Parameters
@@ -71,14 +81,15 @@ class SparseGP(StandardisedSurrogate):
         require_choice("inference", self.inference, ("auto", "collapsed", "minibatch"))
         if min(rows, self.n_inducing) > MAX_INDUCING:
             raise ValueError(f"n_inducing must be at most {MAX_INDUCING}, not {self.n_inducing}")
-        if self.inference == "collapsed" and rows > _MOST_COLLAPSED_ROWS:
-            raise ValueError(
-                f"inference='collapsed' takes at most {_MOST_COLLAPSED_ROWS:,} rows, not {rows:,}; "
-                "use 'minibatch'"
-            )
         self.jitter_ = 0.0
 
     def _fit_standard(self, data: StandardData, rng: np.random.Generator) -> Process:
+        rows = max(data.ranks.each(len(data.x)))
+        if self.inference == "collapsed" and rows > _MOST_COLLAPSED_ROWS:
+            raise ValueError(
+                f"inference='collapsed' takes at most {_MOST_COLLAPSED_ROWS:,} rows in each "
+                f"process, not {rows:,}; use 'minibatch'"
+            )
         processes = []
         for k, name in enumerate(data.output_names):
             process, estimates = self._fit_output(data, k, rng)
@@ -90,46 +101,68 @@ class SparseGP(StandardisedSurrogate):
     def _fit_output(
         self, data: StandardData, k: int, rng: np.random.Generator
     ) -> tuple[InducingProcess | ExactProcess, dict[str, Estimate]]:
-        rows = distinct_rows(data.x, data.y[:, k])[0]
-        if len(rows) <= self.n_inducing:  # with every row an inducing point, the bound is exact
-            return fit_exact(data, k, self.kernel, rng)
-        rows = rows[permutation(rng, len(rows), rows)]  # so that the first rows are a fair sample
-        model = ArdModel.named(self.kernel, data.x)
-        problem = SparseProblem(model, snap(data.x[rows]), snap(data.y[rows, k]))
-        x, y = problem.x[:_EXACT_ROWS], problem.y[:_EXACT_ROWS]
-        evidence = Evidence(model, x, y, torch.ones_like(x[:, :1]))
-        exact = find_mode(evidence, rng, restarts=3 if len(x) < _EXACT_ROWS else 1).vector
-        start = torch.cat([exact[:-1], evidence.signal_variance(exact[None]).log(), exact[-1:]])
-        vector, fit = problem.with_best_variances(self._best_setting(problem, start, rng))
+        ranks, rows = data.ranks, distinct_rows(data.x, data.y[:, k])[0]
+        if few := self._few_rows(data, k, len(rows)):  # all are inducing points: the bound is exact
+            exact = fit_exact(few, k, self.kernel, rng)
+            rng.bit_generator.state = ranks.told(rng.bit_generator.state)[0]
+            return exact
+        rows = rows[permutation(ranks.own_generator(rng), len(rows), rows)]
+        model, once = ArdModel.named(self.kernel, data.x), data.checkpoint.once
+        x, y = snap(data.x[rows]), snap(data.y[rows, k])
+        problem = SparseProblem(model, x, y, ranks, data.checkpoint)
+        evidence = _pilot(problem)
 
+        def trained() -> tuple[Tensor, ...]:
+            (setting,) = once(lambda: [self._best_setting(problem, evidence, rng)], rng)
+            vector, fit = problem.with_best_variances(setting)
+            return vector, fit.mean, fit.factor
+
+        vector, mean, factor = once(trained, rng)
         layer, count = problem.layer(vector), problem.hyperparameter_count
         signal, noise = vector[count - 2].exp(), 1 / layer.moments.precision
         mode = torch.cat([vector[: count - 2], (noise / signal).log()[None]])
-        spread = evidence.laplace_spread(mode) * math.sqrt(len(x) / len(rows))
+        spread = evidence.laplace_spread(mode) * math.sqrt(len(evidence.y) / problem.size)
         found = laplace_hyperparameters(evidence, mode, signal, spread, rng)
-        process = InducingProcess(layer.covariance, layer.z, fit.mean, fit.factor, signal, noise)
+        process = InducingProcess(layer.covariance, layer.z, mean, factor, signal, noise)
         return process, gp_estimates(model, found, data, k)
 
+    def _few_rows(self, data: StandardData, k: int, distinct: int) -> StandardData | None:
+        """The data of all ranks, if no more than `n_inducing` of their rows are distinct."""
+        ranks = data.ranks
+        if max(ranks.each(distinct)) > self.n_inducing:
+            return None
+        if ranks.alone:
+            return data
+        if ranks.total(len(data.x)) > SAMPLE_ROWS:  # the model will not keep them all
+            return None
+        whole = replace(data, x=ranks.gather(data.x), y=ranks.gather(data.y), ranks=ALONE)
+        return whole if len(distinct_rows(whole.x, whole.y[:, k])[0]) <= self.n_inducing else None
+
     def _best_setting(
-        self, problem: SparseProblem, start: Tensor, rng: np.random.Generator
+        self, problem: SparseProblem, pilot: Evidence, rng: np.random.Generator
     ) -> Tensor:
         """Hyperparameters and inducing inputs: trained, unless the start has the better bound."""
-        pool = problem.x[: max(_TRIAL_ROWS, 10 * self.n_inducing)].unique(dim=0)
+        ranks = problem.ranks
+        mode = find_mode(pilot, rng, restarts=3 if len(pilot.y) < _EXACT_ROWS else 1).vector
+        signal = pilot.signal_variance(mode[None])
+        start = ranks.first(torch.cat([mode[:-1], signal.log(), mode[-1:]]))
+        pool = ranks.gather(problem.sample(max(_TRIAL_ROWS, 10 * self.n_inducing)).x).unique(dim=0)
 
         def filled(vector: Tensor, total: int) -> Tensor:
             theta = vector[None, : len(problem.model.prior_mean)]
             scale = problem.model.covariance(theta).effective_lengthscales
             missing = total - (len(vector) - len(start)) // pool.shape[1]
-            return torch.cat(
-                [vector, snap(cluster_centres(pool / scale, missing, rng) * scale).flatten()]
-            )
+            z = ranks.first(snap(cluster_centres(pool / scale, missing, rng) * scale))
+            return torch.cat([vector, z.flatten()])
 
-        trial = problem.rows(slice(_TRIAL_ROWS))
+        trial = problem.sample(_TRIAL_ROWS)
         first = trial.with_best_variances(filled(start, min(self.n_inducing, _TRAINED_INDUCING)))[0]
-        small = self.inference == "auto" and len(problem.x) <= _COLLAPSED_ROWS
+        small = self.inference == "auto" and problem.size <= _COLLAPSED_ROWS
         if small or self.inference == "collapsed":
             trained = train_collapsed(problem, first)
         else:
             trained = train_minibatch(problem, first, rng)
         settings = [filled(v, self.n_inducing) for v in (start, trained) if v.isfinite().all()]
-        return max(settings, key=lambda v: float(trial.with_best_variances(v)[1].bound))
+        return max(
+            settings, key=lambda v: float(ranks.first(trial.with_best_variances(v)[1].bound))
+        )

@@ -3,14 +3,20 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.long_fit import Distributed, Folder, long_fit
 from surrogate_uq.models.process import Process, ZeroProcess
 from surrogate_uq.models.scaling import Rescaled, Scaling
 from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.checkpoint import NO_CHECKPOINT, Checkpoint
+from surrogate_uq.numerics.ranks import ALONE, Ranks
+from surrogate_uq.numerics.tensors import to_numpy
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class StandardData:
     outputs: Scaling  # of all outputs
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]  # of the varying outputs
+    ranks: Ranks = ALONE  # `x` and `y` are this rank's rows
+    checkpoint: Checkpoint = NO_CHECKPOINT
 
     @property
     def output_scale(self) -> Tensor:
@@ -46,9 +54,16 @@ class StandardisedSurrogate(Surrogate):
         prefix = f"{output}." if len(self.output_names_) > 1 else ""
         self.hyperparameters_ |= {prefix + name: value for name, value in estimates.items()}
 
-    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
-        self._check_options(*y.shape)
-        inputs, outputs = Scaling.of(x), Scaling.of(y)
+    def _fit(
+        self,
+        x: Tensor,
+        y: Tensor,
+        rng: np.random.Generator,
+        ranks: Ranks = ALONE,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+    ) -> Process:
+        self._check_options(ranks.total(len(y)), y.shape[1])
+        inputs, outputs = Scaling.of(x, ranks), Scaling.of(y, ranks)
         for name in compress(self.output_names_, (~outputs.varies).tolist()):
             self.notices_.append(f"{name} is the same in every run; the model is that constant.")
         if not outputs.varies.any():
@@ -57,7 +72,53 @@ class StandardisedSurrogate(Surrogate):
             self.notices_.append(f"{name} is the same in every run; its effect is unknown.")
         names = tuple(compress(self.output_names_, outputs.varies.tolist()))
         targets = outputs.standardise(y)[:, outputs.varies]
+        x = inputs.standardise(x)
         data = StandardData(
-            inputs.standardise(x), targets, inputs, outputs, self.input_names_, names
+            x, targets, inputs, outputs, self.input_names_, names, ranks, checkpoint
         )
         return Rescaled(self._fit_standard(data, rng), inputs, outputs)
+
+
+class ScalableSurrogate(StandardisedSurrogate):
+    """A model whose fit can be spread over many processes, and can resume after a kill."""
+
+    def fit(
+        self, X: Any, y: Any, *, distributed: Distributed = False, checkpoint: Folder = None
+    ) -> Self:
+        """Learn from inputs of shape (n, d) and outputs of shape (n,) or (n, outputs).
+
+        Parameters
+        ----------
+        distributed
+            True, or a torch.distributed process group: every process in it makes this call with
+            its own rows, and each ends with the model of all the rows.
+        checkpoint
+            A folder that keeps the fit's progress. The same call goes on from what it finds there.
+        """
+        with long_fit(self, lambda: self._take_data(X, y), distributed, checkpoint) as fit:
+            inputs, outputs = fit.data
+            self.process_ = self._fit(inputs, outputs, fit.rng, fit.ranks, fit.checkpoint)
+            if not fit.ranks.alone:
+                self._keep_common_rows(inputs, outputs, fit.ranks)
+        return self
+
+    def _keep_common_rows(self, x: Tensor, y: Tensor, ranks: Ranks) -> None:
+        """The same training rows on every rank, which reach as far in each column as all do."""
+        rows = torch.cat([x, y], 1)
+        kept, total = ranks.sample(rows), ranks.total(len(rows))
+        if len(kept) < total:
+            ends = _extreme_rows(ranks.gather(_extreme_rows(rows)))
+            beyond = ((ends < kept.amin(0)) | (ends > kept.amax(0))).any(1)
+            kept = torch.cat([kept, ends[beyond]])
+            self.notices_.append(
+                f"Fitted to {total:,} runs in {ranks.count} processes; the model keeps a sample "
+                f"of {len(kept):,} as its training data."
+            )
+        self.X_train_ = to_numpy(kept[:, : x.shape[1]].contiguous())
+        self.y_train_ = to_numpy(kept[:, x.shape[1] :].contiguous()).reshape(
+            -1, *self.output_shape_
+        )
+
+
+def _extreme_rows(rows: Tensor) -> Tensor:
+    return rows[torch.cat([rows.argmin(0), rows.argmax(0)]).unique()]

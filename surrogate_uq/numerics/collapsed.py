@@ -11,17 +11,16 @@ Axes: n rows, M inducing points, D outputs. Any leading axes are a batch.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from surrogate_uq.numerics.linalg import diagonal, log_determinant, solve_lower, solve_upper
+from surrogate_uq.numerics.ranks import Ranks
 
 
-@dataclass(frozen=True)
-class Statistics:
+class Statistics(NamedTuple):
     """All that the bound needs of the rows. Statistics of separate blocks of rows add with `+`."""
 
     rows: float | Tensor
@@ -39,7 +38,11 @@ class Statistics:
 
         Kuf is whitened before it is squared, which keeps twice the digits that whitening Ψ2 does.
         """
-        features = solve_lower(factor, cross)
+        return cls.of_features(solve_lower(factor, cross), y)
+
+    @classmethod
+    def of_features(cls, features: Tensor, y: Tensor) -> Statistics:
+        """From L⁻¹ Kuf and y."""
         return cls(y.shape[-2], y.square().sum((-2, -1)), features @ y, features @ features.mT)
 
     @classmethod
@@ -54,13 +57,23 @@ class Statistics:
             solve_lower(factor, solve_lower(factor, psi2).mT),
         )
 
-    def __add__(self, other: Statistics) -> Statistics:
+    def __add__(self, other: Statistics) -> Statistics:  # type: ignore[override]
         return Statistics(
             self.rows + other.rows,
             self.squares + other.squares,
             self.phi + other.phi,
             self.psi2 + other.psi2,
         )
+
+    def weighted(self, weight: float) -> Statistics:
+        """As if each row counted `weight` times."""
+        return Statistics(
+            weight * self.rows, weight * self.squares, weight * self.phi, weight * self.psi2
+        )
+
+    def summed(self, ranks: Ranks, rows: float) -> Statistics:
+        """Those of all ranks, which have `rows` rows between them."""
+        return Statistics(rows, *ranks.sums(self.squares, self.phi, self.psi2))
 
 
 class Moments(NamedTuple):
@@ -122,8 +135,7 @@ def collapse(statistics: Statistics, moments: Moments) -> Collapsed:
     identity = torch.eye(inducing, dtype=statistics.psi2.dtype, device=statistics.psi2.device)
     b = torch.addcmul(identity, signal_to_noise[..., None, None], statistics.psi2)
     factor, failed = torch.linalg.cholesky_ex(b)
-    if failed.any():
-        factor = factor.masked_fill(failed[..., None, None] > 0, torch.nan)
+    factor = factor.masked_fill(failed[..., None, None] > 0, torch.nan)
     gain = moments.precision * moments.scale
     projection = gain[..., None, None] * solve_lower(factor, statistics.phi)
 

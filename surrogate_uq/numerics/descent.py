@@ -2,17 +2,23 @@
 
 Small problems cost per operation rather than per element, so restarts of a fit, or the rows of a
 projection, take little longer together than one takes alone. No problem affects another's steps.
+
+The coordinates may be spread over ranks. Each then keeps the history of its own, and every
+decision rests on inner products that are summed over all of them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
+from surrogate_uq.numerics.checkpoint import NO_CHECKPOINT, Checkpoint, Stage
 from surrogate_uq.numerics.optimise import Stop
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 
 STOPS: tuple[Stop, ...] = get_args(Stop)
 _LONGEST_STEP = 3.0  # in any coordinate
@@ -35,6 +41,37 @@ class Minima(NamedTuple):
     iterations: Tensor
 
 
+Objective = Callable[[Tensor, Tensor], Evaluation]  # of points, and their problems' indices
+
+
+class Partition(NamedTuple):
+    """Which coordinates all ranks share. The first rank alone moves those."""
+
+    ranks: Ranks = ALONE
+    shared: Tensor | slice = slice(None)
+
+    def agreed(self, points: Tensor) -> Tensor:
+        """The points, with the first rank's shared coordinates."""
+        if self.ranks.alone:
+            return points
+        points = points.clone()
+        points[:, self.shared] = self.ranks.first(points[:, self.shared])
+        return points
+
+    def evaluate(self, objective: Objective, points: Tensor, index: Tensor) -> Evaluation:
+        """This rank's part of the evaluation of an objective that is built on `Ranks.sum`."""
+        if self.ranks.alone:
+            return objective(points, index)
+        value, gradient, scale = objective(self.agreed(points), index)
+        value, of_shared = self.ranks.averaged(value, gradient[:, self.shared])
+        gradient = gradient / self.ranks.count
+        gradient[:, self.shared] = of_shared if self.ranks.index == 0 else 0
+        return Evaluation(value, gradient, scale)
+
+
+_UNDIVIDED = Partition()
+
+
 @dataclass
 class _Searches:
     """The state of the unfinished problems. The m newest steps are kept in a ring."""
@@ -52,38 +89,39 @@ class _Searches:
     curvatures: Tensor  # (B, m, 1): the diagonal of S Yᵀ
     inverse: Tensor  # (B, m, m): the inverse of S Yᵀ's triangle, older steps by newer changes
 
-    def direction(self) -> Tensor:
+    def direction(self, ranks: Ranks) -> Tensor:
         """The two loops of L-BFGS as matrix products (Byrd, Nocedal and Schnabel, 1994)."""
         gradient = self.gradient.unsqueeze(1)
-        alpha = gradient @ self.steps.mT @ self.inverse.mT
+        alpha = ranks.sum(gradient @ self.steps.mT) @ self.inverse.mT
         middle = (gradient - alpha @ self.changes) * (self.gamma[:, None] * self.scale)[:, None]
-        beta = (self.curvatures.mT * alpha - middle @ self.changes.mT) @ self.inverse
+        beta = (self.curvatures.mT * alpha - ranks.sum(middle @ self.changes.mT)) @ self.inverse
         return -(middle + beta @ self.steps).squeeze(1)
 
-    def remember(self, slot: int, step: Tensor, change: Tensor) -> None:
+    def remember(self, slot: int, step: Tensor, change: Tensor, ranks: Ranks) -> None:
         """Overwrite the oldest pair. One without positive curvature leaves its slot empty."""
-        curvature = vecdot(step, change)
-        size = vecdot(change, self.scale * change)
+        self.steps[:, slot], self.changes[:, slot] = step, change
+        curvature, size, products = ranks.sums(
+            vecdot(step, change),
+            vecdot(change, self.scale * change),
+            change.unsqueeze(1) @ self.steps.mT,
+        )
         usable = curvature > 1e-10 * size
         reciprocal = torch.where(usable, 1 / curvature, 0)
         self.gamma = torch.where(usable, curvature / size, self.gamma)
-        self.steps[:, slot], self.changes[:, slot] = step, change
         self.curvatures[:, slot, 0] = curvature
         self.inverse[:, slot] = self.inverse[:, :, slot] = 0
-        column = change.unsqueeze(1) @ self.steps.mT @ self.inverse.mT
+        column = products @ self.inverse.mT
         self.inverse[:, :, slot] = column.squeeze(1) * -reciprocal[:, None]
         self.inverse[:, slot, slot] = reciprocal
 
-    def advance(
-        self, objective: Callable[[Tensor, Tensor], Evaluation], slot: int, rounding: float
-    ) -> Tensor:
+    def advance(self, objective: Objective, slot: int, rounding: float, ranks: Ranks) -> Tensor:
         """Try one step for each problem, and keep those that gain. Returns their sizes."""
-        direction = self.direction()
-        reach = direction.abs().amax(1)
+        direction = self.direction(ranks)
+        reach = ranks.max(direction.abs().amax(1))
         length = torch.minimum(self.length, _LONGEST_STEP / reach)
         step = length[:, None] * direction
         trial = objective(self.point + step, self.index)
-        slope, new_slope = vecdot(self.gradient, step), vecdot(trial.gradient, step)
+        slope, new_slope = ranks.sums(vecdot(self.gradient, step), vecdot(trial.gradient, step))
         change = trial.value - self.value
         change = torch.where(change.abs() < rounding, (slope + new_slope) / 2, change)
         accepted = (change <= 1e-4 * slope) & (change + new_slope).isfinite()
@@ -94,38 +132,22 @@ class _Searches:
         moved = accepted[:, None]
         step, gradient = step.where(moved, 0), trial.gradient.where(moved, self.gradient)
         self.scale = trial.scale.where(moved, self.scale)
-        self.remember(slot, step, gradient - self.gradient)
+        self.remember(slot, step, gradient - self.gradient, ranks)
         self.point, self.gradient = self.point + step, gradient
         self.value = trial.value.where(accepted, self.value)
         self.progress -= change.where(accepted, 0)
         return length * reach
 
     def only(self, keep: Tensor) -> "_Searches":
-        return _Searches(*(getattr(self, field.name)[keep] for field in fields(self)))
+        return _Searches(*(part[keep] for part in vars(self).values()))
 
 
-def minimise_each(
-    objective: Callable[[Tensor, Tensor], Evaluation],
-    start: Tensor,
-    *,
-    max_iterations: int,
-    tolerance: float,
-    patience: int = 10,
-    step_tolerance: float = 1e-9,
-    rounding: float = 0.0,
-    memory: int = 20,
-) -> Minima:
-    """Minimise from each row of `start`. `objective` takes points and their problems' indices.
-
-    An iteration is one evaluation. A problem stops when a run of `patience` iterations gains less
-    than `tolerance`, when its step moves no coordinate by `step_tolerance`, or at
-    `max_iterations`. A point where the objective is not finite is stepped back from. A change in
-    value below `rounding` is not trusted, and is worked out from the gradients instead.
-    """
+def _begin(objective: Objective, start: Tensor, memory: int, ranks: Ranks) -> list[Tensor]:
+    """The fields of a `Minima`, then those of the `_Searches` whose start is finite."""
     count, size = start.shape
     index = torch.arange(count, device=start.device)
     first = objective(start, index)
-    failed = ~(first.value + first.gradient.sum(1)).isfinite()
+    failed = ~(first.value + ranks.sum(first.gradient.sum(1))).isfinite()
     searches = _Searches(
         index,
         start,
@@ -140,19 +162,45 @@ def minimise_each(
     ).only(~failed)
     values = first.value.masked_fill(failed, torch.inf)
     result = Minima(start.clone(), values, torch.ones_like(index), torch.zeros_like(index))
+    return [*result, *vars(searches).values()]
 
-    for iteration in range(1, max_iterations + 1):
+
+def minimise_each(
+    objective: Objective,
+    start: Tensor,
+    *,
+    max_iterations: int,
+    tolerance: float,
+    patience: int = 10,
+    step_tolerance: float = 1e-9,
+    rounding: float = 0.0,
+    memory: int = 20,
+    partition: Partition = _UNDIVIDED,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
+) -> Minima:
+    """Minimise from each row of `start`. `objective` takes points and their problems' indices.
+
+    An iteration is one evaluation. A problem stops when a run of `patience` iterations gains less
+    than `tolerance`, when its step moves no coordinate by `step_tolerance`, or at
+    `max_iterations`. A point where the objective is not finite is stepped back from. A change in
+    value below `rounding` is not trusted, and is worked out from the gradients instead.
+    """
+    objective, ranks = partial(partition.evaluate, objective), partition.ranks
+    stage = checkpoint.resume() or Stage(_begin(objective, start, memory, ranks))
+    result, searches = Minima(*stage.tensors[:4]), _Searches(*stage.tensors[4:])
+    for iteration in range(stage.steps + 1, max_iterations + 1):
         if not len(searches.index):
             break
-        moved = searches.advance(objective, iteration % memory, rounding)
-        if iteration % patience and iteration < max_iterations:
-            continue
-        index = searches.index
-        still, stalled = ~(moved >= step_tolerance), searches.progress < tolerance
-        searches.progress.zero_()
-        result.point[index], result.value[index] = searches.point, searches.value
-        result.stop[index] = torch.where(still, 1, torch.where(stalled, 0, 2))
-        result.iterations[index] = iteration
-        if (still | stalled).any():
-            searches = searches.only(~(still | stalled))
-    return result
+        moved = searches.advance(objective, iteration % memory, rounding, ranks)
+        if iteration % patience == 0 or iteration == max_iterations:
+            index = searches.index
+            still, stalled = ~(moved >= step_tolerance), searches.progress < tolerance
+            searches.progress.zero_()
+            result.point[index], result.value[index] = searches.point, searches.value
+            result.stop[index] = torch.where(still, 1, torch.where(stalled, 0, 2))
+            result.iterations[index] = iteration
+            if (still | stalled).any():
+                searches = searches.only(~(still | stalled))
+        stage = Stage([*result, *vars(searches).values()], iteration)
+        checkpoint.keep(stage)
+    return result._replace(point=partition.agreed(result.point))

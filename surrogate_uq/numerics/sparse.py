@@ -6,7 +6,7 @@ noise variance relative to it, and Z the M inducing inputs.
 
 import math
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import NamedTuple, Self
 
@@ -14,16 +14,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.adam import Adam
 from surrogate_uq.numerics.ard import ArdCovariance, ArdModel
+from surrogate_uq.numerics.checkpoint import NO_CHECKPOINT, Checkpoint
 from surrogate_uq.numerics.collapsed import Collapsed, Moments, Statistics, collapse
 from surrogate_uq.numerics.covariance import MEAN_VARIANCE, Covariance
-from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower
-from surrogate_uq.numerics.optimise import minimise, with_gradient
+from surrogate_uq.numerics.descent import Evaluation, Partition, minimise_each
+from surrogate_uq.numerics.linalg import LinAlgError, cholesky, diagonal, inverse, solve_lower
+from surrogate_uq.numerics.optimise import with_gradient
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 from surrogate_uq.numerics.tensors import row_blocks
 
 PRIOR_VARIANCE = 1 + MEAN_VARIANCE  # of an ArdCovariance; `collapse` wants it to be one
 JITTER = 1e-11
-_LBFGS_ITERATIONS = 60
+_LBFGS_ITERATIONS = 72
+_PART_ROWS = 2**17  # of a rank, between chances to checkpoint a pass over the rows
 _STEPS, _BATCH_ROWS = 120, 1024
 _ADAM_RATES = (0.1, 0.03)  # of the hyperparameters, and of the inducing inputs
 _NATURAL_STEP = 0.1
@@ -50,7 +55,7 @@ class Layer(NamedTuple):
         return self.covariance.matrix(x, self.z)[0].T
 
     def statistics(self, x: Tensor, y: Tensor) -> Statistics:
-        blocks = row_blocks(x, len(self.z), at_least=2048)
+        blocks = list(row_blocks(x, len(self.z), at_least=2048)) or [slice(0)]
         parts = (
             Statistics.of_known_inputs(self.factor, self.cross(x[b]), y[b, None]) for b in blocks
         )
@@ -59,9 +64,18 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SparseProblem:
+    """`x` and `y` are this rank's rows, in random order."""
+
     model: ArdModel
     x: Tensor
     y: Tensor
+    ranks: Ranks = ALONE
+    checkpoint: Checkpoint = NO_CHECKPOINT
+
+    @cached_property
+    def size(self) -> int:
+        """The rows of all ranks."""
+        return self.ranks.total(len(self.y))
 
     @property
     def hyperparameter_count(self) -> int:
@@ -70,10 +84,12 @@ class SparseProblem:
     @property
     def noise_floor(self) -> float:
         """The least g at which rounding in Ψ2 leaves the bound meaningful."""
-        return max(1e-10, 1e-14 * len(self.y))
+        return max(1e-10, 1e-14 * self.size)
 
-    def rows(self, index: slice) -> Self:
-        return replace(self, x=self.x[index], y=self.y[index])
+    def sample(self, size: int) -> Self:
+        """The problem on no more than `size` rows, of which each rank has its share."""
+        own = self.ranks.share(len(self.y), size)
+        return replace(self, x=self.x[:own], y=self.y[:own], checkpoint=NO_CHECKPOINT)
 
     def layer(self, vector: Tensor) -> Layer:
         k = self.hyperparameter_count
@@ -90,16 +106,28 @@ class SparseProblem:
     def energy(self, vector: Tensor) -> Tensor:
         """The negative collapsed bound, with the prior on θ."""
         layer = self.layer(vector)
-        return -collapse(layer.statistics(self.x, self.y), layer.moments).bound - layer.log_prior
+        statistics = layer.statistics(self.x, self.y).summed(self.ranks, self.size)
+        return -collapse(statistics, layer.moments).bound - layer.log_prior
+
+    def _one_pass(self, layer: Layer) -> Statistics:
+        """The statistics of all rows, in parts."""
+        parts = math.ceil(self.size / self.ranks.count / _PART_ROWS)
+        x, y = self.x.tensor_split(parts), self.y.tensor_split(parts)
+
+        def advance(part: int, so_far: Statistics) -> Statistics:
+            return so_far + layer.statistics(x[part], y[part])
+
+        own = self.checkpoint.loop(advance, _no_statistics(layer.z), parts)
+        return own.summed(self.ranks, self.size)
 
     def with_best_variances(self, vector: Tensor) -> tuple[Tensor, Collapsed]:
         """The vector with the σ² and g that maximise the bound, for one pass over the rows.
 
         In the eigenvectors of Ψ2 the bound costs O(M) for each g, and σ² has a closed form.
         """
-        statistics = self.layer(vector).statistics(self.x, self.y)
+        statistics = self._one_pass(self.layer(vector))
         values, vectors = torch.linalg.eigh(statistics.psi2)
-        values, n = values.clamp_min(0), len(self.y)
+        values, n = values.clamp_min(0), self.size
         noise = vector.new_tensor(np.geomspace(2 * self.noise_floor, 1e4, 1000))[:, None]
         ratio = PRIOR_VARIANCE / noise
         explained = ((statistics.phi.T @ vectors).square() / (values + 1 / ratio)).sum(1, True)
@@ -109,21 +137,37 @@ class SparseProblem:
         k, tuned = self.hyperparameter_count, vector.clone()
         tuned[k - 2] = (residual[best, 0] / (n * noise[best, 0])).log()
         tuned[k - 1] = (noise[best, 0] - self.noise_floor).log()
+        tuned = self.ranks.first(tuned)
         return tuned, collapse(statistics, self.layer(tuned).moments)
+
+
+def _no_statistics(z: Tensor) -> Statistics:
+    size = len(z)
+    return Statistics(*(z.new_zeros(shape) for shape in ((), (), (size, 1), (size, size))))
 
 
 def train_collapsed(problem: SparseProblem, start: Tensor) -> Tensor:
     """L-BFGS on the collapsed bound, over all the rows."""
-    scale = torch.ones_like(start)
-    scale[: problem.hyperparameter_count] = 0.2  # each is felt by all rows, and so is stiffer
-    found = minimise(
-        with_gradient(lambda step: problem.energy(start + scale * step)),
-        torch.zeros_like(start),
+    scale, energy = torch.full_like(start, 1 / problem.size), with_gradient(problem.energy)
+    scale[: problem.hyperparameter_count] *= 0.04  # each is felt by all rows, and so is stiffer
+
+    def evaluate(points: Tensor, _: Tensor) -> Evaluation:
+        try:
+            value, gradient = energy(points[0])
+        except LinAlgError:  # of Kuu, which is the same on every rank
+            value, gradient = start.new_tensor(torch.nan), scale
+        return Evaluation(value[None], gradient[None], scale[None])
+
+    found = minimise_each(
+        evaluate,
+        start[None],
         max_iterations=_LBFGS_ITERATIONS,
-        tolerance=1e-3 * len(problem.y),
-        patience=5,
+        tolerance=1e-3 * problem.size,
+        patience=8,
+        partition=Partition(problem.ranks),
+        checkpoint=problem.checkpoint,
     )
-    return start + scale * found.point
+    return found.point[0]
 
 
 def train_minibatch(problem: SparseProblem, start: Tensor, rng: np.random.Generator) -> Tensor:
@@ -132,48 +176,43 @@ def train_minibatch(problem: SparseProblem, start: Tensor, rng: np.random.Genera
     With Gaussian noise the natural parameters of q(V) are linear in the statistics, so a natural
     step of length γ is a running average of the batches' statistics (Hensman et al., 2013). Each
     Adam step uses a batch that q(V) has not yet seen, so the two do not fit each other's noise.
+    Each rank supplies its share of every batch.
     """
-    n, k = len(problem.y), problem.hyperparameter_count
-    hyper, z = start[:k].clone().requires_grad_(), start[k:].clone().requires_grad_()
-    adam = torch.optim.Adam([{"params": [hyper]}, {"params": [z]}], betas=(0.9, 0.99))
-    running: Statistics | None = None
-    for step in range(_STEPS):
-        rows = rng.choice(n, min(_BATCH_ROWS, n), replace=False).tolist()
+    ranks, n, k = problem.ranks, problem.size, problem.hyperparameter_count
+    size, share = min(_BATCH_ROWS, n), ranks.share(len(problem.y), _BATCH_ROWS)
+    rng, rates = ranks.own_generator(rng), torch.full_like(start, _ADAM_RATES[1])
+    rates[:k] = _ADAM_RATES[0]
+
+    def advance(step: int, state: tuple[Adam, Statistics]) -> tuple[Adam, Statistics]:
+        adam, running = state
+        rows = rng.choice(len(problem.y), share, replace=False).tolist()
         x, y = problem.x[rows], problem.y[rows, None]
         with torch.enable_grad():
-            layer = problem.layer(torch.cat([hyper, z]))
+            point = adam.point.detach().requires_grad_()
+            layer = problem.layer(point)
             features = solve_lower(layer.factor, layer.cross(x))
-            plain = features.detach()
-            batch = Statistics(len(y), y.square().sum(), plain @ y, plain @ plain.T)
-            batch = _weighted(batch, n / len(y))
-            if running is not None:
-                energy = _batch_energy(layer, running, batch, features, y) - layer.log_prior
-                adam.zero_grad()
-                energy.backward()
-                for group, rate in zip(adam.param_groups, _ADAM_RATES, strict=True):
-                    group["lr"] = rate * min(1.0, 2 * (1 - step / _STEPS), step / 10)
-                adam.step()
-        length = max(_NATURAL_STEP, len(y) / n, 1 / (step + 1))
-        running = _weighted(running or batch, 1 - length) + _weighted(batch, length)
-    return torch.cat([hyper, z]).detach()
+            if step:
+                energy = n / size * _batch_energy(layer, running, features, y)
+                (gradient,) = torch.autograd.grad(energy - layer.log_prior / ranks.count, point)
+                pace = min(1.0, 2 * (1 - step / _STEPS), step / 10)
+                adam = adam.stepped(ranks.sum(gradient), pace * rates)
+        batch = Statistics.of_features(features.detach(), y).summed(ranks, size)
+        length = max(_NATURAL_STEP, size / n, 1 / (step + 1))
+        return adam, running.weighted(1 - length) + batch.weighted(length * n / size)
+
+    state = Adam.at(start), _no_statistics(start[k:].view(-1, problem.x.shape[1]))
+    return ranks.first(problem.checkpoint.loop(advance, state, _STEPS, rng)[0].point)
 
 
-def _weighted(statistics: Statistics, weight: float) -> Statistics:
-    return Statistics(*(weight * part for part in vars(statistics).values()))
-
-
-def _batch_energy(
-    layer: Layer, running: Statistics, batch: Statistics, features: Tensor, y: Tensor
-) -> Tensor:
+def _batch_energy(layer: Layer, running: Statistics, features: Tensor, y: Tensor) -> Tensor:
     """A scalar with the gradient of the batch's negative expected log likelihood, at fixed q(V)."""
     scale, _, precision, log_precision = layer.moments
     with torch.no_grad():
         q = collapse(running, layer.moments)
-        shrinkage = -torch.cholesky_inverse(q.factor)  # I − Cov[V]
+        shrinkage = -inverse(q.factor)  # I − Cov[V]
         diagonal(shrinkage).add_(1)
         pull = shrinkage @ features
-    weight = batch.rows / len(y)
     explained = (features * pull).sum()
     explained = 2 * explained - explained.detach()  # `pull` depends on the features too
     squares = (y - scale * features.T @ q.mean).square().sum() + scale**2 * (len(y) - explained)
-    return 0.5 * weight * (precision * squares - len(y) * log_precision)
+    return 0.5 * (precision * squares - len(y) * log_precision)

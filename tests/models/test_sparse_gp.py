@@ -45,7 +45,7 @@ def test_minibatch_gradient_at_the_optimal_q_is_that_of_the_collapsed_bound():
     with torch.no_grad():
         statistics = layer.statistics(problem.x, problem.y)
     features = solve_lower(layer.factor, layer.cross(problem.x))
-    energy = _batch_energy(layer, statistics, statistics, features, problem.y[:, None])
+    energy = _batch_energy(layer, statistics, features, problem.y[:, None])
     torch.testing.assert_close(torch.autograd.grad(energy - layer.log_prior, vector)[0], expected)
 
 

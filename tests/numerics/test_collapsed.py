@@ -71,4 +71,4 @@ def test_blocks_add_and_both_routes_agree(points):
     summed = statistics(x[:4], y[:4], inducing) + statistics(x[4:], y[4:], inducing)
     cross, factor = rbf(inducing, x), torch.linalg.cholesky(rbf(inducing, inducing))
     whole = Statistics.of_expectations(factor, 11, y.square().sum(), cross @ y, cross @ cross.T)
-    torch.testing.assert_close(vars(summed), vars(whole))
+    torch.testing.assert_close(summed, whole)

@@ -7,7 +7,7 @@ Axes: n rows, Q inputs, M inducing points, D outputs, G groups of outputs. Leadi
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -203,6 +203,6 @@ def layer_bound(layer: Layer, priors: Priors, connection: Connection) -> Tensor:
             bound = bound + collapse_each(statistics, moments).bound.sum((-2, -1))
         else:  # one B for each group, and a Cholesky factor is cheaper than eigenvectors
             rows = statistics.rows[:, 0] if isinstance(statistics.rows, Tensor) else statistics.rows
-            pooled = replace(statistics, rows=rows, squares=statistics.squares.sum(-1))
+            pooled = statistics._replace(rows=rows, squares=statistics.squares.sum(-1))
             bound = bound + collapse(pooled, Moments(*(m[..., 0] for m in moments))).bound.sum(-1)
     return bound
