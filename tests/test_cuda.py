@@ -89,7 +89,7 @@ def test_the_gplvm_bound_and_its_gradient(gaps):
         lambda m: m.posterior(NEW).sample(3),
         lambda m: m.extrapolating(3 * NEW),
     ],
-    ids="propagate sobol failure suggest interval crps sample extrapolating".split(),
+    ids=["propagate", "sobol", "failure", "suggest", "interval", "crps", "sample", "extrapolating"],
 )
 def test_analyses(analyse, exact, on_both):
     assert_alike(map(analyse, on_both(exact)))
