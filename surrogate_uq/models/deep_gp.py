@@ -1,22 +1,19 @@
 """The deep Gaussian process."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from surrogate_uq.models.deep_process import DeepProcess, best_predictors
-from surrogate_uq.models.layered import (
-    LayeredModel,
-    hidden_estimates,
-    layer_estimates,
-    require_flag,
-)
+from surrogate_uq.models.layered import LayeredModel, hidden_estimates, layer_estimates
 from surrogate_uq.models.minibatch_deep import fit_minibatch, minibatch_steps
-from surrogate_uq.models.options import require_choice, require_count
+from surrogate_uq.models.options import require_choice, require_count, require_flag
 from surrogate_uq.models.process import IndependentOutputs, Process
 from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.models.sampled_deep import fit_sampled
 from surrogate_uq.models.scaling import snap
-from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
+from surrogate_uq.models.standardised import ScalableSurrogate, StandardData
 from surrogate_uq.numerics.deep.fitted import fitted_layers
 from surrogate_uq.numerics.deep.layer import VAGUE, Layer, quiet_priors
 from surrogate_uq.numerics.deep.response import widened
@@ -25,6 +22,7 @@ from surrogate_uq.numerics.deep.start import supervised_start
 from surrogate_uq.numerics.deep.training import Optimiser, train
 from surrogate_uq.numerics.pilot import pilot_fit
 from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 from surrogate_uq.numerics.sampled.inference import ANNEALING_STEPS
 from surrogate_uq.records import record
 
@@ -48,7 +46,7 @@ _OPTIONS = {  # that only some methods take
 
 
 @record("deep_gp")
-class DeepGP(LayeredModel, StandardisedSurrogate):
+class DeepGP(LayeredModel, ScalableSurrogate):
     """Layers of Gaussian processes, for responses with jumps or changing smoothness.
 
     Parameters
@@ -131,7 +129,7 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         self._check_training_options()
         self._usable_methods(rows)
 
-    def _usable_methods(self, rows: int) -> list[str]:
+    def _usable_methods(self, rows: int, ranks: Ranks = ALONE) -> list[str]:
         """Those that `inference` allows, that take every option given, and that suit the size."""
         plain = type(self)()
         given = {
@@ -146,6 +144,8 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
             ]
             if method != "collapsed" and not self.hidden_layers:
                 obstacles[method].append("needs a hidden layer")
+            if method != "collapsed" and not ranks.alone:
+                obstacles[method].append("runs in one process only, unlike 'collapsed'")
             if method == "sampled" and rows > _MOST_SAMPLED_ROWS:
                 obstacles[method].append(
                     f"takes at most {_MOST_SAMPLED_ROWS:,} rows, unlike 'minibatch'"
@@ -156,11 +156,10 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
 
     def _choose_method(self, data: StandardData, rng: np.random.Generator) -> str:
         rows, outputs = data.y.shape
-        usable = self._usable_methods(rows)
+        usable = self._usable_methods(rows, data.ranks)
         large = rows > _ALWAYS_SAMPLED_ROWS
-        if (
-            large and "sampled" in usable and len(usable) > 1
-        ):  # only exact data repay an exact layer
+        if large and "sampled" in usable and len(usable) > 1:
+            # Only exact data repay an exact layer.
             large = pilot_fit(snap(data.x), snap(data.y[:, 0]), rng).noise_variance > _NOISY
         if large:
             preferred = ["minibatch", "sampled"]
@@ -194,11 +193,13 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         return process
 
     def _fit_collapsed(self, data: StandardData, rng: np.random.Generator) -> Process:
+        ranks = data.ranks
+        self._check_optimizer(ranks)
         # Rows agree in this blend of their outputs only if they agree in each.
         blend = data.y @ data.y.new_tensor(np.exp(np.linspace(0, 1, data.y.shape[1])))
         distinct = distinct_rows(data.x, snap(blend))[0]
         x, y = snap(data.x[distinct]), snap(data.y[distinct])
-        (rows, inputs), deep = x.shape, self.hidden_layers > 0
+        rows, inputs, deep = ranks.total(len(x)), x.shape[1], self.hidden_layers > 0
         connect = bool(self.connect_inputs)
         width = min(data.y.shape[1], _WIDEST_DEFAULT) + (0 if connect else inputs)
         widths = [self.hidden_width or width] * self.hidden_layers
@@ -206,11 +207,14 @@ class DeepGP(LayeredModel, StandardisedSurrogate):
         starts = self.n_starts or int(np.clip(2000 // rows, 1, 4 if deep else 2))
 
         priors = quiet_priors(len(widths)) if deep and not self.free_hidden_noise else VAGUE
-        problem = Problem(x, y, False, connect, priors)
+        problem = Problem(x, y, False, connect, priors, ranks, data.checkpoint)
         stack = supervised_start(problem, widths, inducing, starts, self._pretrainer, rng)
         trained = train(problem, stack, self.optimizer, self.max_iter)
         stacks = {k: fitted_layers(problem, trained.stack.start(k)) for k in trained.ranking}
-        kept = best_predictors(stacks, problem, self.seed_) if deep else trained.ranking[:1]
+        kept = trained.ranking[:1]
+        if deep and len(stacks) > 1:
+            sample = replace(problem, x=ranks.sample(x), y=ranks.sample(y), ranks=ALONE)
+            kept = ranks.told(best_predictors(stacks, sample, self.seed_))[0]
         self._record_training(trained, kept[0])
         self._describe(widened(problem, trained.stack.start(kept[0])), data, rng)
         return DeepProcess(tuple(stacks[k] for k in kept), connect, self.seed_)

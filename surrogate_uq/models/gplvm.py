@@ -14,19 +14,14 @@ from surrogate_uq.models.deep_process import DeepProcess
 from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.imputation import CompletedRows, Imputation
 from surrogate_uq.models.latent_space import LatentSpace
-from surrogate_uq.models.layered import (
-    LayeredModel,
-    hidden_estimates,
-    layer_estimates,
-    require_flag,
-)
+from surrogate_uq.models.layered import LayeredModel, hidden_estimates, layer_estimates
+from surrogate_uq.models.long_fit import Distributed, Folder, LongFit, long_fit
 from surrogate_uq.models.model import Model
-from surrogate_uq.models.options import require_count
+from surrogate_uq.models.options import require_count, require_flag
 from surrogate_uq.models.posterior import Posterior
 from surrogate_uq.models.process import Process
 from surrogate_uq.models.scaling import Rescaled, Scaling, snap
-from surrogate_uq.numerics.deep.fitted import fitted_layers
-from surrogate_uq.numerics.deep.layer import Layer, quiet_priors
+from surrogate_uq.numerics.deep.layer import quiet_priors
 from surrogate_uq.numerics.deep.pruning import in_use, train_and_prune
 from surrogate_uq.numerics.deep.psi import Gaussian
 from surrogate_uq.numerics.deep.response import widened
@@ -34,6 +29,7 @@ from surrogate_uq.numerics.deep.stack import Problem, Stack
 from surrogate_uq.numerics.deep.start import latent_start
 from surrogate_uq.numerics.deep.training import Optimiser
 from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.ranks import Ranks
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
@@ -111,42 +107,65 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, Y: Any, y: None = None) -> Self:
-        """Learn a latent space for the rows of `Y`. `y` is ignored."""
-        with self._fitting() as rng:
-            require_count("n_components", self.n_components)
-            if self.shared_noise is not None:
-                require_flag("shared_noise, unless it is None,", self.shared_noise)
-            self._check_training_options()
-            rows = self._take_data(Y)
+    def fit(
+        self,
+        Y: Any,
+        y: None = None,
+        *,
+        distributed: Distributed = False,
+        checkpoint: Folder = None,
+    ) -> Self:
+        """Learn a latent space for the rows of `Y`. `y` is ignored.
+
+        Parameters
+        ----------
+        distributed
+            True, or a torch.distributed process group: every process in it makes this call with
+            its own rows. Each ends with the model of all the rows, and the `embedding_` of its own.
+        checkpoint
+            A folder that keeps the fit's progress. The same call goes on from what it finds there.
+        """
+        with long_fit(self, lambda: (self._take_data(Y),), distributed, checkpoint) as fit:
+            self._check_options(fit.ranks)
             hidden = [self.hidden_width or self.n_components] * self.hidden_layers
             widths = [self.n_components, *hidden]
-            priors = quiet_priors(weight=len(rows) * widths[-1])
-            few = rows.shape[1] < _COLUMNS_FOR_OWN_NOISE
-            shared = few if self.shared_noise is None else bool(self.shared_noise)
-            problem = Problem(None, rows, shared, hidden_priors=priors)
-            inducing = min(self.n_inducing or 50, len(problem.y))
-            start = latent_start(problem, widths, inducing, self._pretrainer, rng)
-            trained = train_and_prune(problem, start, self.optimizer, self.max_iter, rng)
+            problem = self._problem(fit, widths[-1])
+            inducing = min(self.n_inducing or 50, problem.size)
+            start = latent_start(problem, widths, inducing, self._pretrainer, fit.rng)
+            trained = train_and_prune(problem, start, self.optimizer, self.max_iter, fit.rng)
             self._record_training(trained, 0)
             stack = _by_relevance(trained.stack.start(0))
-            self.space_ = LatentSpace.of(
-                fitted_layers(problem, stack), stack.latents, problem.y, rng
-            )
-            self._describe(widened(problem, stack), rng)
+            self.space_ = LatentSpace.of(problem, stack, fit.rng)
+            self._describe(problem, stack, fit.rng)
         return self
 
     def _take_data(self, Y: Any) -> Tensor:
         table = validate_data(self, to_numpy(Y), dtype=np.float64, ensure_all_finite="allow-nan")
         default_names = [f"y{k}" for k in range(table.shape[1])]
         self.column_names_ = tuple(getattr(self, "feature_names_in_", default_names))
-        if empty := list(compress(self.column_names_, np.isnan(table).all(0))):
+        return self._tensor(table)
+
+    def _check_options(self, ranks: Ranks) -> None:
+        require_count("n_components", self.n_components)
+        if self.shared_noise is not None:
+            require_flag("shared_noise, unless it is None,", self.shared_noise)
+        self._check_training_options()
+        self._check_optimizer(ranks)
+
+    def _problem(self, fit: LongFit, last_width: int) -> Problem:
+        """Learn the columns' scaling, and pose the fit on the standardised rows."""
+        (values,), ranks = fit.data, fit.ranks
+        counts = ranks.sum((~values.isnan()).sum(0))
+        if empty := list(compress(self.column_names_, (counts == 0).tolist())):
             raise ValueError(f"Y has no values in the columns {empty}; leave them out")
-        values = self._tensor(table)
-        self.scaling_ = Scaling.of(values)
+        self.scaling_ = Scaling.of(values, ranks)
         if constant := list(compress(self.column_names_, (~self.scaling_.varies).tolist())):
             self.notices_.append(f"The same in every row, and kept so: {', '.join(constant)}.")
-        return self._standard(values)
+        rows = self._standard(values)
+        priors = quiet_priors(weight=ranks.total(len(rows)) * last_width)
+        few = rows.shape[1] < _COLUMNS_FOR_OWN_NOISE
+        shared = few if self.shared_noise is None else bool(self.shared_noise)
+        return Problem(None, rows, shared, False, priors, ranks, fit.checkpoint)
 
     @property
     def _modelled(self) -> Tensor | slice:
@@ -156,11 +175,17 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
     def _standard(self, values: Tensor) -> Tensor:
         return snap(self.scaling_.standardise(values.detach())[:, self._modelled])
 
-    def _describe(self, layers: list[Layer], rng: np.random.Generator) -> None:
-        top, weights = self.space_.latents[0], layers[0].weights.mean
+    def _describe(self, problem: Problem, stack: Stack, rng: np.random.Generator) -> None:
+        layers, ranks = widened(problem, stack), problem.ranks
+        top, weights = stack.latents[0], layers[0].weights.mean
+        if ranks.count > 1:
+            self.notices_.append(
+                f"Fitted to {problem.size:,} rows in {ranks.count} processes; the embedding is "
+                f"that of the {len(problem.y):,} of rank {ranks.index}."
+            )
         self.embedding_, self.embedding_std_ = self._result(top, True)
         self.relevance_ = to_numpy(weights.abs())
-        self.n_relevant_ = int(in_use(top).sum())
+        self.n_relevant_ = int(in_use(top, ranks).sum())
         latent_names = [f"z{k}" for k in range(len(weights))]
         self.hyperparameters_, names, scales = hidden_estimates(
             layers, latent_names, torch.ones_like(weights), False, rng

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from surrogate_uq.numerics.deep.completion import Completer
 from surrogate_uq.numerics.deep.encoder import Encoder, masked_distances
-from surrogate_uq.numerics.deep.fitted import FittedLayer
+from surrogate_uq.numerics.deep.fitted import FittedLayer, fitted_layers
 from surrogate_uq.numerics.deep.projection import Latents, project
 from surrogate_uq.numerics.deep.psi import Gaussian
+from surrogate_uq.numerics.deep.stack import Problem, Stack
 from surrogate_uq.numerics.kernels import squared_distance
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.tensors import map_rows, row_blocks
@@ -42,9 +43,11 @@ class LatentSpace:
     rows: Tensor  # the training rows, with any missing entries reconstructed
 
     @classmethod
-    def of(
-        cls, layers: tuple[FittedLayer, ...], latents: Latents, y: Tensor, rng: np.random.Generator
-    ) -> Self:
+    def of(cls, problem: Problem, stack: Stack, rng: np.random.Generator) -> Self:
+        """Of a trained stack. Many ranks all keep the same sample of the training rows."""
+        layers, sample = fitted_layers(problem, stack), problem.ranks.sample
+        latents = tuple(Gaussian(sample(h.mean), sample(h.variance)) for h in stack.latents)
+        y = sample(problem.y)
         complete = torch.where(y.isnan(), layers[-1].expected(latents[-1]), y)
         means = [*(h.mean for h in latents), complete]
         pairs = zip(layers, means, means[1:], strict=False)

@@ -9,9 +9,10 @@ from scipy.stats import qmc
 from torch import Tensor
 
 from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.models.options import require_choice, require_count
+from surrogate_uq.models.options import require_choice, require_count, require_flag
 from surrogate_uq.numerics.deep.layer import Layer
 from surrogate_uq.numerics.deep.training import Optimiser, Trained
+from surrogate_uq.numerics.ranks import Ranks
 
 MAX_INDUCING = 1000
 _DRAWS = 400
@@ -43,6 +44,10 @@ class LayeredModel:
             raise ValueError(f"n_inducing must be at most {MAX_INDUCING}, not {self.n_inducing}")
         self.bound_, self.stop_reason_, self.n_iter_ = 0.0, "objective_stalled", 0
 
+    def _check_optimizer(self, ranks: Ranks) -> None:
+        if self.optimizer == "cg" and not ranks.alone:
+            raise ValueError("optimizer='cg' runs in one process only; use 'lbfgs'")
+
     @property
     def _pretrainer(self) -> Optimiser | None:
         return self.optimizer if self.pretrain else None
@@ -50,11 +55,6 @@ class LayeredModel:
     def _record_training(self, trained: Trained, start: int) -> None:
         self.bound_, self.stop_reason_ = float(trained.bounds[start]), trained.stops[start]
         self.n_iter_ = trained.iterations
-
-
-def require_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}")
 
 
 def layer_estimates(

@@ -83,7 +83,7 @@ def fit_minibatch(
     x, y = snap(data.x[rows]), snap(data.y[rows])
     pilots = torch.stack([pilot_fit(x, column, rng).lengthscales for column in y.T[:4]])
     first = start_layers(x, y.shape[1], widths, inducing, pilots.amin(0), rng)
-    layers, noise = train_doubly_stochastic(Training(x, y, first), steps, rng)
+    layers, noise = train_doubly_stochastic(Training(x, y, first), steps, rng, data.checkpoint)
     stds = noise.sqrt() * data.output_scale
     estimates = [
         {"noise_std": Estimate.from_standard_error(s, s / math.sqrt(2 * len(x)))} for s in stds

@@ -3,10 +3,17 @@
 from collections.abc import Collection
 from numbers import Integral
 
+import numpy as np
+
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def require_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:

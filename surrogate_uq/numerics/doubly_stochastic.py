@@ -16,6 +16,7 @@ from torch import Tensor
 
 from surrogate_uq.numerics.adam import Adam
 from surrogate_uq.numerics.capture import captured
+from surrogate_uq.numerics.checkpoint import NO_CHECKPOINT, Checkpoint
 from surrogate_uq.numerics.clusters import cluster_centres
 from surrogate_uq.numerics.linalg import identity_like, solve_upper
 from surrogate_uq.numerics.random import normal
@@ -151,13 +152,28 @@ class Training:
 
 
 def train_doubly_stochastic(
-    training: Training, steps: int, rng: np.random.Generator
+    training: Training,
+    steps: int,
+    rng: np.random.Generator,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> tuple[list[VariationalLayer], Tensor]:
     """The trained layers, and each output's noise variance."""
-    x, step, state = training.x, captured(training.step), training.start()
+    # Principal axes can change sign between machines, so a resumed fit takes those it began with.
+    axes = checkpoint.once(lambda: [layer.projection for layer in training.first])
+    first = [
+        replace(layer, projection=own) for layer, own in zip(training.first, axes, strict=True)
+    ]
+    training = replace(training, first=first)
+    x, step = training.x, captured(training.step)
     shape = min(len(x), _BATCH_ROWS), sum(len(h.whitened_mean) for h in training.first[:-1])
     paces = x.new_tensor(np.minimum(1, 2.5 * (1.01 - np.arange(steps) / steps)))
-    for some in paces.split(_ROUND):
+    rounds = paces.split(_ROUND)
+
+    def advance(number: int, state: tuple[Adam, Natural]) -> tuple[Adam, Natural]:
+        some = rounds[number]
         for shocks, pace in zip(normal(rng, (len(some), *shape), x), some, strict=True):
             state = step(shocks, pace, *state)
-    return training.model(state[0].point, state[1])
+        return state
+
+    adam, natural = checkpoint.loop(advance, training.start(), len(rounds), rng)
+    return training.model(adam.point, natural)

@@ -7,6 +7,7 @@ they resist the move of any one row.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 from surrogate_uq.numerics.deep.layer import Gamma, Layer, prior_factor
 from surrogate_uq.numerics.deep.psi import Gaussian, psi1, weighted
 from surrogate_uq.numerics.deep.stack import Problem, Stack
-from surrogate_uq.numerics.descent import Evaluation
+from surrogate_uq.numerics.descent import Evaluation, Partition
 from surrogate_uq.numerics.linalg import solve_lower
 
 Held = Literal["nothing", "noise", "latents"]
@@ -37,6 +38,21 @@ class Coordinates:
         self.layout = [part.shape[1:] for part in parts]
         self.start = torch.cat([part.flatten(1) for part in parts], 1)
 
+    @cached_property
+    def partition(self) -> Partition:
+        """All ranks share every coordinate but the means and variances of their own rows."""
+        own = [True, True, False] * len(self.smooth)
+        own = [False] * (len(self.layout) - len(own)) + own
+        places = torch.arange(self.start.shape[1], device=self.start.device)
+        pieces = zip(self._pieces(places[None]), own, strict=True)
+        shared = torch.cat([piece.flatten() for piece, private in pieces if not private])
+        return Partition(self.problem.ranks, shared)
+
+    def _pieces(self, vector: Tensor) -> Iterator[Tensor]:
+        """Views of the vector, in the order and shapes of `_parts`."""
+        pieces = vector.split([shape.numel() for shape in self.layout], 1)
+        return (p.unflatten(1, shape) for p, shape in zip(pieces, self.layout, strict=True))
+
     def _smooth_functions(self, stack: Stack) -> Iterator[Tensor]:
         """(n, M) for each latent: whitened features of the layer that makes it, or of the top."""
         inputs = self.problem.inputs(stack.latents)
@@ -57,9 +73,7 @@ class Coordinates:
             yield h.mean.new_zeros(len(smooth), smooth.shape[-1], h.mean.shape[-1])
 
     def stack(self, vector: Tensor, starts: Tensor | slice = slice(None)) -> Stack:
-        pieces = vector.split([shape.numel() for shape in self.layout], 1)
-        parts = (p.unflatten(1, shape) for p, shape in zip(pieces, self.layout, strict=True))
-        layers = []
+        parts, layers = self._pieces(vector), []
         for count, shape in zip(self.counts, self.shapes, strict=True):
             anchors, weights = next(parts), Gaussian(next(parts), next(parts).exp())
             scale, sharpness, precision = (next(parts).exp() for _ in range(3))
@@ -73,7 +87,7 @@ class Coordinates:
 
     def _scales(self, stack: Stack) -> Iterator[Tensor | float]:
         """Rough inverse curvatures, in the order of `_parts`. Zero holds a coordinate still."""
-        rows = len(self.problem.y)
+        rows = self.problem.size
         for layer, count, shape in zip(stack.layers, self.counts, self.shapes, strict=True):
             size, squared = layer.anchors.shape[1], layer.weights.mean**2
             inducing_outputs = size * count / rows  # that each σ governs
@@ -85,7 +99,7 @@ class Coordinates:
         smooth = 1e-3 if self.problem.x is None else 1e-2
         for h in stack.latents:
             yield from (free * h.variance, free * _LOG_SCALE)
-            yield free * smooth * h.mean.var(1, keepdim=True, correction=0)
+            yield free * smooth * self.problem.ranks.variance(h.mean, 1)[:, None]
 
     def evaluate(self, vector: Tensor, starts: Tensor) -> Evaluation:
         """The negative bound, its gradient and its scales."""
@@ -96,7 +110,9 @@ class Coordinates:
             (gradient,) = torch.autograd.grad(value.sum(), leaf)
         with torch.no_grad():
             scale = torch.empty_like(vector)
-            pieces = scale.split([shape.numel() for shape in self.layout], 1)
-            for piece, shape, part in zip(pieces, self.layout, self._scales(stack), strict=True):
-                piece.unflatten(1, shape)[...] = part
+            for piece, part in zip(self._pieces(scale), self._scales(stack), strict=True):
+                if isinstance(part, Tensor):
+                    piece.copy_(part)
+                else:
+                    piece.fill_(part)
         return Evaluation(value.detach(), gradient, scale)

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from surrogate_uq.numerics.collapsed import Moments, Statistics, collapse, collapse_each
 from surrogate_uq.numerics.deep.psi import Gaussian, log_gram, psi1, psi2, weighted
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
@@ -145,23 +146,31 @@ class Groups(NamedTuple):
 
     columns: Tensor  # (G, k)
     observed: Tensor  # (G, n): one or zero
+    rows: Tensor  # (G, 1): how many are observed, over all ranks
 
     @classmethod
-    def of(cls, observed: Tensor, dtype: torch.dtype) -> tuple[Self, ...]:
+    def of(cls, observed: Tensor, dtype: torch.dtype, ranks: Ranks = ALONE) -> tuple[Self, ...]:
         """Group the columns of a mask (n, D), with one batch for each size of group."""
         label = observed.unique(dim=1, return_inverse=True)[1]
+        label = ranks.gather(label[None]).unique(dim=1, return_inverse=True)[1]
         order = label.argsort(stable=True)
         sizes = label.bincount()[label[order]]
         batches = [order[sizes == size].reshape(-1, size) for size in sizes.unique().tolist()]
-        return tuple(cls(columns, observed.T[columns[:, 0]].to(dtype)) for columns in batches)
+        masks = observed.T.to(dtype)
+        rows = ranks.sum(masks.sum(1, keepdim=True))
+        return tuple(cls(each, masks[each[:, 0]], rows[each[:, 0]]) for each in batches)
 
 
 class Connection(NamedTuple):
-    """What a layer joins. Missing outputs are zero; `groups` is empty if there are none."""
+    """What a layer joins, in this rank's rows.
+
+    Missing outputs are zero; `groups` is empty if no rank has any.
+    """
 
     inputs: Gaussian
     outputs: Gaussian
     groups: tuple[Groups, ...] = ()
+    ranks: Ranks = ALONE
 
 
 def prior_factor(inducing: Tensor) -> Tensor:
@@ -172,26 +181,25 @@ def prior_factor(inducing: Tensor) -> Tensor:
 
 def layer_statistics(layer: Layer, connection: Connection) -> list[tuple[Statistics, Moments]]:
     """The arguments of `collapse_each`, with a last batch axis G, for each batch of groups."""
-    inputs, outputs, groups = connection
+    inputs, outputs, groups, ranks = connection
     z, inducing, moments = weighted(inputs, layer.weights), layer.inducing, layer.moments()
     factor = prior_factor(inducing).unsqueeze(-3)
-    phi = psi1(z, inducing).mT @ outputs.mean
-    squares = outputs.column_squares
+    masks = torch.cat([batch.observed for batch in groups]) if groups else None
+    squares, phi, seconds = ranks.sums(
+        outputs.column_squares, psi1(z, inducing).mT @ outputs.mean, psi2(z, inducing, masks)
+    )
     if not groups:
-        sums = squares.unsqueeze(-2), phi.unsqueeze(-3), psi2(z, inducing)
-        statistics = Statistics.of_expectations(factor, z.mean.shape[-2], *sums)
+        sums = squares.unsqueeze(-2), phi.unsqueeze(-3), seconds
+        statistics = Statistics.of_expectations(factor, ranks.total(z.mean.shape[-2]), *sums)
         return [(statistics, Moments(*(moment.unsqueeze(-2) for moment in moments)))]
 
-    seconds = psi2(z, inducing, torch.cat([batch.observed for batch in groups]))
     parts = []
-    for (columns, observed), second in zip(
+    for (columns, _, rows), second in zip(
         groups, seconds.split([len(batch.columns) for batch in groups], -3), strict=True
     ):
         sums = squares[..., columns], phi[..., columns].transpose(-2, -3), second
         own = Moments(*(m.expand(*m.shape[:-1], phi.shape[-1])[..., columns] for m in moments))
-        parts.append(
-            (Statistics.of_expectations(factor, observed.sum(1, keepdim=True), *sums), own)
-        )
+        parts.append((Statistics.of_expectations(factor, rows, *sums), own))
     return parts
 
 

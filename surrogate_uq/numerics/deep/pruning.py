@@ -21,15 +21,16 @@ from surrogate_uq.numerics.deep.stack import Problem, Stack
 from surrogate_uq.numerics.deep.start import spread_anchors
 from surrogate_uq.numerics.deep.training import Optimiser, Trained, improve, resume, train
 from surrogate_uq.numerics.kernels import squared_distance
-from surrogate_uq.numerics.tensors import to_numpy
+from surrogate_uq.numerics.ranks import Ranks
+from surrogate_uq.numerics.tensors import map_rows, to_numpy
 
 _PROBES, _NEIGHBOURS, _LANDMARKS = 200, 12, 1000
 _TRIAL_ROUNDS, _TRIAL_ITERATIONS = 4, 40
 
 
-def in_use(latent: Gaussian) -> Tensor:
+def in_use(latent: Gaussian, ranks: Ranks) -> Tensor:
     """Whether the rows differ in each dimension by more than each row is uncertain."""
-    return latent.mean.var(-2, correction=0) > latent.variance.mean(-2)
+    return ranks.variance(latent.mean) > ranks.mean(latent.variance)
 
 
 def local_dimension(z: Tensor) -> int:
@@ -41,45 +42,53 @@ def local_dimension(z: Tensor) -> int:
     return int((spread < 0.9 * spread[:, -1:]).sum(1).median()) + 1
 
 
-def _unrolled(z: Tensor, count: int) -> Tensor | None:
+def _unrolled(z: Tensor, sample: Tensor, count: int) -> Tensor | None:
     """Isomap coordinates of the points, or None if they do not form one connected piece."""
-    points = to_numpy(z)
-    landmarks = points[:: math.ceil(len(points) / _LANDMARKS)]
+    landmarks = to_numpy(sample[:: math.ceil(len(sample) / _LANDMARKS)])
     if len(landmarks) <= max(_NEIGHBOURS, count):
         return None
     if connected_components(kneighbors_graph(landmarks, _NEIGHBOURS // 2), directed=False)[0] > 1:
         return None
     isomap = Isomap(n_neighbors=_NEIGHBOURS // 2, n_components=count, eigen_solver="dense")
-    return z.new_tensor(np.asarray(isomap.fit(landmarks).transform(points)))
+    isomap.fit(landmarks)
+    return map_rows(
+        lambda rows: z.new_tensor(np.asarray(isomap.transform(to_numpy(rows)))),
+        z,
+        len(landmarks),
+        at_least=4096,
+    )
 
 
-def _with_top(stack: Stack, z: Tensor, rng: np.random.Generator) -> Stack:
+def _with_top(stack: Stack, z: Tensor, rng: np.random.Generator, ranks: Ranks) -> Stack:
     """The stack with weighted coordinates z (n, k) on top, and its other dimensions off."""
     layer, latent = stack.layers[0], stack.latents[0]
     spare = latent.mean.shape[-1] - z.shape[1]
-    spread = z.std(0).clamp_min(1e-6)
-    mean, weights = pad((z - z.mean(0)) / spread, (0, spare))[None], pad(spread, (0, spare))[None]
+    spread = ranks.variance(z).sqrt().clamp_min(1e-6)
+    mean = pad((z - ranks.mean(z)) / spread, (0, spare))[None]
+    weights = pad(spread, (0, spare))[None]
     variance = latent.variance.amin(-1, keepdim=True).where(weights > 0, 1)
     layer = replace(
         layer,
-        anchors=spread_anchors(mean, weights, layer.anchors.shape[1], rng),
+        anchors=spread_anchors(mean, weights, layer.anchors.shape[1], rng, ranks),
         weights=Gaussian(weights, layer.weights.variance.amin().expand_as(weights)),
     )
     return Stack((layer, *stack.layers[1:]), (Gaussian(mean, variance), *stack.latents[1:]))
 
 
-def _proposals(stack: Stack) -> Iterator[Tensor]:
+def _proposals(stack: Stack, ranks: Ranks) -> Iterator[Tensor]:
     """Weighted coordinates that are unfolded or fewer than those in use, the boldest first."""
     top = stack.start(0)
-    weights, used = top.layers[0].weights.mean, int(in_use(top.latents[0]).sum())
+    weights, used = top.layers[0].weights.mean, int(in_use(top.latents[0], ranks).sum())
     z = (top.latents[0].mean * weights)[:, weights.abs().argsort(descending=True)]
-    fewest = local_dimension(z)
+    sample = ranks.sample(z)
+    fewest = ranks.each(local_dimension(sample))[0]
     # Unrolled onto a line, a track that laps a cycle would lose the cycle.
-    if (flat := max(fewest, 2)) <= used and (unrolled := _unrolled(z, flat)) is not None:
+    flat = max(fewest, 2)
+    if flat <= used and (unrolled := _unrolled(z, sample, flat)) is not None:
         yield unrolled
     # A closed curve or surface needs one dimension more than it has.
     for count in range(fewest, min(fewest + 2, used)):
-        yield z[:, :count] * (z.norm() / z[:, :count].norm())
+        yield z[:, :count] * (sample.norm() / sample[:, :count].norm())
 
 
 def _trial(problem: Problem, stack: Stack, optimiser: Optimiser, target: float) -> Trained | None:
@@ -106,9 +115,9 @@ def train_and_prune(
     A trial is kept only if it raises the bound. Its iterations are not counted.
     """
     trained = train(problem, stack, optimiser, (max_iterations + 1) // 2)
-    for z in _proposals(trained.stack):
-        trial = _trial(problem, _with_top(trained.stack, z, rng), optimiser, float(trained.bounds))
-        if trial:
+    for z in _proposals(trained.stack, problem.ranks):
+        proposed = _with_top(trained.stack, z, rng, problem.ranks)
+        if trial := _trial(problem, proposed, optimiser, float(trained.bounds)):
             trained = replace(trial, iterations=trained.iterations)
             break
     return resume(problem, trained, optimiser, max_iterations)

@@ -40,7 +40,8 @@ def _variances(problem: Problem, stack: Stack, index: int) -> Tensor:
     steps = torch.cat([steps, steps.new_full((outputs,), _STEP)])
 
     def column(shift: Tensor) -> Tensor:
-        return (gradient(shift)[1] - gradient(-shift)[1]) / (2 * shift.max())
+        (change,) = problem.ranks.averaged(gradient(shift)[1] - gradient(-shift)[1])
+        return change / (2 * shift.max())
 
     # The outputs' σ do not interact, so one move of them all gives their block.
     moves = steps.diag()

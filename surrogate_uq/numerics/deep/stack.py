@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.checkpoint import NO_CHECKPOINT, Checkpoint
 from surrogate_uq.numerics.deep.layer import (
     VAGUE,
     Connection,
@@ -22,6 +23,7 @@ from surrogate_uq.numerics.deep.layer import (
     layer_bound,
 )
 from surrogate_uq.numerics.deep.psi import Gaussian
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 
 
 class Stack(NamedTuple):
@@ -36,17 +38,25 @@ class Stack(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Standardised data, and the parts of the model that training does not change."""
+    """This rank's standardised rows, and the parts of the model that training does not change."""
 
     x: Tensor | None  # None for a GP-LVM
     y: Tensor  # NaN where missing
     shared_noise: bool = True  # one σ and β for all columns of y
     connect_inputs: bool = False  # every layer sees x beside the layer above
     hidden_priors: Priors = VAGUE
+    ranks: Ranks = ALONE
+    checkpoint: Checkpoint = NO_CHECKPOINT
 
     @cached_property
-    def observed(self) -> Tensor:
-        return ~self.y.isnan()
+    def size(self) -> int:
+        """The rows of all ranks."""
+        return self.ranks.total(len(self.y))
+
+    @cached_property
+    def column_counts(self) -> Tensor:
+        """How many values each column of y has, over all ranks."""
+        return self.ranks.sum((~self.y.isnan()).sum(0).to(self.y.dtype))
 
     @cached_property
     def targets(self) -> Gaussian:
@@ -54,7 +64,8 @@ class Problem:
 
     @cached_property
     def groups(self) -> tuple[Groups, ...]:
-        return () if self.observed.all() else Groups.of(self.observed, self.y.dtype)
+        complete = (self.column_counts == self.size).all()
+        return () if complete else Groups.of(~self.y.isnan(), self.y.dtype, self.ranks)
 
     def inputs(self, latents: tuple[Gaussian, ...]) -> list[Gaussian]:
         """What each layer takes in."""
@@ -78,14 +89,15 @@ class Problem:
 
     def counts(self, latents: tuple[Gaussian, ...]) -> list[Tensor]:
         """For each layer, how many values each of its β governs."""
-        last = self.observed.sum(0).to(self.y.dtype)
-        hidden = [last.new_full((1,), h.mean.shape[-2:].numel()) for h in self.hidden(latents)]
+        last = self.column_counts
+        hidden = [last.new_full((1,), self.size * h.mean.shape[-1]) for h in self.hidden(latents)]
         return [*hidden, last.sum(0, keepdim=True) if self.shared_noise else last]
 
     def connections(self, latents: tuple[Gaussian, ...]) -> list[Connection]:
         outputs = [*self.hidden(latents), self.targets]
         groups = [()] * (len(outputs) - 1) + [self.groups]
-        return list(map(Connection, self.inputs(latents), outputs, groups))
+        joined = zip(self.inputs(latents), outputs, groups, strict=True)
+        return [Connection(*each, self.ranks) for each in joined]
 
     def bound(self, stack: Stack) -> Tensor:
         """The layers' terms, plus the entropy of the hidden H, less every KL term."""
@@ -94,7 +106,7 @@ class Problem:
             layer_bound(layer, prior, connection)
             for layer, prior, connection in zip(stack.layers, priors, connections, strict=True)
         ]
-        terms += [entropy(h).sum(-1) for h in self.hidden(stack.latents)]
+        terms += [self.ranks.sum(entropy(h).sum(-1)) for h in self.hidden(stack.latents)]
         if self.x is None:
-            terms.append(-divergence_from_standard(stack.latents[0]).sum(-1))
+            terms.append(-self.ranks.sum(divergence_from_standard(stack.latents[0]).sum(-1)))
         return torch.stack(terms).sum(0)

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from surrogate_uq.numerics.deep.layer import Gamma, Layer
 from surrogate_uq.numerics.deep.psi import Gaussian
 from surrogate_uq.numerics.deep.stack import Problem, Stack
 from surrogate_uq.numerics.deep.training import Optimiser, improve
 from surrogate_uq.numerics.random import normal
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 
 _PRETRAINING = 30  # iterations
 # A start has little noise, so that the latents take up the data's structure before noise can.
@@ -22,51 +24,60 @@ _AMPLITUDES = (0.5, 1.0, 0.25, 2.0)
 _SHALLOW_WEIGHTS = (2.0, 6.0, 0.7, 15.0)
 
 
-def principal_components(values: Tensor, count: int, rng: np.random.Generator) -> Gaussian:
+def _principal_axes(centred: Tensor, ranks: Ranks) -> tuple[Tensor, Tensor]:
+    """The singular values and right singular vectors. A rank's rows have those of its R factor."""
+    triangles = ranks.gather(torch.linalg.qr(centred, mode="r").R)
+    _, singular, axes = torch.linalg.svd(triangles, full_matrices=False)
+    return ranks.first(singular), ranks.first(axes)
+
+
+def principal_components(
+    values: Tensor, count: int, rng: np.random.Generator, ranks: Ranks = ALONE
+) -> Gaussian:
     """Scores (n, count) of unit variance, and the variance that each explains.
 
     Missing entries are filled from the leading components. Scores past the rank are random.
     """
-    missing = values.isnan()
-    centred = (values - values.nanmean(0)).nan_to_num(0)
-    for rank in range(1, min(count, values.shape[1] // 2) + 1) if missing.any() else ():
+    missing, (own, total) = values.isnan(), ranks.span(len(values))
+    centred = (values - ranks.mean(values)).nan_to_num(0)
+    gaps = ranks.total(int(missing.sum()))
+    for kept in range(1, min(count, values.shape[1] // 2) + 1) if gaps else ():
         for _ in range(3):
-            axes = torch.linalg.svd(centred, full_matrices=False).Vh[:rank]
+            axes = _principal_axes(centred, ranks)[1][:kept]
             centred = torch.where(missing, centred @ axes.T @ axes, centred)
-    left, singular, _ = torch.linalg.svd(centred, full_matrices=False)
-    rank = min(count, int((singular > 1e-6 * singular[0]).sum()))
-    scores, variance = normal(rng, (len(values), count), values), values.new_zeros(count)
-    signs = (scores[:, :rank] * left[:, :rank]).sum(0).sign()  # the same with any LAPACK
-    scores[:, :rank] = left[:, :rank] * signs * math.sqrt(len(values))
-    variance[:rank] = singular[:rank] ** 2 / len(values)
-    return Gaussian(scores, variance)
+    singular, axes = _principal_axes(centred, ranks)
+    kept = min(count, int((singular > 1e-6 * singular[0]).sum()))
+    left = centred @ axes[:kept].T / singular[:kept]
+    scores = values.new_tensor(rng.standard_normal((total, count))[own])
+    signs = ranks.sum((scores[:, :kept] * left).sum(0)).sign()  # the same with any LAPACK
+    scores[:, :kept] = left * signs * math.sqrt(total)
+    return Gaussian(scores, pad(singular[:kept] ** 2 / total, (0, count - kept)))
 
 
-def spread_anchors(inputs: Tensor, weights: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    """(starts, count, Q): rows of the inputs, each the farthest from those before it."""
-    inputs = inputs.expand(len(weights), -1, -1)
+def spread_anchors(
+    inputs: Tensor, weights: Tensor, count: int, rng: np.random.Generator, ranks: Ranks = ALONE
+) -> Tensor:
+    """(starts, count, Q): a random row of the inputs, then each the farthest from those before."""
+    inputs, (own, total) = inputs.expand(len(weights), -1, -1), ranks.span(inputs.shape[-2])
     z, starts = inputs * weights[:, None], torch.arange(len(weights), device=inputs.device)
-    chosen = [starts.new_tensor(rng.integers(z.shape[1], size=len(z)))]
-    distance = z.new_full(z.shape[:2], torch.inf)
-    for _ in range(count - 1):
-        distance = distance.minimum((z - z[starts, chosen[-1], None]).square().sum(-1))
-        chosen.append(distance.argmax(1))
-    anchors = inputs.take_along_dim(torch.stack(chosen, 1)[..., None], 1)
+    numbers = torch.arange(own.start, own.stop, device=inputs.device)
+    claims = (numbers == starts.new_tensor(rng.integers(total, size=len(z)))[:, None]).to(z.dtype)
+    chosen, distance = [], z.new_full(z.shape[:2], torch.inf)
+    for _ in range(count):
+        strongest, row = claims.max(1)
+        chosen.append(ranks.best(strongest, inputs[starts, row]))
+        to_newest = (z - (chosen[-1] * weights)[:, None]).square().sum(-1)
+        claims = distance = distance.minimum(to_newest)
+    anchors = torch.stack(chosen, 1)
     return anchors + 1e-3 * normal(rng, anchors.shape, anchors)  # repeated rows must part
 
 
 def _layer(
-    inputs: Tensor,
-    weights: Tensor,
-    scale: Tensor,
-    precision: float,
-    count: Tensor,
-    inducing: int,
-    rng: np.random.Generator,
+    anchors: Tensor, weights: Tensor, scale: Tensor, precision: float, count: Tensor
 ) -> Layer:
     ones = weights.new_ones(len(weights), len(count))
     return Layer(
-        spread_anchors(inputs, weights, inducing, rng),
+        anchors,
         Gaussian(weights, 1e-4 * weights**2),
         Gamma(scale * ones, precision * count * ones),
         Gamma(precision * ones, count / 2),
@@ -103,15 +114,14 @@ def latent_start(
     """
     stack, single = Stack((), ()), problem
     for width in reversed(widths):
-        components = principal_components(single.y, width, rng)
+        components = principal_components(single.y, width, rng, problem.ranks)
         spread = components.variance.sqrt()
         weights = 0.7 * (spread / spread[0].clamp_min(1e-6)).clamp_min(0.02)
         scores = components.mean[None]
         latent = Gaussian(scores, torch.full_like(scores, 1 / _LATENT_PRECISION))
         (count,) = single.counts((latent,))
-        layer = _layer(
-            scores, weights[None], scores.new_ones(()), _LATENT_PRECISION, count, inducing, rng
-        )
+        anchors = spread_anchors(scores, weights[None], inducing, rng, problem.ranks)
+        layer = _layer(anchors, weights[None], scores.new_ones(()), _LATENT_PRECISION, count)
         own = Stack((layer,), (latent,))
         if pretrain and len(widths) > 1:
             own = improve(single, own, pretrain, _PRETRAINING, "noise").stack
@@ -119,7 +129,7 @@ def latent_start(
         if len(stack.layers) + 1 < len(widths):
             own = _as_hidden(own)
         stack = Stack(own.layers + stack.layers, own.latents + stack.latents)
-        single = Problem(None, own.latents[0].mean[0])
+        single = replace(problem, y=own.latents[0].mean[0], shared_noise=True)
     return stack
 
 
@@ -136,14 +146,17 @@ def supervised_start(
     The starts differ in how far those stand above the hidden noise. With `pretrain`, each layer
     is then fitted between its fixed inputs and outputs.
     """
-    x, y = problem.x, problem.y
+    x, y, ranks = problem.x, problem.y, problem.ranks
     assert x is not None
     amplitude = y.new_tensor(np.resize(_AMPLITUDES, (starts, 1))) / max(len(widths), 1)
     precision = problem.hidden_priors.precision.shape / problem.hidden_priors.precision.rate
     latents = []
     for width in widths:
         from_y = min(width, y.shape[1])
-        sources = principal_components(y, from_y, rng), principal_components(x, width - from_y, rng)
+        sources = [
+            principal_components(y, from_y, rng, ranks),
+            principal_components(x, width - from_y, rng, ranks),
+        ]
         mean = amplitude[..., None] * torch.cat([source.mean for source in sources], 1)
         latents.append(Gaussian(mean, torch.full_like(mean, 1 / precision)))
 
@@ -157,7 +170,10 @@ def supervised_start(
     parts = zip(
         problem.inputs(tuple(latents)), weights, noise, problem.counts(tuple(latents)), strict=True
     )
-    layers = tuple(_layer(h.mean, w, *own, count, inducing, rng) for h, w, own, count in parts)
+    layers = tuple(
+        _layer(spread_anchors(h.mean, w, inducing, rng, ranks), w, *own, count)
+        for h, w, own, count in parts
+    )
     stack = Stack(layers, tuple(latents))
     if pretrain and widths:
         stack = improve(problem, stack, pretrain, _PRETRAINING, "latents").stack

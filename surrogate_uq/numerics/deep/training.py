@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.capture import captured
 from surrogate_uq.numerics.deep.coordinates import Coordinates, Held
 from surrogate_uq.numerics.deep.stack import Problem, Stack
 from surrogate_uq.numerics.descent import STOPS, Minima, minimise_each
@@ -54,24 +55,30 @@ class Trained:
         return order[self.bounds[order].isfinite()].tolist()
 
 
+def _search(coordinates: Coordinates, optimiser: Optimiser, iterations: int) -> Minima:
+    problem, start = coordinates.problem, coordinates.start
+    tolerance = _TOLERANCE * max(float(problem.column_counts.sum()), 500)
+    if optimiser == "cg":
+        starts = torch.arange(len(start), device=start.device)[:, None]
+        each = [_conjugate_gradients(coordinates, k, iterations, tolerance) for k in starts]
+        return Minima(*map(torch.cat, zip(*each, strict=True)))
+    return minimise_each(
+        captured(coordinates.evaluate) if problem.ranks.alone else coordinates.evaluate,
+        start,
+        max_iterations=iterations,
+        tolerance=tolerance,
+        patience=_PATIENCE,
+        partition=coordinates.partition,
+        checkpoint=problem.checkpoint,
+    )
+
+
 def improve(
     problem: Problem, stack: Stack, optimiser: Optimiser, iterations: int, held: Held = "nothing"
 ) -> Trained:
     """One run of the optimiser from each start."""
     coordinates = Coordinates(problem, stack, held)
-    tolerance = _TOLERANCE * max(float(problem.observed.sum()), 500)
-    if optimiser == "lbfgs":
-        found = minimise_each(
-            coordinates.evaluate,
-            coordinates.start,
-            max_iterations=iterations,
-            tolerance=tolerance,
-            patience=_PATIENCE,
-        )
-    else:
-        starts = torch.arange(len(coordinates.start), device=problem.y.device)[:, None]
-        each = [_conjugate_gradients(coordinates, k, iterations, tolerance) for k in starts]
-        found = Minima(*map(torch.cat, zip(*each, strict=True)))
+    found = Minima(*problem.checkpoint.once(lambda: _search(coordinates, optimiser, iterations)))
     stops = [STOPS[k] for k in found.stop.tolist()]
     return Trained(coordinates.stack(found.point), -found.value, stops, int(found.iterations.max()))
 
