@@ -206,6 +206,36 @@ class Regression:
     freedom: Tensor  # (b, g): residual degrees of freedom of those groups
 
 
+def _noise_factors(
+    solution: Solution, weighted_y: Tensor, groups: Tensor, rounds: int
+) -> tuple[Tensor, Tensor]:
+    """The factor on each observation's noise, (b, n), and each group's degrees of freedom.
+
+    New noises move the fit, which changes the noises again. Those rounds take the model as linear.
+    """
+    jacobian, residuals = _finite(solution.jacobian), _finite(solution.residuals)
+    total = torch.ones_like(residuals)
+    for done in range(rounds):
+        curvature = Curvature.of(jacobian)
+        if done:
+            basis = jacobian @ curvature.factor
+            residuals = residuals - (basis @ (basis.mT @ residuals[..., None]))[..., 0]
+        freedom = (groups.sum(0) - curvature.leverage @ groups).clamp_min(0.0)
+        rounding = (EPS * weighted_y / total).square().clamp_min(1e-200)
+        squares = (residuals.square() @ groups).maximum(rounding @ groups)
+        change = (squares / freedom).sqrt().where(freedom > 1e-6, 1.0)
+        per_row = change @ groups.mT + (1 - groups.sum(-1))
+        total = total * per_row
+        if _settled(change, solution):
+            break
+        jacobian, residuals = jacobian / per_row[..., None], residuals / per_row
+    return total, freedom
+
+
+def _settled(factors: Tensor, solution: Solution) -> bool:
+    return bool(((factors.log().abs() < 1e-3).all(-1) | ~solution.converged).all())
+
+
 def regress(
     model: Model, start: Tensor, y: Tensor, weight: Tensor, groups: Tensor, iterations: int = 500
 ) -> Regression:
@@ -219,18 +249,11 @@ def regress(
     count = groups.sum(0)
     one_noise = bool((groups == 1).all()) and groups.shape[1] == 1
     failed = start.new_zeros(len(start), dtype=torch.bool)
-    for _ in range(50):
+    for _ in range(10):
         solution = solve(model, start, y, weight, failed, iterations)
-        failed = ~solution.converged
-        curvature = Curvature.of(solution.jacobian)
-        freedom = (count - curvature.leverage @ groups).clamp_min(0.0)
-        rounding = (EPS * weight * y).square().clamp_min(1e-200)
-        squares = (_finite(solution.residuals).square() @ groups).maximum(rounding @ groups)
-        change = (squares / freedom).sqrt().where(freedom > 1e-6, 1.0)
-        per_row = change @ groups.mT + (1 - groups.sum(-1))
-        start, weight = solution.parameters, weight / per_row
-        settled = (change.log().abs() < 1e-3).all(-1) | failed
-        if one_noise or settled.all():
+        per_row, freedom = _noise_factors(solution, weight * y, groups, 1 if one_noise else 20)
+        start, weight, failed = solution.parameters, weight / per_row, ~solution.converged
+        if one_noise or _settled(per_row, solution):
             break
     solution = Solution(
         start,
