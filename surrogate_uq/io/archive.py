@@ -71,13 +71,14 @@ def _check_storage(file: h5py.File, file_size: int) -> None:
     """Refuse anything that reads other files, or that declares more data than the file holds."""
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
-    declared = 0
+    declared, seen = 0, set()
     for name, link in links.items():
         if not isinstance(link, h5py.HardLink):
             raise ArchiveError(f"{name!r} is a link, which could lead to another file")
         node = file[name]
-        if not isinstance(node, h5py.Dataset):
+        if not isinstance(node, h5py.Dataset) or node.id in seen:
             continue
+        seen.add(node.id)
         if node.is_virtual or node.external:
             raise ArchiveError(f"{name!r} keeps its data in another file")
         declared += node.nbytes

@@ -4,6 +4,7 @@ Every node has a `kind` attribute. Only classes marked with `record` are ever co
 """
 
 import dataclasses
+import math
 import pkgutil
 from collections.abc import Mapping
 from importlib import import_module
@@ -22,6 +23,7 @@ from surrogate_uq.records import RECORDS
 _LAYERS_WITH_RECORDS = ("models", "analysis", "eos", "io", "runs")
 _CHECKSUM_CHUNK = 2**17  # values
 _IN_HEADER = 2**15  # bytes
+_PACKED_FROM = 128  # rows of a triangular matrix
 
 
 class ArchiveError(ValueError):
@@ -69,12 +71,25 @@ def _is_node_name(key: Any) -> bool:
     return isinstance(key, str) and key.isprintable() and "/" not in key and key not in ("", ".")
 
 
+def _is_large_triangle(array: np.ndarray) -> bool:
+    square = array.ndim == 2 and _PACKED_FROM <= len(array) == array.shape[1]
+    return square and not np.triu(array, 1).any()
+
+
+def _unpacked(values: np.ndarray) -> np.ndarray:
+    """The lower triangular matrix that holds these values, row by row."""
+    lower = np.tri(math.isqrt(2 * len(values)), dtype=bool)
+    matrix = np.zeros(lower.shape, values.dtype)
+    matrix[lower] = values
+    return matrix
+
+
 class Writer:
-    """A record that occurs twice is stored once, under two names."""
+    """A record or an array that occurs twice is stored once, under two names."""
 
     def __init__(self) -> None:
         self._names = {cls: name for name, cls in RECORDS.items()}
-        self._written: dict[int, tuple[Any, h5py.Group]] = {}
+        self._written: dict[int, tuple[Any, h5py.HLObject]] = {}
 
     def write(self, parent: h5py.Group, name: str, value: Any) -> None:
         if id(value) in self._written:
@@ -85,8 +100,11 @@ class Writer:
         if isinstance(value, str | bool | int | float | np.generic):
             self._dataset(parent, name, "scalar", np.asarray(value))
         elif isinstance(value, np.ndarray | Tensor):
-            kind = "tensor" if isinstance(value, Tensor) else "array"
-            self._dataset(parent, name, kind, to_numpy(value))
+            kind, array = "tensor" if isinstance(value, Tensor) else "array", to_numpy(value)
+            if kind == "tensor" and _is_large_triangle(array):
+                kind, array = "triangle", array[np.tri(len(array), dtype=bool)]
+            self._dataset(parent, name, kind, array)
+            self._written[id(value)] = value, parent[name]
         else:
             group = parent.create_group(name, track_order=True)
             kind, members = self._members(value, group.name)
@@ -126,7 +144,8 @@ class Writer:
             options["dcpl"] = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             options["dcpl"].set_layout(h5py.h5d.COMPACT)
         elif array.ndim:
-            rows = min(len(array), max(1, _CHECKSUM_CHUNK * len(array) // array.size))
+            # Chunks of even length: a last one that is nearly empty would still be stored whole.
+            rows = math.ceil(len(array) / math.ceil(array.size / _CHECKSUM_CHUNK))
             options = {"fletcher32": True, "chunks": (rows, *array.shape[1:])}
         parent.create_dataset(name, data=array, **options).attrs["kind"] = as_text(kind)
 
@@ -153,8 +172,9 @@ class Reader:
         if not text and node.dtype.kind not in "biuf":
             raise ArchiveError(f"{node.name!r} holds neither numbers nor text")
         array = np.asarray(node.asstr()[()], dtype=object) if text else np.asarray(node[()])
-        if kind == "tensor":
-            return torch.from_numpy(array).to(self._device)
+        if kind in ("tensor", "triangle"):
+            whole = _unpacked(array) if kind == "triangle" else array
+            return torch.from_numpy(whole).to(self._device)
         if kind == "scalar":
             return array[()] if array.dtype.kind == "f" else array.item()
         return array

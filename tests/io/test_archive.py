@@ -10,6 +10,7 @@ import gpytorch
 import h5py
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import surrogate_uq as suq
@@ -173,3 +174,14 @@ def test_random_damage_is_refused_or_harmless(path, model):
                 loaded.posterior(design(3)).std, model.posterior(design(3)).std
             )
     assert refused > 75
+
+
+def test_a_triangle_and_a_repeated_array_take_no_needless_room(tmp_path):
+    rng = np.random.default_rng(0)
+    factor, table = torch.tensor(rng.random((600, 600))).tril(), rng.random((45_000, 3))
+    suq.save([factor, table, table, table, factor[:200, :200].T], tmp_path / "large.h5")
+    loaded = suq.load(tmp_path / "large.h5")
+    assert loaded[0].equal(factor) and loaded[4].equal(factor[:200, :200].T)
+    np.testing.assert_array_equal(loaded[3], table)
+    needed = 8 * (600 * 601 // 2 + table.size + 200**2)
+    assert (tmp_path / "large.h5").stat().st_size < 1.02 * needed
