@@ -36,29 +36,13 @@ from surrogate_uq.models.paths import MOST_PLAIN_OUTPUTS
 from surrogate_uq.models.posterior import Posterior
 from surrogate_uq.models.progress import Progress, silent
 from surrogate_uq.models.support import outside_data
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.models.surrogate import Surrogate, noise_stds
 from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy
 from surrogate_uq.records import record
 
 _NAMED_INPUTS = 256  # a longer input is one field with one name
 _NOT_SAVED = "a function that was not saved"
-
-
-def _standard_deviations(noise: Any, shape: tuple[int, ...], where: Any = True) -> Array:
-    """`noise` as (runs, values). One number for each run is understood, as for any model."""
-    try:
-        std = np.asarray(to_numpy(noise), dtype=np.float64)
-        per_run = std.shape == shape[:1] and std.shape != shape[1:]
-        std = np.broadcast_to(std.reshape(-1, *[1] * len(shape[1:])) if per_run else std, shape)
-    except (TypeError, ValueError):
-        std = np.full(shape, np.nan)
-    if isinstance(noise, bool) or not (np.isfinite(std) & (std >= 0)).all(where=where):
-        raise ValueError(
-            "noise must be a standard deviation of 0 or more: a number, or an array that "
-            f"broadcasts to {shape}; got {noise!r:.60}"
-        )
-    return std.reshape(shape[0], -1)
 
 
 @record("field_surrogate")
@@ -231,8 +215,7 @@ class FieldSurrogate(Surrogate):
 
     def points(self, X: Any, *, allow_nan: bool = False, low_fidelity: Any = None) -> Tensor:
         """`X`, checked and flattened, with any low-fidelity outputs after it in each row."""
-        x = self._inputs(X, allow_nan)
-        return self._completed(x, low_fidelity)
+        return self._completed(self._inputs(X, allow_nan), low_fidelity)
 
     def _inputs(self, X: Any, allow_nan: bool = False) -> Tensor:
         check_is_fitted(self)
@@ -254,28 +237,6 @@ class FieldSurrogate(Surrogate):
         low = cheap_outputs(self.low_fidelity, to_numpy(x).reshape(-1, *self.input_shape_), given)
         require_runs_of(model.layout.shape, low, "low_fidelity")
         return torch.cat([x, self._tensor(low.reshape(len(x), -1))], 1)
-
-    def posterior(
-        self, X: Any, noise: bool | ArrayLike = True, low_fidelity: Any = None
-    ) -> Posterior:
-        """The distribution of a new output for each input, of shape (runs, *output_shape_).
-
-        `noise=False` gives that of the function itself. Standard deviations give that of
-        observations with this noise.
-        """
-        x = self.points(X, low_fidelity=low_fidelity).detach().clone()
-        if isinstance(noise, bool | np.bool_):
-            return Posterior(self.process_, x, bool(noise), self.output_shape_, self.seed_)
-        std = self._tensor(_standard_deviations(noise, (len(x), *self.output_shape_)))
-        return Posterior(self.process_, x, False, self.output_shape_, self.seed_, std)
-
-    def predict(self, X: Any, return_std: bool = False, low_fidelity: Any = None) -> Any:
-        """The posterior mean, and optionally the standard deviation of a new output."""
-        if return_std:
-            posterior = self.posterior(X, low_fidelity=low_fidelity)
-            return posterior.mean, posterior.std
-        x = self.points(X, low_fidelity=low_fidelity).detach()
-        return to_numpy(self.process_.mean(x)).reshape(len(x), *self.output_shape_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the output values."""
@@ -311,7 +272,11 @@ class FieldSurrogate(Surrogate):
         readings = checked(readings, "y", allow_nan=True)
         std = None
         if noise is not None:
-            std = self._tensor(_standard_deviations(noise, readings.shape, ~np.isnan(readings)))
+            noise = to_numpy(noise)
+            given = (
+                np.asarray(noise)[None] if np.shape(noise) == self.output_shape_ != () else noise
+            )
+            std = self._tensor(noise_stds(given, *readings.shape, where=~np.isnan(readings)))
         inverter = Inverter(
             self.process_, self.density_, self._completed, np.random.default_rng([self.seed_, 2])
         )

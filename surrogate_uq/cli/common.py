@@ -28,6 +28,10 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--encoding", metavar="NAME", help="a text encoding, such as cp1251")
 
 
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
+
+
 def open_table(path: Path, arguments: argparse.Namespace, verbatim: Sequence[str] = ()) -> Table:
     """Read a table as the options of `add_table_options` say."""
     from surrogate_uq.io.tables import read_table
@@ -38,12 +42,12 @@ def open_table(path: Path, arguments: argparse.Namespace, verbatim: Sequence[str
     )
 
 
-def open_model(archive: Path) -> tuple[Any, Surrogate]:
+def open_model(archive: Path, device: str = "cpu") -> tuple[Any, Surrogate]:
     """What an archive holds, and the fitted surrogate in it."""
     from surrogate_uq.io.archive import load
     from surrogate_uq.models.surrogate import Surrogate
 
-    content = load(archive)
+    content = load(archive, device)
     model = getattr(content, "model", content)
     if not (isinstance(model, Surrogate) and hasattr(model, "process_")):
         kind = type(content).__name__

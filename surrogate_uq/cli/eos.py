@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from surrogate_uq.cli.common import (
+    add_device_option,
     add_table_options,
     check_writable,
     open_table,
@@ -74,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--methods", **many, metavar="METHOD", help="of delta, svi, svi_mean_field, hmc and nuts")
     add("--seed", type=int, default=0, help="default: %(default)s")
-    add("--device", default="cpu", help="cpu (default) or cuda")
+    add_device_option(parser)
     add_table_options(parser)
 
 

@@ -128,7 +128,7 @@ def predict(arguments: argparse.Namespace) -> None:
 
     from surrogate_uq.io.field_study import FieldStudy, predict_fields
 
-    content, model = open_model(arguments.archive)
+    content, model = open_model(arguments.archive, arguments.device)
     arrays, notes = predict_fields(
         content if isinstance(content, FieldStudy) else model,
         file,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from surrogate_uq.cli import fields
 from surrogate_uq.cli.common import (
+    add_device_option,
     add_table_options,
     check_writable,
     open_table,
@@ -49,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         about = f"a{'n' * (side == 'upper')} {side} bound that no output, and so no band, can pass"
         parser.add_argument(f"--{side}", type=float, metavar="VALUE", help=about)
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-    parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
+    add_device_option(parser)
     add_table_options(parser)
     fields.add_fit_options(parser)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from surrogate_uq.cli import fields
 from surrogate_uq.cli.common import (
+    add_device_option,
     add_table_options,
     note,
     open_model,
@@ -50,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="columns to copy to the result, such as a run id",
     )
+    add_device_option(parser)
     add_table_options(parser)
     fields.add_predict_options(parser)
 
@@ -66,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
     from surrogate_uq.io.predictions import Predictions
     from surrogate_uq.io.tables import rows_in_words
 
-    _, model = open_model(arguments.archive)
+    _, model = open_model(arguments.archive, arguments.device)
     fields.refuse_table(model, arguments.archive)
     result = Predictions(model, table, arguments.level, not arguments.no_noise, arguments.keep)
     write = result.write_json if arguments.json else result.write_csv

@@ -13,6 +13,7 @@ from surrogate_uq.models.parameters import Sampled
 from surrogate_uq.models.priors import Prior
 from surrogate_uq.models.regression import ConvergenceError, Problem, WhitenedPosterior
 from surrogate_uq.numerics import pyro_inference
+from surrogate_uq.numerics.capture import captured
 from surrogate_uq.numerics.diagnostics import effective_size, rhat
 from surrogate_uq.numerics.hmc import rescaled, run_chains, start_chains
 from surrogate_uq.numerics.optimise import with_gradient
@@ -72,7 +73,7 @@ def _hmc(
     density: pyro_inference.LogDensity, origin: Tensor, rng: np.random.Generator
 ) -> Iterator[tuple[Tensor, int]]:
     """Ever longer runs of the same chains. Later ones learn the scale and take smaller steps."""
-    potential = with_gradient(lambda z: -density(z))
+    potential = captured(with_gradient(lambda z: -density(z)))
     position = normal(rng, (_CHAINS, len(origin)), origin)
     for _ in range(10):  # draw starts that fall far off a curved ridge back towards the fit
         far = ~(density(origin[None]) - density(position) < 5 * len(origin) + 10)

@@ -25,9 +25,10 @@ from surrogate_uq.numerics.ard import ArdCovariance
 from surrogate_uq.numerics.derivatives import DerivativeCovariance, DerivativeModel
 from surrogate_uq.numerics.evidence import Evidence
 from surrogate_uq.numerics.hyperparameters import Hyperparameters, infer_hyperparameters
+from surrogate_uq.numerics.kindred_noise import KindredEvidence
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.roots import Expansion
-from surrogate_uq.numerics.tensors import Array, to_numpy
+from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
 
 KERNELS = {
@@ -146,7 +147,8 @@ class DerivativeGP(Surrogate):
             KERNELS[self.kernel], coordinates, self._degree, self._lengths(data)
         )
         known = data.known_variance if data.known_variance.any() else None
-        evidence = Evidence(model, data.points, data.y, data.learned, known)
+        kind = KindredEvidence if data.learned.shape[1] > 1 else Evidence
+        evidence = kind(model, data.points, data.y, data.learned, known)
         sample = self.hyperparameters == "posterior"
         found = infer_hyperparameters(data.snapped(evidence), rng, sample)
         process = data.restore(ExactProcess.of(evidence, found.vectors, rng))
@@ -236,12 +238,9 @@ class DerivativeGP(Surrogate):
                 "a refit would take this model's derivatives for values; give cross_validate an "
                 "unfitted DerivativeGP and order="
             )
-        unfitted, noise = super().for_rows(rows), self.noise_of_rows(rows)
-        return unfitted if noise is True else unfitted.set_params(noise=noise)
-
-    def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
-        noise = to_numpy(self.noise.get(0) if isinstance(self.noise, Mapping) else self.noise)
-        return np.asarray(noise)[rows] if np.ndim(noise) else True
+        if isinstance(self.noise, Mapping) and any(map(np.ndim, self.noise.values())):
+            raise ValueError("to refit on some of the rows, give noise as one array over all rows")
+        return super().for_rows(rows)
 
 
 @record("derivative_paths")

@@ -2,11 +2,11 @@
 
 import sys
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from surrogate_uq.models.estimate import Estimate
@@ -24,7 +24,6 @@ from surrogate_uq.numerics.gpytorch_covariance import GPyTorchModel
 from surrogate_uq.numerics.hyperparameters import infer_hyperparameters
 from surrogate_uq.numerics.pilot import with_varying_noise
 from surrogate_uq.numerics.random import RandomState
-from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
 MAX_ROWS = 20_000
@@ -134,13 +133,6 @@ class ExactGP(StandardisedSurrogate):
         self.jitter_ = max(process.jitter for process in processes)
         return IndependentOutputs(tuple(processes))
 
-    def for_rows(self, rows: NDArray[np.intp]) -> Self:
-        unfitted = super().for_rows(rows)
-        return unfitted.set_params(noise=self.noise_of_rows(rows)) if self._per_row else unfitted
-
-    def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
-        return np.asarray(to_numpy(self.noise), dtype=np.float64)[rows] if self._per_row else True
-
     @property
     def _noise_varies(self) -> bool:
         return isinstance(self.noise, str) and self.noise == "varying"
@@ -148,7 +140,3 @@ class ExactGP(StandardisedSurrogate):
     @property
     def _noise_is_given(self) -> bool:
         return self.noise is not None and not self._noise_varies
-
-    @property
-    def _per_row(self) -> bool:
-        return np.ndim(to_numpy(self.noise)) > 0 and len(to_numpy(self.noise)) > 1

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.distributions import Distribution
@@ -262,12 +262,3 @@ class ParametricModel(Surrogate):
         initial = {name: float(value) for name, value in self.initial.items()}
         swapped = {"function": formula, "priors": priors, "initial": initial}
         return {**super().archived_params(), **swapped}
-
-    def for_rows(self, rows: NDArray[np.intp]) -> Self:
-        copy = super().for_rows(rows)
-        if np.ndim(to_numpy(self.noise)):
-            copy.set_params(noise=np.asarray(to_numpy(self.noise))[rows])
-        return copy
-
-    def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
-        return np.asarray(to_numpy(self.noise))[rows] if np.ndim(to_numpy(self.noise)) else True

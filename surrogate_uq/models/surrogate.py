@@ -21,19 +21,24 @@ from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 
-def noise_stds(noise: Any, rows: int, outputs: int) -> Array:
-    """Standard deviations given as a number, one per row, or a table, as (rows, outputs)."""
+def noise_stds(noise: Any, rows: int, *output_shape: int, where: Any = True) -> Array:
+    """Standard deviations as (rows, output values), checked `where` they are needed.
+
+    They are a number, a vector over the rows, or an array that broadcasts to (rows, *output_shape).
+    """
+    shape = (rows, *output_shape)
     try:
         std = np.asarray(to_numpy(noise), dtype=np.float64)
-        std = np.broadcast_to(std[:, None] if std.ndim == 1 else std, (rows, outputs))
+        std = std.reshape(-1, *[1] * len(output_shape)) if std.ndim == 1 else std
+        std = np.broadcast_to(std, shape)
     except (TypeError, ValueError):
-        std = np.array(np.nan)
-    if not (np.isfinite(std) & (std >= 0)).all():
+        std = np.full(shape, np.nan)
+    if isinstance(noise, bool) or not (np.isfinite(std) & (std >= 0)).all(where=where):
         raise ValueError(
             f"noise must be a standard deviation of 0 or more: a number, one for each of the "
-            f"{rows} rows, or an array of shape ({rows}, {outputs}); got {noise!r:.60}"
+            f"{rows} rows, or an array of shape {shape}; got {noise!r:.60}"
         )
-    return std
+    return std.reshape(rows, -1)
 
 
 def _output_names(y: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
@@ -74,6 +79,9 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         """Fit to the training data of `other`, or to other `outputs`, under its column names."""
         with self._fitting() as rng:
             x, y = self._take_data(other.X_train_, other.y_train_ if outputs is None else outputs)
+            self.X_train_ = other.X_train_  # one copy, in memory and in an archive
+            if outputs is None:
+                self.y_train_ = other.y_train_
             self.input_names_, self.output_names_ = other.input_names_, other.output_names_
             if hasattr(other, "feature_names_in_"):
                 self.feature_names_in_ = other.feature_names_in_
@@ -92,24 +100,25 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         self.hyperparameters_ = {}
         return self._tensor(inputs), self._tensor(self.y_train_.reshape(len(inputs), -1))
 
-    def posterior(self, X: Any, noise: bool | ArrayLike = True) -> Posterior:
+    def posterior(self, X: Any, noise: bool | ArrayLike = True, **known: Any) -> Posterior:
         """The distribution of a new observation at each row of `X`.
 
         `noise=False` gives that of the function itself. Standard deviations (a number, or one
-        per row) give that of observations with this noise.
+        per row) give that of observations with this noise. `known` is whatever else the model
+        needs to know of the points, such as a FieldSurrogate's `low_fidelity` outputs.
         """
-        x = self.points(X).detach().clone()
+        x = self.points(X, **known).detach().clone()
         if isinstance(noise, bool | np.bool_):
             return Posterior(self.process_, x, bool(noise), self.output_shape_, self.seed_)
-        std = self._tensor(noise_stds(noise, len(x), len(self.output_names_)))
+        std = self._tensor(noise_stds(noise, len(x), *(self.output_shape_ or (1,))))
         return Posterior(self.process_, x, False, self.output_shape_, self.seed_, std)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, **known: Any) -> Any:
         """The posterior mean, and optionally the standard deviation of a new observation."""
         if return_std:
-            posterior = self.posterior(X)
+            posterior = self.posterior(X, **known)
             return posterior.mean, posterior.std
-        x = self.points(X).detach()
+        x = self.points(X, **known).detach()
         return to_numpy(self.process_.mean(x)).reshape(len(x), *self.output_shape_)
 
     def sample_paths(self, count: int = 64, random_state: RandomState = None) -> Paths:
@@ -125,8 +134,11 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         """An unfitted copy for these training rows: options given per row follow their rows."""
-        return clone(self)
+        unfitted, noise = clone(self), self.noise_of_rows(rows)
+        return unfitted if noise is True else unfitted.set_params(noise=noise)
 
     def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
         """The `noise` argument of `posterior` that describes these training rows."""
-        return True
+        noise: Any = to_numpy(getattr(self, "noise", None))
+        per_row = np.ndim(noise) > 0 and len(noise) > 1
+        return np.asarray(noise, dtype=np.float64)[rows] if per_row else True
