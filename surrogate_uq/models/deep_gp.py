@@ -10,7 +10,7 @@ from surrogate_uq.models.layered import LayeredModel, hidden_estimates, layer_es
 from surrogate_uq.models.minibatch_deep import fit_minibatch, minibatch_steps
 from surrogate_uq.models.options import require_choice, require_count, require_flag
 from surrogate_uq.models.process import IndependentOutputs, Process
-from surrogate_uq.models.replicates import distinct_rows
+from surrogate_uq.models.replicates import distinct_among
 from surrogate_uq.models.sampled_deep import fit_sampled
 from surrogate_uq.models.scaling import snap
 from surrogate_uq.models.standardised import ScalableSurrogate, StandardData
@@ -197,7 +197,7 @@ class DeepGP(LayeredModel, ScalableSurrogate):
         self._check_optimizer(ranks)
         # Rows agree in this blend of their outputs only if they agree in each.
         blend = data.y @ data.y.new_tensor(np.exp(np.linspace(0, 1, data.y.shape[1])))
-        distinct = distinct_rows(data.x, snap(blend))[0]
+        distinct = distinct_among(ranks, data.x, snap(blend))
         x, y = snap(data.x[distinct]), snap(data.y[distinct])
         rows, inputs, deep = ranks.total(len(x)), x.shape[1], self.hidden_layers > 0
         connect = bool(self.connect_inputs)

@@ -1,11 +1,15 @@
 """Repeated runs at one input."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from surrogate_uq.models.scaling import snap
+from surrogate_uq.numerics.random import permutation
+from surrogate_uq.numerics.ranks import Ranks
 
 _SAME_OUTPUT = 1e-6  # of a standardised output
+_COMPARED_INPUTS = 4096  # of each rank
 
 
 def distinct_rows(x: Tensor, y: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -27,6 +31,28 @@ def distinct_rows(x: Tensor, y: Tensor, noise: Tensor | None = None) -> tuple[Te
     place = torch.empty_like(order)
     place[order] = keep.cumsum(0) - 1
     return order[keep], place
+
+
+def distinct_among(ranks: Ranks, x: Tensor, y: Tensor) -> Tensor:
+    """This rank's part of the `distinct_rows` of all ranks. It is never empty.
+
+    The ranks compare their lowest hashes of the inputs. Only if those show that they have inputs
+    in common do all the hashes and outputs travel.
+    """
+    if ranks.count == 1:
+        return distinct_rows(x, y)[0]
+    rng = np.random.default_rng(0)
+    odd = x.new_tensor(2 * rng.integers(2**62, size=x.shape[1]) + 1, dtype=torch.int64)
+    hashes = (((snap(x) * 2**24).long() * odd).sum(1) >> 12).to(x.dtype)
+    lowest = ranks.gather(hashes.unique()[:_COMPARED_INPUTS])
+    if len(lowest.unique()) == len(lowest):
+        return distinct_rows(x, y)[0]
+    own, total = ranks.span(len(x))
+    order = permutation(rng, total, x)  # so that no rank is favoured as the keeper of a copy
+    everything = ranks.gather(torch.stack([hashes, y], 1))[order]
+    kept = order[distinct_rows(everything[:, :1], everything[:, 1])[0]]
+    kept = kept[(own.start <= kept) & (kept < own.stop)] - own.start
+    return kept if len(kept) else kept.new_zeros(1)
 
 
 def refuse_contradictions(x: Tensor, y: Tensor, name: str) -> None:

@@ -13,7 +13,7 @@ from surrogate_uq.models.exact_process import ExactProcess
 from surrogate_uq.models.inducing import InducingProcess
 from surrogate_uq.models.options import require_choice, require_count
 from surrogate_uq.models.process import IndependentOutputs, Process
-from surrogate_uq.models.replicates import distinct_rows
+from surrogate_uq.models.replicates import distinct_among
 from surrogate_uq.models.scaling import snap
 from surrogate_uq.models.standardised import ScalableSurrogate, StandardData
 from surrogate_uq.models.summaries import gp_estimates
@@ -35,11 +35,10 @@ _TRIAL_ROWS = 4096  # the bound on this many rows compares settings
 
 
 def _pilot(problem: SparseProblem) -> Evidence:
-    """An exact GP on a sample of the rows, without the copies that different ranks may hold."""
+    """An exact GP on a sample of the rows."""
     sample = problem.sample(_EXACT_ROWS)
     x, y = problem.ranks.gather(sample.x), problem.ranks.gather(sample.y)
-    rows = distinct_rows(x, y)[0].sort().values
-    return Evidence(problem.model, x[rows], y[rows], torch.ones_like(x[rows, :1]))
+    return Evidence(problem.model, x, y, torch.ones_like(x[:, :1]))
 
 
 @record("sparse_gp")
@@ -101,9 +100,11 @@ class SparseGP(ScalableSurrogate):
     def _fit_output(
         self, data: StandardData, k: int, rng: np.random.Generator
     ) -> tuple[InducingProcess | ExactProcess, dict[str, Estimate]]:
-        ranks, rows = data.ranks, distinct_rows(data.x, data.y[:, k])[0]
-        if few := self._few_rows(data, k, len(rows)):  # all are inducing points: the bound is exact
-            exact = fit_exact(few, k, self.kernel, rng)
+        ranks, rows = data.ranks, distinct_among(data.ranks, data.x, data.y[:, k])
+        gatherable = ranks.alone or ranks.total(len(data.x)) <= SAMPLE_ROWS
+        if ranks.total(len(rows)) <= self.n_inducing and gatherable:  # the bound would be exact
+            whole = replace(data, x=ranks.gather(data.x), y=ranks.gather(data.y), ranks=ALONE)
+            exact = fit_exact(whole, k, self.kernel, rng)
             rng.bit_generator.state = ranks.told(rng.bit_generator.state)[0]
             return exact
         rows = rows[permutation(ranks.own_generator(rng), len(rows), rows)]
@@ -125,18 +126,6 @@ class SparseGP(ScalableSurrogate):
         found = laplace_hyperparameters(evidence, mode, signal, spread, rng)
         process = InducingProcess(layer.covariance, layer.z, mean, factor, signal, noise)
         return process, gp_estimates(model, found, data, k)
-
-    def _few_rows(self, data: StandardData, k: int, distinct: int) -> StandardData | None:
-        """The data of all ranks, if no more than `n_inducing` of their rows are distinct."""
-        ranks = data.ranks
-        if max(ranks.each(distinct)) > self.n_inducing:
-            return None
-        if ranks.alone:
-            return data
-        if ranks.total(len(data.x)) > SAMPLE_ROWS:  # the model will not keep them all
-            return None
-        whole = replace(data, x=ranks.gather(data.x), y=ranks.gather(data.y), ranks=ALONE)
-        return whole if len(distinct_rows(whole.x, whole.y[:, k])[0]) <= self.n_inducing else None
 
     def _best_setting(
         self, problem: SparseProblem, pilot: Evidence, rng: np.random.Generator

@@ -1,7 +1,6 @@
 """Points that stand for a larger set."""
 
 import numpy as np
-from sklearn.cluster import KMeans
 from torch import Tensor
 
 from surrogate_uq.numerics.random import permutation
@@ -10,6 +9,8 @@ from surrogate_uq.numerics.tensors import to_numpy
 
 def cluster_centres(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     """`count` rough k-means centres of distinct points, or all of them if there are no more."""
+    from sklearn.cluster import KMeans  # slow to import, and most fits do not need it
+
     sample = points[permutation(rng, len(points), points)[: 10 * count]]
     if len(sample) <= count:
         return sample

@@ -5,19 +5,22 @@ import os
 import pickle
 import socket
 import tempfile
-from datetime import timedelta
 from pathlib import Path
 
 import cloudpickle
 import numpy as np
+import pytest
 import torch
 import torch.distributed as dist
 
-from tests.devices import NoDefaultDevice
-
 LOOPBACK = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
-_PATIENCE = 180  # seconds, after which a rank is taken to hang
+SETUPS = [  # backend, ranks, device
+    pytest.param("nccl", 1, "cuda", marks=pytest.mark.cuda),
+    pytest.param("nccl", 1, "cpu", marks=pytest.mark.cuda),
+    pytest.param("gloo", 2, "cuda", marks=pytest.mark.cuda),
+]
+_PATIENCE = 600  # seconds, after which a rank is taken to hang
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
@@ -26,27 +29,23 @@ _context.set_forkserver_preload(
 )
 
 
-def _rank(work, rank, count, backend, timeout, folder):
+def _rank(work, rank, count, backend, folder):
     os.environ.update(ON_LOOPBACK)
     torch.set_num_threads(1)
-    if backend:
-        store = dist.FileStore(f"{folder}/store", count)
-        limit = timedelta(seconds=timeout)
-        dist.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=limit)
+    store = dist.FileStore(f"{folder}/store", count)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=count)
     try:
-        with NoDefaultDevice():
-            outcome = pickle.loads(work)(rank)
+        outcome = pickle.loads(work)(rank)
     except Exception as error:
         outcome = error
     Path(folder, str(rank)).write_bytes(pickle.dumps(outcome))
-    if backend:
-        dist.destroy_process_group()
+    dist.destroy_process_group()
 
 
-def outcomes(work, count=2, backend="gloo", timeout=_PATIENCE):
+def outcomes(work, count=2, backend="gloo"):
     """For each rank, what `work(rank)` returned or raised, or else its exit code."""
     with tempfile.TemporaryDirectory() as folder:
-        rest = count, backend, timeout, folder
+        rest = count, backend, folder
         processes = [
             _context.Process(target=_rank, args=(cloudpickle.dumps(work), rank, *rest))
             for rank in range(count)

@@ -54,10 +54,11 @@ def _variances(problem: Problem, stack: Stack, index: int) -> Tensor:
 
 def widened(problem: Problem, stack: Stack) -> list[Layer]:
     """The layers of one start, with q(W) and q(σ) at least as wide as the response."""
-    layers = []
-    for index, layer in enumerate(stack.layers):
+    layers, indices = [], range(len(stack.layers))
+    variances = problem.checkpoint.once(lambda: [_variances(problem, stack, k) for k in indices])
+    for layer, own in zip(stack.layers, variances, strict=True):
         weights, scale = layer.weights, layer.scale
-        of_weights, of_scale = _variances(problem, stack, index).tensor_split([len(weights.mean)])
+        of_weights, of_scale = own.tensor_split([len(weights.mean)])
         layers.append(
             replace(
                 layer,
