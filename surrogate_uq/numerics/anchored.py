@@ -42,8 +42,6 @@ def anchored_paths(
         prior = covariance.diagonal(x)
         # The small excess keeps rounding away from the square root's steep start.
         left_out = (prior * (1 + 1e-13) - basis.square().sum(-1)).clamp_min(1e-30)
-        return basis @ weights + left_out.sqrt()[..., None] * (
-            rest.waves(x / spacing) @ coefficients
-        )
+        return basis @ weights + left_out.sqrt()[..., None] * rest.series(x / spacing, coefficients)
 
     return paths

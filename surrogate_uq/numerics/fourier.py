@@ -23,12 +23,14 @@ class FourierFeatures:
     phases: Tensor  # (2F,): 0 for the cosine, π/2 for the sine
     amplitudes: Tensor  # (..., 2F)
 
-    def waves(self, z: Tensor) -> Tensor:
-        """The features of (..., n, d) points without their amplitudes, (..., n, 2F)."""
-        return (z @ self.frequencies).add_(self.phases).cos_()
+    def series(self, z: Tensor, coefficients: Tensor) -> Tensor:
+        """Σ coefficient · cos(frequency · z + phase) at (..., n, d) points, (..., n, count)."""
+        angles = self.frequencies.mT.chunk(2, -2)[0] @ z.mT  # products are faster with n last
+        of_cosines, of_sines = coefficients.mT.chunk(2, -1)
+        return (of_cosines @ angles.cos() - of_sines @ angles.sin()).mT
 
     def coefficients(self, count: int, rng: np.random.Generator) -> Tensor:
-        """(..., 2F, count), so that `waves(z) @ coefficients` are `count` prior functions."""
+        """(..., 2F, count), for which `series` gives `count` prior functions."""
         scale = self.amplitudes[..., None]
         return scale * normal(rng, (*self.amplitudes.shape, count), scale)
 

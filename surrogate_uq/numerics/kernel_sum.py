@@ -5,7 +5,8 @@ Axes: S members of a batch, T terms, n points, D coordinates.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 import torch
@@ -78,9 +79,7 @@ class KernelSum:
         ]
 
         def paths(z: Tensor) -> Tensor:
-            total = z.new_zeros(())
-            for t, term in enumerate(features):
-                total = torch.baddbmm(total, term.waves(z[:, t]), coefficients[t])
-            return total
+            parts = (term.series(z[:, t], coefficients[t]) for t, term in enumerate(features))
+            return reduce(add, parts)
 
         return paths

@@ -68,7 +68,7 @@ class VariationalLayer:
         coefficients = waves.coefficients(width, rng)
 
         def prior(h: Tensor) -> Tensor:
-            return waves.waves(h / self.lengthscales) @ coefficients
+            return waves.series(h / self.lengthscales, coefficients)
 
         shocks, root = normal(rng, (width, inducing, count), self.z), self.whitened_root
         v = self.whitened_mean[..., None] + (

@@ -151,7 +151,7 @@ class FieldProcess(Process):
         basis = torch.cat([self.modes, self.rest * (1 - self.noise_share) ** 0.5]) * scale
 
         def deviations(at: Prepared, centre: Tensor) -> Tensor:
-            xi = rough.waves(at.z * (_ROUGHNESS / d**0.5)) @ weights
+            xi = rough.series(at.z * (_ROUGHNESS / d**0.5), weights).contiguous()
             for_modes, for_rest, for_latent = (
                 xi.view(len(xi), count, -1).transpose(0, 1).split([r, q, uncertain], -1)
             )

@@ -124,7 +124,7 @@ class FittedLayer(Layer):
         count, inducing = len(draw.weights), self.inducing
         features = fourier_features(_KERNEL, (count, FREQUENCIES), inducing.shape[1], rng, inducing)
         amplitudes = features.coefficients(self.outputs, rng)
-        prior = features.waves(inducing) @ amplitudes
+        prior = features.series(inducing, amplitudes)
         prior += math.sqrt(JITTER) * normal(rng, prior.shape, prior)
         correction = self.coefficients - torch.cholesky_solve(prior, self._prior)
         shocks = self.spread.sqrt() * normal(rng, prior.shape, prior)
@@ -133,7 +133,7 @@ class FittedLayer(Layer):
 
         def values(h: Tensor) -> Tensor:
             z = h * draw.weights
-            return draw.scale * (features.waves(z) @ amplitudes + _KERNEL(z, inducing) @ correction)
+            return draw.scale * (features.series(z, amplitudes) + _KERNEL(z, inducing) @ correction)
 
         return values
 
