@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import compress, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +17,12 @@ from surrogate_uq.numerics import pyro_inference
 from surrogate_uq.numerics.capture import captured
 from surrogate_uq.numerics.diagnostics import effective_size, rhat
 from surrogate_uq.numerics.hmc import rescaled, run_chains, start_chains
+from surrogate_uq.numerics.importance import importance_chains
+from surrogate_uq.numerics.least_squares import linearise
+from surrogate_uq.numerics.linalg import diagonal
 from surrogate_uq.numerics.optimise import with_gradient
 from surrogate_uq.numerics.random import normal
-from surrogate_uq.numerics.tensors import map_rows
+from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
 from surrogate_uq.records import record
 
 SAMPLERS = ("hmc", "nuts", "svi", "svi_mean_field")
@@ -26,6 +30,8 @@ MAX_RHAT, MIN_ESS, MAX_DIVERGENT_SHARE = 1.01, 400, 1e-3
 _CHAINS = 64
 _QUARTER_TURN = 1.75  # π/2, once the sampler has jittered it
 _POOR_EFFICIENCY = 0.3
+_MOST_FOR_IMPORTANCE = 12  # unknowns
+_FAR, _FAR_SHARE = 0.15, 0.01  # so many draws so far out in a default prior show that it matters
 
 
 @record("sampler_diagnostics")
@@ -44,6 +50,9 @@ class Diagnostics:
     chains: int
     draws: int  # in all
     efficiency: float | None = None
+    unbounded: tuple[
+        str, ...
+    ] = ()  # under flat priors; if any is, Jeffreys' prior took their place
 
     @property
     def converged(self) -> bool:
@@ -59,6 +68,12 @@ class Diagnostics:
             return [
                 f"The posterior is not Gaussian (importance efficiency {self.efficiency:.0%}), "
                 "so SVI's intervals are likely too narrow; use method='hmc'."
+            ]
+        if self.unbounded:
+            return [
+                f"The data alone do not bound {', '.join(self.unbounded)}: far larger or smaller "
+                "values fit nearly as well. Jeffreys' prior, which discounts values that no longer "
+                "change the curve, was used in place of a flat one. Give priors if you know more."
             ]
         return []
 
@@ -101,17 +116,93 @@ def _hmc(
         yield run.positions.transpose(0, 1), int(run.divergent.sum())
 
 
-def _runs(
-    method: str, density: pyro_inference.LogDensity, origin: Tensor, rng: np.random.Generator
-) -> Iterator[tuple[Tensor, int, float | None]]:
+class _Run(NamedTuple):
+    z: Tensor  # (chains, draws, unknowns)
+    divergences: int = 0
+    efficiency: float | None = None
+    unbounded: tuple[str, ...] = ()
+
+
+class _Target:
+    """A posterior, evaluated in blocks."""
+
+    def __init__(self, posterior: WhitenedPosterior) -> None:
+        self.posterior, self.problem = posterior, posterior.problem
+        self.origin = self.problem.y.new_zeros(len(posterior.names))
+        self.width = len(self.problem.y) * len(self.origin)
+
+    def log_density(self, z: Tensor) -> Tensor:
+        return map_rows(self.posterior.log_density, z, self.width)
+
+    def values(self, z: Tensor) -> Tensor:
+        return map_rows(self.posterior.values, z.flatten(0, -2), self.width).reshape(z.shape)
+
+    def unbounded(self, z: Tensor) -> tuple[str, ...]:
+        """The parameters that only their default prior keeps from wandering off."""
+        steps = self.values(z).flatten(0, 1)[:, : len(self.problem.names)] - self.posterior.centre
+        far = steps.abs() * self.posterior.default_precision.sqrt() > _FAR
+        return tuple(compress(self.problem.names, (far.double().mean(0) > _FAR_SHARE).tolist()))
+
+    def log_jeffreys(self, z: Tensor) -> Tensor:
+        """½ log det JᵀJ, where J is the weighted Jacobian in the parameters without a prior."""
+        posterior, problem = self.posterior, self.problem
+        weight = problem.groups @ posterior.noise.reciprocal() + posterior.known_precision.sqrt()
+
+        def block(parameters: Tensor) -> Tensor:
+            jacobian = linearise(problem.model, parameters)[1][..., posterior.default_precision > 0]
+            triangle = torch.linalg.qr(weight[:, None] * jacobian, mode="r").R
+            return diagonal(triangle).abs().log().sum(1)
+
+        return map_rows(block, self.values(z)[:, : len(problem.names)], self.width)
+
+
+def _without_gradients(
+    target: _Target, explored: Tensor, rng: np.random.Generator
+) -> Iterator[_Run]:
+    """Importance chains, which start again under Jeffreys' prior if a flat one is improper."""
+
+    def chains(density: pyro_inference.LogDensity) -> Iterator[Tensor]:
+        def at(z: Array) -> Array:
+            return to_numpy(density(explored.new_tensor(z)))
+
+        return map(explored.new_tensor, importance_chains(at, to_numpy(explored), rng))
+
+    for z in chains(target.log_density):
+        if unbounded := target.unbounded(z):
+            runs = chains(lambda z: target.log_density(z) + target.log_jeffreys(z))
+            yield from (_Run(each, unbounded=unbounded) for each in runs)
+            return
+        yield _Run(z)
+
+
+def _runs(method: str, target: _Target, rng: np.random.Generator) -> Iterator[_Run]:
+    """Ever more careful runs, for as long as they are asked for and have a chance."""
+    arguments = target.log_density, target.origin, rng
     if method.startswith("svi"):
-        for z, log_weights in pyro_inference.svi(density, origin, rng, full_rank=method == "svi"):
-            weights = log_weights.nan_to_num(-torch.inf).softmax(1)
-            efficiency = (1 / weights.square().sum(1)).median() / weights.shape[1]
-            yield z, int((~log_weights.isfinite()).sum()), float(efficiency)
+        runs = starmap(_weighted, pyro_inference.svi(*arguments, full_rank=method == "svi"))
     else:
-        sampler = _hmc if method == "hmc" else pyro_inference.nuts
-        yield from ((z, divergences, None) for z, divergences in sampler(density, origin, rng))
+        runs = starmap(_Run, (_hmc if method == "hmc" else pyro_inference.nuts)(*arguments))
+    for attempt, run in enumerate(runs):
+        yield run
+        if (
+            method == "hmc"
+            and len(target.origin) <= _MOST_FOR_IMPORTANCE
+            and (attempt or not _close(run))
+        ):
+            yield from _without_gradients(target, run.z.flatten(0, 1), rng)
+            return
+        if attempt and not rhat(run.z).max() < 1.4:
+            return  # too far off for a longer run to mend
+
+
+def _close(run: _Run) -> bool:
+    return not run.divergences and bool(rhat(run.z).max() < 1.05)
+
+
+def _weighted(z: Tensor, log_weights: Tensor) -> _Run:
+    weights = log_weights.nan_to_num(-torch.inf).softmax(1)
+    efficiency = (1 / weights.square().sum(1)).median() / weights.shape[1]
+    return _Run(z, int((~log_weights.isfinite()).sum()), float(efficiency))
 
 
 def sample(
@@ -121,28 +212,20 @@ def sample(
     names = (*problem.names, *problem.noise_names)
     if unknown := [name for name in priors if name not in names]:
         raise ValueError(f"priors names {unknown}, but the unknowns are {list(names)}")
-    posterior = WhitenedPosterior(
-        problem, {name: Prior.of(name, prior, problem.y) for name, prior in priors.items()}
-    )
-
-    width = len(problem.y) * len(names)
-
-    def density(z: Tensor) -> Tensor:
-        return map_rows(posterior.log_density, z, width)
-
-    origin = problem.y.new_zeros(len(names))
-    for attempt, (z, divergences, efficiency) in enumerate(_runs(method, density, origin, rng)):
-        values = map_rows(posterior.values, z.flatten(0, 1), width).reshape(z.shape)
-        by_name = [
+    given = {name: Prior.of(name, prior, problem.y) for name, prior in priors.items()}
+    target = _Target(WhitenedPosterior(problem, given))
+    for z, divergences, efficiency, unbounded in _runs(method, target, rng):
+        values = target.values(z)
+        mixing, sizes = (
             dict(zip(names, f(values).tolist(), strict=True)) for f in (rhat, effective_size)
-        ]
-        size = len(z), len(z) * z.shape[1]
-        diagnostics = Diagnostics(method, by_name[0], by_name[1], divergences, *size, efficiency)
+        )
+        count = len(z) * z.shape[1]
+        diagnostics = Diagnostics(
+            method, mixing, sizes, divergences, len(z), count, efficiency, unbounded
+        )
         if diagnostics.converged:
             parameters, noise = values.tensor_split([len(problem.names)], -1)
             return Sampled(parameters.clone(), noise.clone()), diagnostics
-        if attempt and not max(diagnostics.rhat.values()) < 1.4:
-            break  # too far off for a longer run to mend
     worst = max(names, key=diagnostics.rhat.__getitem__)
     raise ConvergenceError(
         f"{method} did not converge: {diagnostics}; {worst} mixes worst. The data may leave the "

@@ -165,9 +165,22 @@ def test_an_unconverged_run_is_no_result(monkeypatch):
         for _ in range(3):
             yield torch.tensor(rng.normal(size=(4, 200, 3)) + np.arange(4.0)[:, None, None]), 0
 
-    monkeypatch.setattr(bayes, "_hmc", stuck)
+    monkeypatch.setattr(bayes.pyro_inference, "nuts", stuck)
     with pytest.raises(ConvergenceError, match="largest R-hat"):
-        fit_line("hmc")
+        fit_line("nuts")
+
+
+def test_a_plateau_gets_jeffreys_prior_and_agrees_with_quadrature():
+    x, y = np.array([1.0, 2, 3, 5, 7, 10]), np.array([1.2, 1.4, 1.6, 1.85, 2.2, 2.15])
+    model = suq.ParametricModel(lambda x, a, k: a * (1 - (-k * x).exp()), {"a": 2, "k": 1}, "hmc")
+    with pytest.warns(UserWarning, match="do not bound k"):
+        found = model.fit(x[:, None], y).parameters_["k"]
+    k, a = np.linspace(0.01, 8, 800)[:, None, None], np.linspace(1, 6, 500)[:, None]
+    by_a, by_k = 1 - np.exp(-k * x), a * x * np.exp(-k * x)
+    gram = (by_a**2).sum(2) * (by_k**2).sum(2) - (by_a * by_k).sum(2) ** 2
+    weight = (np.sqrt(gram) * ((a * by_a - y) ** 2).sum(2) ** -3).sum(1)  # σ is integrated out
+    levels = [np.mean(found.draws < end) for end in k.ravel() + 0.005]
+    np.testing.assert_allclose(levels, weight.cumsum() / weight.sum(), atol=0.025)
 
 
 @pytest.mark.parametrize("method", ["delta", "hmc"])
