@@ -1,4 +1,4 @@
-"""Whole fits on 100,000 rows: one plain process against two ranks, each with one thread."""
+"""Fits to 100,000 rows: one plain process against two ranks, each with one thread."""
 
 import json
 import os
@@ -10,14 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import torch.distributed as dist
 
 import surrogate_uq as suq
 from experiments.benchmarks.harness import ROOT, timed, write_table
 from problems.borehole import BOREHOLE
 from problems.manifolds import curved_sheet
+from surrogate_uq.numerics.deep.coordinates import Coordinates
+from surrogate_uq.numerics.deep.stack import Problem
+from surrogate_uq.numerics.deep.start import latent_start
+from surrogate_uq.numerics.deep.training import improve
+from surrogate_uq.numerics.ranks import ALONE, Ranks
 
-ROWS, NEW_ROWS = 100_000, 1000
+ROWS, NEW_ROWS, ITERATIONS = 100_000, 1000, 10
 MODELS = [
     suq.GPLVM(4, n_inducing=30, max_iter=40),
     suq.DeepGP(1, "collapsed", n_inducing=30, max_iter=20),
@@ -30,54 +36,85 @@ _TORCHRUN = [
 ]
 
 
-def _measure(model: Any, rank: int, ranks: int) -> tuple[float, float]:
+def _own(rows: Any, ranks: Ranks) -> Any:
+    return np.array_split(rows[:ROWS], ranks.count)[ranks.index]
+
+
+def _training(ranks: Ranks) -> dict[str, Any]:
+    """The GP-LVM's bound and gradient at its default sizes, and the time of its optimiser."""
+    problem = Problem(None, torch.tensor(_own(curved_sheet(ROWS, 12), ranks)), False, ranks=ranks)
+    start = latent_start(problem, [8], 50, None, np.random.default_rng(0))
+    coordinates = Coordinates(problem, start)
+    partition = coordinates.partition
+    value, gradient, _ = partition.evaluate(
+        coordinates.evaluate, coordinates.start, torch.arange(1)
+    )
+    seconds = timed(partial(improve, problem, start, "lbfgs", ITERATIONS))[1]
+    shared = gradient[0, partition.shared].tolist()
+    return {"seconds": seconds, "bound": float(value), "gradient": shared}
+
+
+def _fit(model: Any, ranks: Ranks) -> dict[str, Any]:
     """The seconds of the fit, and its RMSE on new rows against their values without noise."""
-    latent, rng = isinstance(model, suq.GPLVM), np.random.default_rng(0)
+    latent = isinstance(model, suq.GPLVM)
     if latent:
         truth = curved_sheet(ROWS + NEW_ROWS, 12, noise=0)
     else:
         X, truth = BOREHOLE.runs(ROWS + NEW_ROWS)
         truth = truth / truth.std()
-    y = truth + 0.05 * rng.standard_normal(truth.shape)
-    data = [each[:ROWS][rank::ranks] for each in ([y] if latent else [X, y])]
-    suq.SparseGP(4, "rbf").fit(y[:30].reshape(30, -1), np.arange(30))  # imports, outside the timing
-    if ranks > 1:
-        dist.barrier()
-    seconds = timed(partial(model.fit, *data, distributed=ranks > 1))[1]
+    y = truth + 0.05 * np.random.default_rng(0).standard_normal(truth.shape)
+    data = [_own(each, ranks) for each in ([y] if latent else [X, y])]
+    ranks.total(0)  # they start together
+    seconds = timed(partial(model.fit, *data, distributed=not ranks.alone))[1]
     found = model.inverse_transform(model.encode(y[ROWS:])) if latent else model.predict(X[ROWS:])
-    return seconds, float(np.sqrt(np.mean((found - truth[ROWS:]) ** 2)))
+    return {"seconds": seconds, "error": float(np.sqrt(np.mean((found - truth[ROWS:]) ** 2)))}
 
 
-def _launch(launcher: list[str], index: int) -> list[float]:
+def _measure(result: str) -> None:
+    """What each process runs."""
+    ranks = ALONE
+    if dist.is_torchelastic_launched():
+        dist.init_process_group("gloo")
+        assert dist.group.WORLD is not None
+        ranks = Ranks.of(dist.group.WORLD, torch.device("cpu"))
+    suq.SparseGP(4, "rbf").fit(*BOREHOLE.runs(30))  # imports, outside the timing
+    measured = [_training(ranks), *(_fit(model, ranks) for model in MODELS)]
+    if ranks.index == 0:
+        Path(result).write_text(json.dumps(measured))
+    if not ranks.alone:
+        dist.destroy_process_group()
+
+
+def _launch(launcher: list[str]) -> list[dict[str, Any]]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    env = os.environ | threads | {"GLOO_SOCKET_IFNAME": "lo"}
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
-        command = [sys.executable, *launcher, "-m", __name__, str(index), str(result)]
-        env = os.environ | threads | {"GLOO_SOCKET_IFNAME": "lo"}
+        command = [sys.executable, *launcher, "-m", __name__, str(result)]
         subprocess.run(command, cwd=ROOT, env=env, check=True)
         return json.loads(result.read_text())
 
 
+def _times(one: dict[str, Any], two: dict[str, Any]) -> list[str]:
+    alone, shared = one["seconds"], two["seconds"]
+    return [f"{alone:.1f} s", f"{shared:.1f} s", f"{alone / shared:.2f}x"]
+
+
 def main() -> None:
-    rows = []
-    for index, model in enumerate(MODELS):
-        (one, error), (two, their_error) = _launch([], index), _launch(_TORCHRUN, index)
-        times = [f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}x"]
-        rows.append([f"`{model}`", *times, f"{error:.4f}, {their_error:.4f}"])
-    header = ["Model", "One process", "Two ranks", "Speed", "RMSE of each"]
-    write_table("many-processes", "fits", header, rows)
-
-
-def _as_rank(index: str, result: str) -> None:
-    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if ranks > 1:
-        dist.init_process_group("gloo")
-    measured = _measure(MODELS[int(index)], rank, ranks)
-    if rank == 0:
-        Path(result).write_text(json.dumps(measured))
-    if ranks > 1:
-        dist.destroy_process_group()
+    (one, two), *fits = zip(_launch([]), _launch(_TORCHRUN), strict=True)
+    header = ["One process", "Two ranks", "Speed"]
+    gaps = [
+        f"{np.abs(np.subtract(one[key], two[key])).max() / np.abs(one[key]).max():.0e}"
+        for key in ("bound", "gradient")
+    ]
+    table = partial(write_table, "many-processes")
+    table("training", [*header, "Bounds differ by", "Gradients by"], [_times(one, two) + gaps])
+    rows = [
+        [f"`{model}`", *_times(*pair), ", ".join(f"{each['error']:.4f}" for each in pair)]
+        for model, pair in zip(MODELS, fits, strict=True)
+    ]
+    table("fits", ["Model", *header, "RMSE of each"], rows)
 
 
 if __name__ == "__main__":
-    _as_rank(*sys.argv[1:])
+    _measure(sys.argv[1])

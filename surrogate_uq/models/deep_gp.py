@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from surrogate_uq.models.deep_process import DeepProcess, best_predictors
-from surrogate_uq.models.layered import LayeredModel, hidden_estimates, layer_estimates
+from surrogate_uq.models.layer_estimates import hidden_estimates, layer_estimates
+from surrogate_uq.models.layered import LayeredModel
 from surrogate_uq.models.minibatch_deep import fit_minibatch, minibatch_steps
 from surrogate_uq.models.options import require_choice, require_count, require_flag
 from surrogate_uq.models.process import IndependentOutputs, Process

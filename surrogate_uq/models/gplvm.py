@@ -14,7 +14,8 @@ from surrogate_uq.models.deep_process import DeepProcess
 from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.imputation import CompletedRows, Imputation
 from surrogate_uq.models.latent_space import LatentSpace
-from surrogate_uq.models.layered import LayeredModel, hidden_estimates, layer_estimates
+from surrogate_uq.models.layer_estimates import hidden_estimates, layer_estimates
+from surrogate_uq.models.layered import LayeredModel
 from surrogate_uq.models.long_fit import Distributed, Folder, LongFit, long_fit
 from surrogate_uq.models.model import Model
 from surrogate_uq.models.options import require_count, require_flag

@@ -9,15 +9,16 @@ written the next, so there is always one number of which all have a file.
 
 import json
 import time
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
+from numpy.lib.npyio import NpzFile
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
@@ -29,6 +30,7 @@ State = TypeVar("State")
 
 LEAST_SECONDS = 5.0  # between writes
 WORK_PER_WRITE = 30.0  # and no less than this many times as long as the last one took
+_DAMAGE = (BadZipFile, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError)
 
 
 class Stage(NamedTuple):
@@ -123,7 +125,10 @@ class DiskCheckpoint(Checkpoint):
 
     def resume(self) -> Stage | None:
         self._place += 1
-        return self._stages.get(self._place)
+        if (stage := self._stages.get(self._place)) is None:
+            return None
+        # Copied even on a CPU: the last bits of a matrix product can depend on alignment.
+        return stage._replace(tensors=[each.to(self._device, copy=True) for each in stage.tensors])
 
     def keep(self, stage: Stage) -> None:
         self._stages[self._place] = stage
@@ -163,19 +168,21 @@ class DiskCheckpoint(Checkpoint):
 
     def _read(self, path: Path) -> tuple[int, tuple[int, dict[int, Stage]]]:
         """A file's number, and its seed and stages."""
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        with path.open("rb") as file:
+            try:
+                arrays = NpzFile(file, allow_pickle=False)
+                if ZipFile(file).testzip() is not None:
+                    raise BadZipFile("a checksum differs")
                 header = json.loads(arrays["header"].item())
-                if not (different := differences(self._identity, header["identity"])):
-                    stages = {}
-                    for place, count, steps, rng in header["stages"]:
-                        own = (torch.from_numpy(arrays[f"{place}.{k}"]) for k in range(count))
-                        tensors = [each.to(self._device, copy=True) for each in own]
-                        stages[place] = Stage(tensors, steps, rng)
-                    return header["number"], (header["seed"], stages)
-        except (ValueError, TypeError, LookupError, EOFError, zipfile.BadZipFile) as error:
-            raise self._refusal(f"has a damaged file, {path.name}") from error
-        raise self._refusal(f"is from another fit, whose {different}")
+                different, stages = differences(self._identity, header["identity"]), {}
+                for place, count, steps, rng in () if different else header["stages"]:
+                    own = [torch.from_numpy(arrays[f"{place}.{k}"]) for k in range(count)]
+                    stages[place] = Stage(own, steps, rng)
+            except _DAMAGE as error:
+                raise self._refusal(f"has a damaged file, {path.name}") from error
+        if different:
+            raise self._refusal(f"is from another fit, whose {different}")
+        return header["number"], (header["seed"], stages)
 
     def _common_number(self, own: list[int]) -> int:
         """Zero stands for the start, to which a kill during the first write leads back."""

@@ -59,13 +59,16 @@ class Partition(NamedTuple):
         return points
 
     def evaluate(self, objective: Objective, points: Tensor, index: Tensor) -> Evaluation:
-        """This rank's part of the evaluation of an objective that is built on `Ranks.sum`."""
+        """This rank's part of the evaluation of the mean of the ranks' objectives."""
         if self.ranks.alone:
             return objective(points, index)
         value, gradient, scale = objective(self.agreed(points), index)
-        value, of_shared = self.ranks.averaged(value, gradient[:, self.shared])
-        gradient = gradient / self.ranks.count
-        gradient[:, self.shared] = of_shared if self.ranks.index == 0 else 0
+        value, pull, size = self.ranks.averaged(
+            value, gradient[:, self.shared], scale[:, self.shared]
+        )
+        gradient, scale = gradient / self.ranks.count, scale.clone()
+        gradient[:, self.shared] = pull if self.ranks.index == 0 else 0
+        scale[:, self.shared] = size
         return Evaluation(value, gradient, scale)
 
 
@@ -88,23 +91,22 @@ class _Searches:
     changes: Tensor  # (B, m, N): Y, the changes in the gradient
     curvatures: Tensor  # (B, m, 1): the diagonal of S Yᵀ
     inverse: Tensor  # (B, m, m): the inverse of S Yᵀ's triangle, older steps by newer changes
+    slopes: Tensor  # (B, 1, m): of the objective along each of S
 
     def direction(self, ranks: Ranks) -> Tensor:
         """The two loops of L-BFGS as matrix products (Byrd, Nocedal and Schnabel, 1994)."""
         gradient = self.gradient.unsqueeze(1)
-        alpha = ranks.sum(gradient @ self.steps.mT) @ self.inverse.mT
+        alpha = self.slopes @ self.inverse.mT
         middle = (gradient - alpha @ self.changes) * (self.gamma[:, None] * self.scale)[:, None]
         beta = (self.curvatures.mT * alpha - ranks.sum(middle @ self.changes.mT)) @ self.inverse
         return -(middle + beta @ self.steps).squeeze(1)
 
-    def remember(self, slot: int, step: Tensor, change: Tensor, ranks: Ranks) -> None:
-        """Overwrite the oldest pair. One without positive curvature leaves its slot empty."""
-        self.steps[:, slot], self.changes[:, slot] = step, change
-        curvature, size, products = ranks.sums(
-            vecdot(step, change),
-            vecdot(change, self.scale * change),
-            change.unsqueeze(1) @ self.steps.mT,
-        )
+    def remember(self, slot: int, products: Tensor, size: Tensor) -> None:
+        """Take in the pair at `slot`. One without positive curvature is left out.
+
+        `products` are those of its change with each step, and `size` is the change's scaled square.
+        """
+        curvature = products[:, 0, slot]
         usable = curvature > 1e-10 * size
         reciprocal = torch.where(usable, 1 / curvature, 0)
         self.gamma = torch.where(usable, curvature / size, self.gamma)
@@ -119,9 +121,16 @@ class _Searches:
         direction = self.direction(ranks)
         reach = ranks.max(direction.abs().amax(1))
         length = torch.minimum(self.length, _LONGEST_STEP / reach)
-        step = length[:, None] * direction
+        self.steps[:, slot] = step = length[:, None] * direction  # in place of the oldest
         trial = objective(self.point + step, self.index)
-        slope, new_slope = ranks.sums(vecdot(self.gradient, step), vecdot(trial.gradient, step))
+        turn = trial.gradient - self.gradient
+        slope, slopes, products, size = ranks.sums(  # in one message, even if the step is not kept
+            vecdot(self.gradient, step),
+            trial.gradient.unsqueeze(1) @ self.steps.mT,
+            turn.unsqueeze(1) @ self.steps.mT,
+            vecdot(turn, trial.scale * turn),
+        )
+        new_slope = slopes[:, 0, slot]
         change = trial.value - self.value
         change = torch.where(change.abs() < rounding, (slope + new_slope) / 2, change)
         accepted = (change <= 1e-4 * slope) & (change + new_slope).isfinite()
@@ -130,10 +139,13 @@ class _Searches:
         onward = torch.where(new_slope < 0.9 * slope, 2 * length, 1).clamp_min(1)
         self.length = torch.where(accepted, onward, length * parabola)
         moved = accepted[:, None]
-        step, gradient = step.where(moved, 0), trial.gradient.where(moved, self.gradient)
+        self.steps[:, slot], self.changes[:, slot] = step.where(moved, 0), turn.where(moved, 0)
+        self.remember(slot, products.where(moved[..., None], 0), size.where(accepted, 0))
+        self.slopes[:, 0, slot] = 0
+        self.slopes = slopes.where(moved[..., None], self.slopes)
+        self.point = self.point + self.steps[:, slot]
+        self.gradient = trial.gradient.where(moved, self.gradient)
         self.scale = trial.scale.where(moved, self.scale)
-        self.remember(slot, step, gradient - self.gradient, ranks)
-        self.point, self.gradient = self.point + step, gradient
         self.value = trial.value.where(accepted, self.value)
         self.progress -= change.where(accepted, 0)
         return length * reach
@@ -159,6 +171,7 @@ def _begin(objective: Objective, start: Tensor, memory: int, ranks: Ranks) -> li
         start.new_zeros(count, memory, size),
         start.new_zeros(count, memory, 1),
         start.new_zeros(count, memory, memory),
+        start.new_zeros(count, 1, memory),
     ).only(~failed)
     values = first.value.masked_fill(failed, torch.inf)
     result = Minima(start.clone(), values, torch.ones_like(index), torch.zeros_like(index))

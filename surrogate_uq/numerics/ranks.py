@@ -149,11 +149,9 @@ class Ranks:
         total, count = self.sums(values.nansum(dim), (~values.isnan()).sum(dim).to(values.dtype))
         return total / count
 
-    def variance(self, values: Tensor, dim: int = 0) -> Tensor:
-        """Over the rows of all ranks, which lie along `dim`."""
-        if self.alone:
-            return values.var(dim, correction=0)
-        return self.mean((values - self.mean(values, dim).unsqueeze(dim)).square(), dim)
+    def variance(self, rows: Tensor) -> Tensor:
+        """Over the rows of all ranks, ignoring NaN."""
+        return self.mean((rows - self.mean(rows)).square())
 
     def told(self, value: Any) -> list[Any]:
         """Every rank's value, which must be one that JSON can hold."""

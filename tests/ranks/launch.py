@@ -22,7 +22,7 @@ SETUPS = [  # backend, ranks, device
 ]
 _PATIENCE = 600  # seconds, after which a rank is taken to hang
 
-_context = multiprocessing.get_context("forkserver")
+_context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
 _context.set_forkserver_preload(
     ["pytest", "surrogate_uq.io.archive"]
     + [f"surrogate_uq.models.{name}" for name in ("sparse_gp", "deep_gp", "gplvm")]

@@ -34,6 +34,7 @@ class Coordinates:
         # The optimal shape of q(β) does not depend on anything else.
         self.shapes = [p.precision.shape + n / 2 for p, n in zip(priors, self.counts, strict=True)]
         self.smooth = list(self._smooth_functions(stack))
+        self.centres = [problem.ranks.mean(h.mean, 1)[:, None] for h in stack.latents]
         parts = list(self._parts(stack))
         self.layout = [part.shape[1:] for part in parts]
         self.start = torch.cat([part.flatten(1) for part in parts], 1)
@@ -85,7 +86,7 @@ class Coordinates:
             latents.append(Gaussian(mean.baddbmm(smooth[starts], next(parts)), variance))
         return Stack(tuple(layers), tuple(latents))
 
-    def _scales(self, stack: Stack) -> Iterator[Tensor | float]:
+    def _scales(self, stack: Stack, starts: Tensor) -> Iterator[Tensor | float]:
         """Rough inverse curvatures, in the order of `_parts`. Zero holds a coordinate still."""
         rows = self.problem.size
         for layer, count, shape in zip(stack.layers, self.counts, self.shapes, strict=True):
@@ -97,9 +98,10 @@ class Coordinates:
             yield 0.0 if self.held == "noise" else 1 / shape
         free = float(self.held != "latents")
         smooth = 1e-3 if self.problem.x is None else 1e-2
-        for h in stack.latents:
+        for h, centre in zip(stack.latents, self.centres, strict=True):
             yield from (free * h.variance, free * _LOG_SCALE)
-            yield free * smooth * self.problem.ranks.variance(h.mean, 1)[:, None]
+            squares = (h.mean - centre[starts]).square().sum(1, keepdim=True)
+            yield free * smooth * self.problem.ranks.count / rows * squares  # see `Problem.bound`
 
     def evaluate(self, vector: Tensor, starts: Tensor) -> Evaluation:
         """The negative bound, its gradient and its scales."""
@@ -110,7 +112,7 @@ class Coordinates:
             (gradient,) = torch.autograd.grad(value.sum(), leaf)
         with torch.no_grad():
             scale = torch.empty_like(vector)
-            for piece, part in zip(self._pieces(scale), self._scales(stack), strict=True):
+            for piece, part in zip(self._pieces(scale), self._scales(stack, starts), strict=True):
                 if isinstance(part, Tensor):
                     piece.copy_(part)
                 else:

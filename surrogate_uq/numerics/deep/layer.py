@@ -171,6 +171,7 @@ class Connection(NamedTuple):
     outputs: Gaussian
     groups: tuple[Groups, ...] = ()
     ranks: Ranks = ALONE
+    size: int | None = None  # the rows of all ranks, if there are others
 
 
 def prior_factor(inducing: Tensor) -> Tensor:
@@ -181,7 +182,7 @@ def prior_factor(inducing: Tensor) -> Tensor:
 
 def layer_statistics(layer: Layer, connection: Connection) -> list[tuple[Statistics, Moments]]:
     """The arguments of `collapse_each`, with a last batch axis G, for each batch of groups."""
-    inputs, outputs, groups, ranks = connection
+    inputs, outputs, groups, ranks, size = connection
     z, inducing, moments = weighted(inputs, layer.weights), layer.inducing, layer.moments()
     factor = prior_factor(inducing).unsqueeze(-3)
     masks = torch.cat([batch.observed for batch in groups]) if groups else None
@@ -190,7 +191,7 @@ def layer_statistics(layer: Layer, connection: Connection) -> list[tuple[Statist
     )
     if not groups:
         sums = squares.unsqueeze(-2), phi.unsqueeze(-3), seconds
-        statistics = Statistics.of_expectations(factor, ranks.total(z.mean.shape[-2]), *sums)
+        statistics = Statistics.of_expectations(factor, size or z.mean.shape[-2], *sums)
         return [(statistics, Moments(*(moment.unsqueeze(-2) for moment in moments)))]
 
     parts = []

@@ -97,16 +97,20 @@ class Problem:
         outputs = [*self.hidden(latents), self.targets]
         groups = [()] * (len(outputs) - 1) + [self.groups]
         joined = zip(self.inputs(latents), outputs, groups, strict=True)
-        return [Connection(*each, self.ranks) for each in joined]
+        return [Connection(*each, self.ranks, self.size) for each in joined]
 
     def bound(self, stack: Stack) -> Tensor:
-        """The layers' terms, plus the entropy of the hidden H, less every KL term."""
+        """The layers' terms, plus the entropy of the hidden H, less every KL term.
+
+        The bound is the mean of this over the ranks, so a term of one rank's rows alone counts
+        once for each rank. That saves it a message.
+        """
         priors, connections = self.priors(len(stack.layers)), self.connections(stack.latents)
         terms = [
             layer_bound(layer, prior, connection)
             for layer, prior, connection in zip(stack.layers, priors, connections, strict=True)
         ]
-        terms += [self.ranks.sum(entropy(h).sum(-1)) for h in self.hidden(stack.latents)]
+        terms += [self.ranks.count * entropy(h).sum(-1) for h in self.hidden(stack.latents)]
         if self.x is None:
-            terms.append(-self.ranks.sum(divergence_from_standard(stack.latents[0]).sum(-1)))
+            terms.append(-self.ranks.count * divergence_from_standard(stack.latents[0]).sum(-1))
         return torch.stack(terms).sum(0)
