@@ -93,15 +93,18 @@ class SparseProblem:
 
     def layer(self, vector: Tensor) -> Layer:
         k = self.hyperparameter_count
-        theta, (log_signal, log_noise) = vector[: k - 2], vector[k - 2 : k]
+        theta = vector[: k - 2]
         covariance = self.model.covariance(theta[None])
         z = vector[k:].view(-1, self.x.shape[1])
         factor = inducing_factor(covariance, z)[0] * math.sqrt(PRIOR_VARIANCE)
-        signal = log_signal.exp()
-        precision = 1 / (signal * (log_noise.exp() + self.noise_floor))
-        moments = Moments.of_point((PRIOR_VARIANCE * signal).sqrt(), precision)
         log_prior = -0.5 * ((theta - self.model.prior_mean) / self.model.prior_std).square().sum()
-        return Layer(covariance, z, factor, moments, log_prior)
+        return Layer(covariance, z, factor, self._moments(vector), log_prior)
+
+    def _moments(self, vector: Tensor) -> Moments:
+        k = self.hyperparameter_count
+        signal, noise = vector[k - 2 : k].exp()
+        precision = 1 / (signal * (noise + self.noise_floor))
+        return Moments.of_point((PRIOR_VARIANCE * signal).sqrt(), precision)
 
     def energy(self, vector: Tensor) -> Tensor:
         """The negative collapsed bound, with the prior on θ."""
@@ -138,7 +141,7 @@ class SparseProblem:
         tuned[k - 2] = (residual[best, 0] / (n * noise[best, 0])).log()
         tuned[k - 1] = (noise[best, 0] - self.noise_floor).log()
         tuned = self.ranks.first(tuned)
-        return tuned, collapse(statistics, self.layer(tuned).moments)
+        return tuned, collapse(statistics, self._moments(tuned))
 
 
 def _no_statistics(z: Tensor) -> Statistics:
@@ -191,14 +194,16 @@ def train_minibatch(problem: SparseProblem, start: Tensor, rng: np.random.Genera
             point = adam.point.detach().requires_grad_()
             layer = problem.layer(point)
             features = solve_lower(layer.factor, layer.cross(x))
+            gradient = torch.zeros_like(point)
             if step:
                 energy = n / size * _batch_energy(layer, running, features, y)
                 (gradient,) = torch.autograd.grad(energy - layer.log_prior / ranks.count, point)
-                pace = min(1.0, 2 * (1 - step / _STEPS), step / 10)
-                adam = adam.stepped(ranks.sum(gradient), pace * rates)
-        batch = Statistics.of_features(features.detach(), y).summed(ranks, size)
+        gradient, *sums = ranks.sums(gradient, *Statistics.of_features(features.detach(), y)[1:])
+        if step:
+            adam = adam.stepped(gradient, min(1.0, 2 * (1 - step / _STEPS), step / 10) * rates)
         length = max(_NATURAL_STEP, size / n, 1 / (step + 1))
-        return adam, running.weighted(1 - length) + batch.weighted(length * n / size)
+        batch = Statistics(size, *sums).weighted(n / size)
+        return adam, running.weighted(1 - length) + batch.weighted(length)
 
     state = Adam.at(start), _no_statistics(start[k:].view(-1, problem.x.shape[1]))
     return ranks.first(problem.checkpoint.loop(advance, state, _STEPS, rng)[0].point)
