@@ -5,10 +5,11 @@ import pkgutil
 from importlib import import_module
 from pathlib import Path
 
+HELPERS = ("__main__", "harness", "scoring", "suite_peers", "workloads")
 NAMES = [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if not module.ispkg and module.name not in ("__main__", "harness", "scoring", "suite_peers")
+    if not module.ispkg and module.name not in HELPERS
 ]
 
 parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)

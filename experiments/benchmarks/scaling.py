@@ -1,4 +1,4 @@
-"""Time and peak memory of each model and analysis at three sizes, and the smallest calls."""
+"""Time and peak memory of each model, analysis and command at three sizes; the smallest calls."""
 
 import subprocess
 import sys
@@ -10,136 +10,108 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 import surrogate_uq as suq
-from experiments.benchmarks.harness import in_new_process, peak_gb, peer, timed, write_table
+from experiments.benchmarks.harness import ROOT, in_new_process, peak_gb, peer, timed, write_table
+from experiments.benchmarks.workloads import ANALYSES, COMMANDS, MODELS, runs, waves
 from problems.ishigami import ISHIGAMI
-from problems.problem import Array
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import write_html
 
 PAGE = "scaling"
-INPUTS = {name: stats.uniform() for name in "abcd"}
+_POINTS = 1000
+_STAGES = ["Fit", "One row", "1000 rows with std", "64 paths", "Save", "Load", "Report"]
+_SIZES = ["Small", "Usual", "Ten times"]
+_COMMAND = """
+import sys
+from experiments.benchmarks.harness import peak_gb
+from surrogate_uq.cli.main import main
+sys.exit(main() or print(f"\\n{peak_gb()}"))
+"""
 
 
-def _arm(X: Array) -> Array:
-    """The reach of a two-link arm, which no other benchmark or test uses."""
-    return np.abs((1 + X[:, 0]) + (0.5 + X[:, 1]) * np.exp(2.5j * X[:, 2])) * (1 + 0.2 * X[:, 3])
+def _duration(seconds: float) -> str:
+    value, unit = (seconds, "s") if seconds >= 0.095 else (1000 * seconds, "ms")
+    return f"{float(f'{value:.2g}'):g} {unit}"
 
 
-def _runs(n: int) -> tuple[Array, Array]:
-    rng = np.random.default_rng(n)
-    X = rng.random((n, 4))
-    return X, _arm(X) + rng.normal(0, 0.01, n)
+def _cell(size: int, seconds: float, gb: float) -> str:
+    return f"{size:,}: {_duration(seconds)}, {gb:.1f} GB"
 
 
-def _waves(X: Array, count: int) -> Array:
-    return np.sin(np.outer(_arm(X), np.linspace(0, 2, count)) + X[:, :1])
+def _uses(model: Any) -> list[Callable[[], Any]]:
+    """One row, many rows, and joint draws. A GP-LVM's counterparts are transform and sample."""
+    X = runs(_POINTS)[0]
+    if isinstance(model, suq.GPLVM):
+        Y = waves(X, model.n_features_in_)
+        one, many = partial(model.transform, Y[:1]), partial(model.transform, Y, True)
+        return [one, many, partial(model.sample, 64)]
+    one, many = partial(model.predict, X[:1]), partial(model.predict, X, True)
+    # Paths of a field are measured at as many output values as those of a scalar, or at one point.
+    points = X[: max(_POINTS // int(np.prod(model.output_shape_)), 1)]
+    return [one, many, lambda: model.sample_paths(64)(points)]
 
 
-def _curve(x: Any, a: Any, b: Any, c: Any) -> Any:
-    return a + b * x[:, 0] + c * (2.5 * x[:, 2]).cos()
+def _life_of_model(name: str, size: int, archive: Path) -> list[str]:
+    model, fit = timed(partial(MODELS[name].at, size))
+    one, many, paths = _uses(model)
+    seconds = [fit, timed(one, 3)[1], timed(many)[1], timed(paths)[1]]
+    seconds.append(timed(partial(suq.save, model, archive))[1])
+    loaded, load = timed(partial(suq.load, archive))
+    seconds += [load, timed(lambda: write_html(describe(loaded), archive.with_suffix(".html")))[1]]
+    megabytes = archive.stat().st_size / 1e6
+    return [f"{size:,}", *map(_duration, seconds), f"{megabytes:.1f}", f"{peak_gb():.1f}"]
 
 
-def _fit(model: Any) -> Callable[[int], Callable[[], Any]]:
-    return lambda n: lambda: model.fit(*_runs(n))
+def measure_model(name: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, "model.h5")
+        return {"rows": [_life_of_model(name, size, archive) for size in MODELS[name].sizes]}
 
 
-def _with_model(work: Callable[[Any, int], Any]) -> Callable[[int], Callable[[], Any]]:
-    def prepare(n: int) -> Callable[[], Any]:
-        model = suq.ExactGP().fit(*_runs(100))
-        return lambda: work(model, n)
-
-    return prepare
+def measure_analysis(name: str) -> dict[str, Any]:
+    model, work = suq.ExactGP().fit(*runs(100)), ANALYSES[name]
+    return {"row": [_cell(n, timed(partial(work.at, model, n))[1], peak_gb()) for n in work.sizes]}
 
 
-def _archive(n: int) -> Callable[[], Any]:
-    model, folder = suq.SparseGP(64).fit(*_runs(n)), tempfile.TemporaryDirectory()
-
-    def work() -> None:
-        suq.save(model, Path(folder.name, "model.h5"))
-        write_html(
-            describe(suq.load(Path(folder.name, "model.h5"))), Path(folder.name, "model.html")
-        )
-
-    return work
+def _measure_command(name: str, size: int, folder: Path) -> str:
+    words = [sys.executable, "-c", _COMMAND, *map(str, COMMANDS[name].at(folder, size))]
+    printed, seconds = timed(partial(subprocess.check_output, words, cwd=ROOT, text=True))
+    return _cell(size, seconds, float(printed.rsplit(maxsplit=1)[1]))
 
 
-def _calibrate(model: Any, n: int) -> Any:
-    X = _runs(n)[0]
-    X[:, :2] = 0.5
-    measured = {"x2": X[:, 2], "x3": X[:, 3], "y": _arm(X)}
-    return suq.calibrate(
-        model, measured, {"x0": stats.uniform(), "x1": stats.uniform()}, noise=0.02
-    )
+def models() -> None:
+    rows = []
+    for name in MODELS:
+        print(name, flush=True)
+        found = in_new_process(__name__, "measure_model", name=name)["rows"]
+        rows += [["" if k else name, *row] for k, row in enumerate(found)]
+    header = ["Model, and what grows", "Size", *_STAGES, "Archive (MB)", "Peak (GB)"]
+    write_table(PAGE, "models", header, rows)
 
 
-# name: (sizes, what prepares the work at a size)
-JOBS: dict[str, tuple[tuple[int, int, int], Callable[[int], Callable[[], Any]]]] = {
-    "ExactGP, runs": ((20, 200, 2000), _fit(suq.ExactGP())),
-    "SparseGP, runs": ((2000, 20_000, 200_000), _fit(suq.SparseGP())),
-    "DeepGP sampled, runs": ((15, 150, 1500), _fit(suq.DeepGP(inference="sampled"))),
-    "DeepGP minibatch, runs": ((500, 5000, 50_000), _fit(suq.DeepGP(inference="minibatch"))),
-    "DeepGP collapsed, runs": ((20, 200, 2000), _fit(suq.DeepGP(inference="collapsed"))),
-    "DerivativeGP, runs": ((10, 100, 1000), _fit(suq.DerivativeGP())),
-    "ParametricModel by HMC, runs": (
-        (20, 200, 2000),
-        _fit(suq.ParametricModel(_curve, dict.fromkeys("abc", 1.0), "hmc")),
-    ),
-    "AutoSurrogate, runs": ((10, 100, 1000), _fit(suq.AutoSurrogate())),
-    "GPLVM, rows of 20": (
-        (30, 300, 3000),
-        lambda n: lambda: suq.GPLVM().fit(_waves(_runs(n)[0], 20)),
-    ),
-    "FieldSurrogate, values in 100 runs": (
-        (100, 1000, 10_000),
-        lambda n: lambda: suq.FieldSurrogate().fit(_runs(100)[0], _waves(_runs(100)[0], n)),
-    ),
-    "predict with std, points": (
-        (1000, 10_000, 100_000),
-        _with_model(lambda m, n: m.predict(_runs(n)[0], return_std=True)),
-    ),
-    "64 paths, points": (
-        (1000, 10_000, 100_000),
-        _with_model(lambda m, n: m.sample_paths(64)(_runs(n)[0])),
-    ),
-    "propagate, points": (
-        (1024, 8192, 81_920),
-        _with_model(lambda m, n: suq.propagate(m, INPUTS, n=n).mean),
-    ),
-    "sobol, points": ((256, 2048, 20_480), _with_model(lambda m, n: suq.sobol(m, INPUTS, n=n))),
-    "suggest, runs": ((1, 8, 80), _with_model(lambda m, n: suq.suggest(m, INPUTS, n))),
-    "failure_probability, points": (
-        (2048, 2**14, 10 * 2**14),
-        _with_model(lambda m, n: suq.failure_probability(m, INPUTS, above=3.6, n=n)),
-    ),
-    "calibrate, measurements": ((2, 10, 100), _with_model(_calibrate)),
-    "save, load and report, runs": ((1000, 10_000, 100_000), _archive),
-}
+def analyses() -> None:
+    rows = [[n, *in_new_process(__name__, "measure_analysis", name=n)["row"]] for n in ANALYSES]
+    write_table(PAGE, "analyses", ["Analysis, and what grows", *_SIZES], rows)
 
 
-def measure(name: str) -> dict[str, Any]:
-    sizes, prepare = JOBS[name]
-    seconds, peaks = [], []
-    for size in sizes:
-        seconds.append(timed(prepare(size))[1])
-        peaks.append(peak_gb())
-    return {"seconds": seconds, "peaks": peaks}
+def commands() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [
+            [name, *(_measure_command(name, size, Path(folder)) for size in work.sizes)]
+            for name, work in COMMANDS.items()
+        ]
+    write_table(PAGE, "commands", ["Command, and what grows", *_SIZES], rows)
 
 
 def sizes() -> None:
-    rows = []
-    for name, (counts, _) in JOBS.items():
-        found = in_new_process(__name__, "measure", name=name)
-        cells = zip(counts, found["seconds"], found["peaks"], strict=True)
-        rows.append([name, *(f"{n:,}: {s:.2g} s, {gb:.1f} GB" for n, s, gb in cells)])
-        print(rows[-1], flush=True)
-    write_table(PAGE, "sizes", ["Work, and what grows", "Small", "Usual", "Ten times"], rows)
+    models()
+    analyses()
+    commands()
 
 
 def small_calls() -> None:
-    X, y = _runs(200)
+    X, y = runs(200)
     theirs = peer("regression.scikit_learn_one_row", X=X, y=y)["seconds"]
     rows = []
     for model in (suq.ExactGP("matern52", hyperparameters="map"), suq.ExactGP()):
