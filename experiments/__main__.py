@@ -3,6 +3,7 @@
 import pkgutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
@@ -15,10 +16,13 @@ def _is_script(module: pkgutil.ModuleInfo) -> bool:
     return module.name != "__main__" and '__name__ == "__main__"' in source
 
 
-failed = []
+failed, seconds = [], {}
 for module in filter(_is_script, pkgutil.iter_modules([str(FOLDER)])):
     print(f"\n== {module.name} ==", flush=True)
+    start = time.monotonic()
     if subprocess.run([sys.executable, "-m", f"experiments.{module.name}"]).returncode:
         failed.append(module.name)
-print("\nThe reports are under out/.")
+    seconds[module.name] = time.monotonic() - start
+print(f"\nSeconds: {', '.join(f'{name} {taken:.0f}' for name, taken in seconds.items())}.")
+print("The reports are under out/.")
 sys.exit(f"These did not finish: {', '.join(failed)}" if failed else 0)

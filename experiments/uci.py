@@ -15,5 +15,8 @@ if __name__ == "__main__":
         try:
             table = problem.path(options.data)
         except FileNotFoundError as error:
-            parser.exit(1, f"{error}\n")
+            if options.table:
+                parser.exit(1, f"{error}\n")
+            print(f"Skipped {problem.name}: {error}")
+            continue
         command("fit", table, "--outputs", *problem.outputs, "-o", Path("out", problem.name))

@@ -28,6 +28,11 @@ def shipped(element: str) -> tuple[Array, Array, Array]:
     return volumes, energies, pressures
 
 
+def paper_path() -> Path:
+    """The table of Boes's Pd curve, among the public data."""
+    return data_file("eos_zhan_kitchin/pd_fcc.csv", "jboes/amp-tutorial")
+
+
 def paper_curve(path: Path) -> tuple[Array, Array]:
     """The 24 points of Boes's Pd curve that Zhan and Kitchin fit."""
     table = np.genfromtxt(path, delimiter=",", names=True)

@@ -23,11 +23,11 @@ from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.formats import plus_minus
 
 table = partial(write_table, "eos")
+_NIST = "NIST's Statistical Reference Datasets"
 
 
 def _palladium() -> tuple[Array, Array]:
-    path = data_file("eos_zhan_kitchin/pd_fcc.csv", "jboes/amp-tutorial")
-    return energy_curves.paper_curve(path)
+    return energy_curves.paper_curve(energy_curves.paper_path())
 
 
 def answers() -> None:
@@ -54,7 +54,7 @@ def answers() -> None:
 
 
 def certified() -> None:
-    folder = data_file("nist_strd", "NIST's Statistical Reference Datasets")
+    folder = data_file("nist_strd", _NIST)
     values, errors = {}, {}
     for name in nist.FUNCTIONS:
         problem = nist.load(name, folder)
@@ -76,6 +76,27 @@ def certified() -> None:
         for what, d in (("Parameters", values), ("Standard errors", errors))
     ]
     table("nist", ["Correct digits of", "Fits", "Median", "Worst", "Worst case"], rows)
+
+
+def hard_posteriors() -> None:
+    folder, seconds, jeffreys = data_file("nist_strd", _NIST), {}, []
+    for name in nist.FUNCTIONS:
+        problem = nist.load(name, folder)
+        model = suq.ParametricModel(problem.function, problem.starts[1], "hmc")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                seconds[name] = timed(partial(model.fit, problem.x, problem.y))[1]
+        except suq.ConvergenceError:
+            continue
+        jeffreys += [name] * bool(model.diagnostics_ and model.diagnostics_.unbounded)
+    slowest = max(seconds, key=seconds.__getitem__)
+    row = [
+        f"{len(seconds)} of {len(nist.FUNCTIONS)}",
+        ", ".join(jeffreys),
+        f"{np.median(list(seconds.values())):.2f}",
+        f"{seconds[slowest]:.1f} ({slowest})",
+    ]
+    table("nist-hmc", ["Converged", "With Jeffreys' prior", "Median seconds", "Longest"], [row])
 
 
 def acwf() -> None:
@@ -249,5 +270,14 @@ def gradients() -> None:
 
 
 def main() -> None:
-    for benchmark in (study, answers, certified, acwf, sampling, coverage, gradients):
+    for benchmark in (
+        study,
+        answers,
+        certified,
+        hard_posteriors,
+        acwf,
+        sampling,
+        coverage,
+        gradients,
+    ):
         benchmark()

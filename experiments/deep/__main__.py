@@ -4,8 +4,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-import surrogate_uq as suq
-from surrogate_uq.report.render import to_text, write_html
+from experiments.publish import publish
 
 NAMES = (
     "regression",
@@ -35,11 +34,7 @@ def main() -> None:
                 raise SystemExit(str(error)) from None
             print(f"Skipped {name}: {error}\n")
             continue
-        folder = options.out / name
-        folder.mkdir(parents=True, exist_ok=True)
-        suq.save(results, folder / "results.h5")
-        write_html(page, folder / "report.html")
-        print(f"{to_text(page)}\n\nWrote {folder / 'report.html'}\n", flush=True)
+        publish(results, page, options.out / name)
 
 
 if __name__ == "__main__":

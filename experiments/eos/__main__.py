@@ -1,4 +1,4 @@
-"""Study the project's Pd and Au curves, or the paper's own Pd curve beside its results."""
+"""Study the project's Pd and Au curves and the paper's own Pd curve, or that alone if given."""
 
 import argparse
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from pathlib import Path
 
 import surrogate_uq as suq
 from experiments.eos import paper
-from problems.energy_curves import paper_curve, shipped
+from experiments.publish import publish
+from problems.energy_curves import paper_curve, paper_path, shipped
 from surrogate_uq.eos import FORMS, Analysis
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.formats import estimate_table
 from surrogate_uq.report.page import DataTable, Section
-from surrogate_uq.report.render import to_text, write_html
 
 
 def recipes(analysis: Analysis) -> Section:
@@ -36,28 +36,32 @@ def recipes(analysis: Analysis) -> Section:
 def study(name: str, volumes: Array, energies: Array, folder: Path, *extra: Section) -> None:
     analysis = replace(suq.eos.analyze(volumes, energies), name=name)
     page = describe(analysis)
-    page = replace(page, sections=[*page.sections, recipes(analysis), *extra])
-    folder.mkdir(parents=True, exist_ok=True)
-    suq.save(analysis, folder / "eos.h5")
-    write_html(page, folder / "report.html")
-    print(f"{to_text(page)}\n\nWrote {folder / 'report.html'}\n")
+    publish(analysis, replace(page, sections=[*page.sections, recipes(analysis), *extra]), folder)
 
 
-def main(argv: Sequence[str] | None = ()) -> None:
+def study_the_papers_curve(path: Path, folder: Path) -> None:
+    volumes, energies = paper_curve(path)
+    why = "Their intervals are wide because each energy is given a noise of 0.5 meV by hand."
+    table = estimate_table(paper.palladium_gp(volumes, energies), caption=why)
+    extra = Section("The GP with the authors' settings", [table])
+    study("the paper's fcc Pd", volumes, energies, folder, extra)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.eos", description=__doc__)
     parser.add_argument("paper_curve", nargs="?", type=Path, help="a CSV of volume_A3, energy_eV")
     parser.add_argument("--out", type=Path, default=Path("out", "eos"))
     options = parser.parse_args(argv)
-    if options.paper_curve is None:
+    if (path := options.paper_curve) is None:
         for element in ("Pd", "Au"):
             study(f"fcc {element}", *shipped(element)[:2], options.out / element.lower())
-        return
-    volumes, energies = paper_curve(options.paper_curve)
-    why = "Their intervals are wide because each energy is given a noise of 0.5 meV by hand."
-    table = estimate_table(paper.palladium_gp(volumes, energies), caption=why)
-    extra = Section("The GP with the authors' settings", [table])
-    study("the paper's fcc Pd", volumes, energies, options.out / "paper", extra)
+        try:
+            path = paper_path()
+        except FileNotFoundError as error:
+            print(f"Skipped the paper's curve: {error}")
+            return
+    study_the_papers_curve(path, options.out / "paper")
 
 
 if __name__ == "__main__":
-    main(None)
+    main()

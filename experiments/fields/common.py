@@ -1,17 +1,13 @@
-"""What these experiments share: options, scores, and writing the results."""
+"""What these experiments share: options and scores."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-import surrogate_uq as suq
 from problems import elliptic
 from problems.problem import Array, Split
-from surrogate_uq.report.page import Page, Section
-from surrogate_uq.report.render import to_text, write_html
 
 FAMILIES = {"smooth": elliptic.SMOOTH, "rough": elliptic.ROUGH, "channels": elliptic.CHANNELS}
 
@@ -38,11 +34,3 @@ def coverage(interval: tuple[Array, Array], truth: Array) -> float:
     """The share of values inside the band, among the points that vary between the fields."""
     inside = (interval[0] <= truth) & (truth <= interval[1])
     return float(inside[:, np.ptp(truth, axis=0) > 1e-9].mean())
-
-
-def finish(folder: Path, title: str, sections: list[Section], results: Mapping[str, Any]) -> None:
-    page = Page(title, "", sections)
-    folder.mkdir(parents=True, exist_ok=True)
-    suq.save(dict(results), folder / "results.h5")
-    write_html(page, folder / "report.html")
-    print(f"{to_text(page)}\n\nWrote {folder / 'results.h5'} and {folder / 'report.html'}")

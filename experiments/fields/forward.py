@@ -4,11 +4,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import surrogate_uq as suq
-from experiments.fields.common import FAMILIES, coverage, field_rmse, finish, options
+from experiments.fields.common import FAMILIES, coverage, field_rmse, options
+from experiments.publish import publish
 from problems import elliptic
 from surrogate_uq.report.charts import curve_with_band
 from surrogate_uq.report.maps import Map, map_chart, prediction_maps
-from surrogate_uq.report.page import Chart, DataTable, Section
+from surrogate_uq.report.page import Chart, DataTable, Page, Section
 from surrogate_uq.report.style import GREY, panels
 
 SAMPLES = 2048
@@ -70,7 +71,7 @@ def main() -> None:
     table = DataTable(["Inputs", "Statistic", "Error", "Standard error"], rows, caption, 2)
     chart = Chart(densities, "Densities from the given samples, with 95% bands.", (9, 2.6))
     sections.append(Section("Against Monte Carlo", [table, chart]))
-    finish(given.out, "The elliptic problem, forward", sections, results)
+    publish(results, Page("The elliptic problem, forward", "", sections), given.out)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,13 @@ from experiments.fields.common import (
     coverage,
     elliptic_split,
     field_rmse,
-    finish,
     options,
 )
+from experiments.publish import publish
 from problems import elliptic
 from problems.problem import Split
 from surrogate_uq.report.maps import Map, map_chart, prediction_maps
-from surrogate_uq.report.page import DataTable, Section
+from surrogate_uq.report.page import DataTable, Page, Section
 
 NOISE = 0.01
 HEADER = ["Prior mean", "Linear-Gaussian", "invert", "95% band holds"]
@@ -47,9 +47,8 @@ def main() -> None:
     section = Section(
         f"Sensors with noise {NOISE}", [table, map_chart(maps, "Three of the fields.")]
     )
-    finish(
-        given.out, "The elliptic problem, inverse", [section], {"model": model, "log_k": posterior}
-    )
+    page = Page("The elliptic problem, inverse", "", [section])
+    publish({"model": model, "log_k": posterior}, page, given.out)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,12 @@ from scipy import stats
 from sklearn.decomposition import PCA
 
 import surrogate_uq as suq
-from experiments.fields.common import field_rmse, finish, options
+from experiments.fields.common import field_rmse, options
+from experiments.publish import publish
 from problems.problem import Array
 from problems.random_fields import channel_fields, gaussian_fields
 from surrogate_uq.report.maps import Map, map_chart
-from surrogate_uq.report.page import Chart, DataTable, Section
+from surrogate_uq.report.page import Chart, DataTable, Page, Section
 
 SIZE, RUNS, TEST_RUNS, SCORES = 33, 200, 100, 64
 # Each family, with its number of latent dimensions.
@@ -82,7 +83,7 @@ def main() -> None:
     given = options("random_fields", __doc__)
     found = {name: study(name, given.seed) for name in FAMILIES}
     models = {name: model for name, (_, model) in found.items()}
-    finish(given.out, "Random fields", [section for section, _ in found.values()], models)
+    publish(models, Page("Random fields", "", [each for each, _ in found.values()]), given.out)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import surrogate_uq as suq
-from experiments.fields.common import coverage, field_rmse, finish, options
+from experiments.fields.common import coverage, field_rmse, options
+from experiments.publish import publish
 from problems.kraichnan_orszag import END_TIME, KRAICHNAN_ORSZAG, modes
 from problems.problem import Array
 from surrogate_uq.report.charts import curve_with_band
 from surrogate_uq.report.maps import index_chart, map_chart, prediction_maps
-from surrogate_uq.report.page import Chart, Section
+from surrogate_uq.report.page import Chart, Page, Section
 from surrogate_uq.report.style import ORANGE, panels
 
 TIMES = np.linspace(0, END_TIME, 101)
@@ -54,7 +55,7 @@ def main() -> None:
         Section("Sensitivity", [index_chart(indices.names, indices.first, indices.total)]),
     ]
     results = {"model": model, "mean": found.mean, "variance": found.variance, "sobol": indices}
-    finish(given.out, "Kraichnan-Orszag trajectories", sections, results)
+    publish(results, Page("Kraichnan-Orszag trajectories", "", sections), given.out)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""A campaign on an external program: the circuit simulator ngspice."""
