@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,23 +22,23 @@ from surrogate_uq.numerics.deep.stack import Problem
 from surrogate_uq.numerics.deep.start import latent_start
 
 PAGE = "gpu"
-TIMES_OURS = (1, 3)  # the time that GPyTorch is given
-PEER_SETTINGS = {"batch": 4096, "rate": 0.03}  # better on this card than its tutorials' 1024, 0.01
+TIMES_OURS = 3  # the time that GPyTorch is given
+PEER_SETTINGS = [(1024, 0.01), (4096, 0.03)]  # batch and rate; the better score counts
 
 
-def _noisy(rows: int) -> Split:
+def _noisy(rows: int, noise: float = 0.01) -> Split:
     rng = np.random.default_rng(0)
     X = rng.random((rows + 20_000, 7))
-    y = SMOOTH["piston"].simulate(X) + rng.normal(0, 0.002, len(X))
+    y = SMOOTH["piston"].simulate(X) + rng.normal(0, noise, len(X))
     return Split(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
 def _cell(scores: dict[str, float]) -> str:
-    return f"{scores['seconds']:.3g} s ({scores['log_likelihood']:.3f})"
+    return f"{scores['seconds']:.3g} s ({scores['log_likelihood']:.4f})"
 
 
 def _ours(model: suq.Surrogate, split: Split) -> dict[str, float]:
-    clone(model).fit(split.X[:1100], split.y[:1100])  # loads the kernels that it needs
+    clone(model).fit(split.X[:3100], split.y[:3100])  # loads the kernels that it needs
     return our_scores(model, split)
 
 
@@ -58,18 +59,23 @@ def exact() -> None:
 
 
 def million() -> None:
-    split, rows = _noisy(10**6), []
     rivals: list[tuple[suq.Surrogate, Callable[..., Any]]] = [
         (suq.SparseGP(), partial(regression.gpytorch_svgp, inducing=500)),
         (suq.DeepGP(), deep_regression.gpytorch_deep),
     ]
-    for model, rival in rivals:
-        name, ours = f"`{model}`", _ours(model.set_params(device="cuda"), split)
-        seconds = [0.5, *(times * ours["seconds"] for times in TIMES_OURS)]  # after a warm-up
-        theirs = [_theirs(rival, split, seconds=s, **PEER_SETTINGS) for s in seconds][1:]
-        rows.append([name, *map(_cell, [ours, *theirs])])
-    header = ["Model", "surrogate_uq", *(f"GPyTorch, {times}x the time" for times in TIMES_OURS)]
-    write_table(PAGE, "million", header, rows)
+    rows = []
+    for (model, rival), noise in product(rivals, (0.01, 0.002)):
+        split = _noisy(10**6, noise)
+        ours = _ours(clone(model).set_params(device="cuda"), split)
+        _theirs(rival, _noisy(1100), seconds=0.1, batch=1024, rate=0.01)  # loads its kernels
+        tries = [
+            _theirs(rival, split, seconds=TIMES_OURS * ours["seconds"], batch=batch, rate=rate)
+            for batch, rate in PEER_SETTINGS
+        ]
+        theirs = max(tries, key=lambda scores: scores["log_likelihood"])
+        rows.append([f"`{model}`", noise, _cell(ours), _cell(theirs)])
+        print(rows[-1], *map(_cell, tries), flush=True)
+    write_table(PAGE, "million", ["Model", "Noise", "surrogate_uq", "GPyTorch"], rows)
 
 
 def _bound_seconds(rows: int, device: str, repeats: int) -> float:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
+from threading import Lock
 from typing import Any, TypeVar, cast
 
 import torch
@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PLAIN_CALLS = 6  # capturing costs about as much as this many, so short loops are left alone
+_ONE_AT_A_TIME = Lock()
 _SAFE_ALGEBRA = ("linalg_cholesky_ex", "linalg_solve_triangular", "linalg_vector_norm")
 
 
@@ -64,27 +65,21 @@ def obstacles(function: Callable[..., Any], *arguments: Any) -> set[str]:
 
 
 def _replaying(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    inputs, graph = tree_map(torch.clone, arguments), torch.cuda.CUDAGraph()
+    inputs, graph = tree_map(lambda t: t.detach().clone(), arguments), torch.cuda.CUDAGraph()
     slots = tree_leaves(inputs)
-    with torch.cuda.device(slots[0].device):
-        capture = torch.cuda.graph(
-            graph, stream=_stream(slots[0].device), capture_error_mode="relaxed"
-        )
-        with capture:
-            outputs = function(*inputs)
+    # A stream of its own: deleting a graph frees the cuBLAS workspace of the stream it was made on.
+    stream = torch.cuda.Stream(slots[0].device)
+    capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="relaxed")
+    with _ONE_AT_A_TIME, torch.cuda.device(slots[0].device), capture:
+        outputs = function(*inputs)
 
     def replay(*new: Any) -> Any:
-        torch._foreach_copy_(slots, tree_leaves(new))
+        for slot, value in zip(slots, tree_leaves(new), strict=True):
+            slot.copy_(value.detach())
         graph.replay()
         return tree_map(torch.clone, outputs)
 
     return replay
-
-
-@cache
-def _stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all captures: cuBLAS keeps a workspace for each stream that it has met."""
-    return torch.cuda.Stream(device)
 
 
 def captured(function: Function) -> Function:
