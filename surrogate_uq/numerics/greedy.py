@@ -3,6 +3,10 @@
 The samples' covariance stands for the posterior's. Observing a point takes a rank-one term from
 it whatever the result turns out to be, so a whole batch is chosen without refitting, and each
 choice makes its neighbours less attractive.
+
+The samples need not be Gaussian. Where a few of them stray together, as when one member of an
+ensemble suspects a ridge, one observation will tell whether they are right. The need there falls
+by how much more their sizes correlate than Gaussian ones would.
 """
 
 import numpy as np
@@ -33,6 +37,8 @@ class Uncertainty:
         scale = np.where(std > 0, std, np.inf)
         deviations /= scale
         self.covariance = deviations.T @ deviations / len(samples)
+        sizes = np.abs(deviations) - np.abs(deviations).mean(0)
+        self._signed, self._sizes = deviations, sizes / np.where(sizes.any(0), sizes.std(0), np.inf)
         self.noise = noise / scale**2 + _EXHAUSTED / 10
         self.need, self.power, self.influence = need, power, None
         if influence is not None:
@@ -53,5 +59,7 @@ class Uncertainty:
         return np.where(variance > _EXHAUSTED, gain, 0)
 
     def observe(self, point: int) -> None:
+        signed, sizes = (a[:, point] @ a / len(a) for a in (self._signed, self._sizes))
+        self.need = self.need * (1 - (sizes - signed**2).clip(0, 1))
         column = self.covariance[point]
         self.covariance -= np.outer(column, column / (abs(column[point]) + self.noise[point]))

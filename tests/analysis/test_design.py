@@ -44,8 +44,18 @@ def test_gains_are_those_of_gaussian_conditioning():
 
     uncertainty = Uncertainty(samples, noise, need)
     uncertainty.observe(3)
+    uncertainty.need = need  # so few samples do not look quite Gaussian
     expected = [loss([3]) - loss([3, k]) for k in range(5)]
     np.testing.assert_allclose(uncertainty.gains(), expected, rtol=1e-4)
+
+
+def test_one_observation_settles_what_only_a_few_samples_suspect():
+    rng = np.random.default_rng(0)
+    samples = rng.normal(size=(4000, 6))
+    samples[:200, :3] *= 30
+    uncertainty = Uncertainty(samples, np.zeros(6), np.ones(6))
+    uncertainty.observe(0)
+    assert uncertainty.need[1:3].max() < 0.5 < 0.95 < uncertainty.need[3:].min()
 
 
 @pytest.mark.parametrize("goal", [{}, {"goal": "mean"}, {"goal": "std"}])

@@ -72,6 +72,18 @@ def test_a_jump_is_sharp_and_could_be_anywhere_in_its_gap():
     assert 0.1 < np.mean(middle > 0.5) < 0.9 and np.mean(np.abs(middle - 0.5) > 0.4) > 0.6
 
 
+def test_a_narrow_ridge_that_few_runs_touch_is_not_taken_for_noise():
+    def response(X):
+        return np.sin(3 * X[:, 0]) * X[:, 1] + np.exp(-np.abs(X[:, 1] - 0.3) / 0.004)
+
+    rng = np.random.default_rng(0)
+    X, away = rng.random((50, 2)), rng.uniform(0.4, 0.9, (100, 2))
+    X[:4, 1] = 0.3 + np.array([-0.003, 0.0, 0.002, 0.006])
+    model = suq.DeepGP().fit(X, response(X))
+    assert model.hyperparameters_["noise_std"].value < 0.01
+    assert rmse(model.predict(away), response(away)) < 0.005
+
+
 def test_minibatch_depth_beats_a_stationary_gp_on_a_front():
     def front(X):
         return np.tanh(40 * (X[:, 0] - X[:, 1] ** 2 - 0.2))

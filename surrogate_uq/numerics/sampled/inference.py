@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.numerics.basis import SmoothBasis
+from surrogate_uq.numerics.capture import captured
 from surrogate_uq.numerics.evidence import Evidence
 from surrogate_uq.numerics.hmc import run_chains, start_chains
 from surrogate_uq.numerics.hyperparameters import (
@@ -52,9 +53,9 @@ def _anneal(
     """
     best, lowest = vectors.clone(), torch.full_like(vectors[:, 0], math.inf)
     mean, square = torch.zeros_like(vectors), torch.zeros_like(vectors)
-    widest = 0.02 * evidence.prior[1].square()
+    widest, evaluate = 0.02 * evidence.prior[1].square(), captured(evidence)
     for step in range(1, steps + 1):
-        energy, gradient = evidence(vectors)
+        energy, gradient = evaluate(vectors)
         sound = (energy.isfinite() & gradient.isfinite().all(1))[:, None]
         better = sound & (energy < lowest)[:, None]
         best, lowest = torch.where(better, vectors, best), torch.where(better[:, 0], energy, lowest)
@@ -89,9 +90,8 @@ def _search(
     """Successive halving of the starts, first on the `small` subset and then on all the rows."""
     rates = _step_sizes(evidence, model)
     energy = small.value(starts.flatten(0, 1)).nan_to_num(math.inf).view(KINDS, -1)
-    vectors = starts.take_along_dim(energy.argsort(1)[:, :_STARTS_OF_EACH_KIND, None], 1).flatten(
-        0, 1
-    )
+    best = energy.argsort(1)[:, :_STARTS_OF_EACH_KIND, None]
+    vectors = starts.take_along_dim(best, 1).flatten(0, 1)
     vectors, energy = _anneal(small, vectors, rates, _FIRST_STEPS, rng)
     vectors, energy = _anneal(small, vectors[:_MODES], rates, _SECOND_STEPS, rng)
     if len(small.y) < len(evidence.y):
@@ -110,6 +110,7 @@ def _sample(evidence: Evidence, modes: Tensor, iterations: int, rng: np.random.G
     turns = [place % len(modes) for place in range(_MODES)]
     spreads = torch.stack([evidence.laplace_spread(mode)[:k, :k] for mode in modes])
 
+    @captured
     def potential(position: Tensor) -> tuple[Tensor, Tensor]:
         energy, gradient = evidence(position.flatten(0, 1))
         return energy.view(position.shape[:2]), gradient.view_as(position)
@@ -132,13 +133,8 @@ def infer_layers(
     if varying_noise:
         evidence = with_varying_noise(evidence, rng)
     small = evidence.rows(permutation(rng, len(x), x)[:_SEARCH_ROWS])
-    modes = _search(
-        evidence,
-        model,
-        candidate_starts(small, model, pilot, _CANDIDATES_OF_EACH_KIND, rng),
-        small,
-        rng,
-    )
+    starts = candidate_starts(small, model, pilot, _CANDIDATES_OF_EACH_KIND, rng)
+    modes = _search(evidence, model, starts, small, rng)
 
     iterations = min(_affordable(evidence) // (2 * _MODES * _LEAPFROGS), _ITERATIONS)
     if iterations < 4:  # so many rows leave little doubt within a mode

@@ -4,11 +4,16 @@ import numpy as np
 from torch import Tensor
 
 from surrogate_uq.numerics.evidence import Evidence
+from surrogate_uq.numerics.kernels import FAMILIES
+from surrogate_uq.numerics.linalg import cholesky, diagonal, inverse
 from surrogate_uq.numerics.pilot import Pilot
 from surrogate_uq.numerics.sampled.model import LayeredModel
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
-KINDS = 4  # of surface: curved and flat contours of the output, oblique and upright planes
+# Of surface: curved and flat contours of the output, oblique and upright planes, and planes through
+# the runs that a smooth fit misses.
+KINDS = 5
+_SMOOTH_NOISE = 0.01  # of that fit, as a share of its variance
 
 
 def _contour(features: Array, y: Array, rng: np.random.Generator) -> Array:
@@ -25,6 +30,12 @@ def _contour(features: Array, y: Array, rng: np.random.Generator) -> Array:
     return weights
 
 
+def _upright(linear: Array, rng: np.random.Generator) -> Array:
+    """The normal of a plane across one input, likelier one that matters."""
+    relevance = linear.std(0) + 1e-12
+    return np.eye(len(relevance))[rng.choice(len(relevance), p=relevance / relevance.sum())]
+
+
 def _surface(kind: int, features: Array, y: Array, d: int, rng: np.random.Generator) -> Array:
     """Weights on (1, basis) of a function with unit spread over the runs."""
     weights = np.zeros(features.shape[1])
@@ -32,11 +43,53 @@ def _surface(kind: int, features: Array, y: Array, d: int, rng: np.random.Genera
         used = features.shape[1] if kind == 0 else 1 + d
         weights[:used] = _contour(features[:, :used], y, rng)
     else:
-        relevance = features[:, 1 : 1 + d].std(0) + 1e-12
-        upright = np.arange(d) == rng.choice(d, p=relevance / relevance.sum())
+        upright = _upright(features[:, 1 : 1 + d], rng)
         weights[1 : 1 + d] = rng.standard_normal(d) if kind == 2 else upright
         weights[0] = -np.quantile(features @ weights, rng.uniform(0.1, 0.9))
     return weights / max((features @ weights).std(), 1e-3)
+
+
+def _misses(z: Tensor, y: Tensor) -> Array:
+    """Each run's share of the squared, standardised leave-one-out errors of a smooth GP."""
+    matrix = FAMILIES["matern52"](z, z)
+    diagonal(matrix).add_(_SMOOTH_NOISE)
+    precision = inverse(cholesky(matrix)[0])
+    squares = to_numpy((precision @ y).square() / diagonal(precision)) + 1e-12
+    return squares / squares.sum()
+
+
+def _through_misses(features: Array, misses: Array, d: int, rng: np.random.Generator) -> Array:
+    """As `_surface`, a plane that passes just beside one badly missed run, or beside several."""
+    weights, linear = np.zeros(features.shape[1]), features[:, 1 : 1 + d]
+    rows = rng.choice(len(linear), min(d, len(linear)), replace=False, p=misses)
+    if rng.random() < 0.6:
+        weights[1 : 1 + d] = _upright(linear, rng)
+    else:
+        span = linear[rows] - linear[rows[0]]
+        any_way = rng.standard_normal(d)
+        weights[1 : 1 + d] = any_way - np.linalg.pinv(span) @ (span @ any_way)
+    weights /= max((features @ weights).std(), 1e-3)
+    weights[0] = 0.01 * rng.standard_normal() - features[rows[0]] @ weights
+    return weights
+
+
+def _make_narrow(
+    vectors: Tensor, model: LayeredModel, lengthscales: Tensor, rng: np.random.Generator
+) -> None:
+    """A flat, sharp first unit and no noise, in place.
+
+    From the other starts, a feature that only a few runs touch is taken for noise, and once it is,
+    no gradient leads to it.
+    """
+    part, count = model.parts(vectors), len(vectors)
+    part["log_curvature"][:, 0] = -4
+    part["log_softness"][:, 0, 0] = vectors.new_tensor(rng.uniform(-5.5, -3.5, count))
+    part["logit_power"][:, 0] = 2
+    part["log_unit_lengthscale"][:, 0] = 0
+    part["log_unit_lengthscale"][:, model.units] = 3
+    longer = vectors.new_tensor(rng.uniform(0, 0.75, (count, 1)))
+    part["log_input_lengthscale"][:] = lengthscales.log() + longer
+    vectors[:, len(model.prior_mean)] = -8
 
 
 def candidate_starts(
@@ -46,8 +99,13 @@ def candidate_starts(
     x, y = evidence.x, to_numpy(evidence.y)
     features = np.c_[np.ones(len(x)), to_numpy(model.basis(x))]
     count, units, d = KINDS * each, model.units, model.inputs
-    surfaces = np.array([_surface(k // each, features, y, d, rng) for k in range(count)])
-    chosen = np.c_[np.arange(count), rng.integers(count, size=(count, units - 1))]
+    smooth, broad = pilot.lengthscales.clamp_min(1.0), count - each
+    misses = _misses(x / smooth, evidence.y)
+    surfaces = np.array(
+        [_surface(k // each, features, y, d, rng) for k in range(broad)]
+        + [_through_misses(features, misses, d, rng) for _ in range(each)]
+    )
+    chosen = np.c_[np.arange(count), rng.integers(broad, size=(count, units - 1))]
     shape = rng.integers(3, size=(count, units))  # a jump, a gentle warp or a kink
     faint = 1.5 * (np.arange(units) > 0)
 
@@ -65,4 +123,5 @@ def candidate_starts(
     part["log_input_lengthscale"][:] = pilot.lengthscales.log() + longer
     part["log_rough_weight"][:] = 1.0
     vectors[:, len(model.prior_mean)] = max(np.log(pilot.noise_variance + 1e-12) - 1, -5)
+    _make_narrow(vectors[broad:], model, smooth, rng)
     return vectors.view(KINDS, each, -1)
