@@ -1,5 +1,6 @@
 """Adaptive designs, failure probabilities and calibration, against known answers."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -66,27 +67,35 @@ def reliability() -> None:
     write_table(PAGE, "reliability", header, rows)
 
 
-def ranks() -> None:
-    """Simulation-based calibration. The simulator of each trial is a path of the surrogate."""
-    model = suq.ExactGP().fit(*cooling.COOLING.runs(15))
+def _rank_rows(model: suq.Surrogate, learned: bool) -> list[list[str]]:
+    """The simulator of each trial is a path of the surrogate."""
+    priors = dict(cooling.PRIORS)
+    if learned:
+        priors["noise"] = stats.lognorm(2, scale=0.05 * model.y_train_.std())  # calibrate's own
     times, rng, places = np.linspace(1, 9, 5), np.random.default_rng(0), []
     for trial in range(RANK_TRIALS):
-        theta = np.array([prior.rvs(random_state=rng) for prior in cooling.PRIORS.values()])
-        path = model.sample_paths(1, rng)
-        y = cooling.measure(path, times, theta, rng)[0]
-        found = suq.calibrate(
-            model, (times, y), cooling.PRIORS, noise=cooling.NOISE, random_state=trial
-        )
-        draws = np.column_stack([each.draws for each in found.parameters.values()])
-        places.append((draws < theta).mean(0))
+        truth = np.array([prior.rvs(random_state=rng) for prior in priors.values()])
+        X = np.column_stack([times, np.tile(truth[:2], (len(times), 1))])
+        y = rng.normal(model.sample_paths(1, rng)(X)[0], truth[2] if learned else cooling.NOISE)
+        noise = None if learned else cooling.NOISE
+        found = suq.calibrate(model, (times, y), cooling.PRIORS, noise=noise, random_state=trial)
+        draws = [each.draws for each in (found.parameters | found.noise_std).values()]
+        places.append((np.transpose(draws) < truth).mean(0))
     rows = []
-    for name, place in zip(cooling.PRIORS, np.transpose(places), strict=True):
+    for name, place in zip(priors, np.transpose(places), strict=True):
         counts = np.histogram(place, RANK_BINS, (0, 1))[0]
         tests = stats.chisquare(counts), stats.kstest(place, "uniform")
         held = f"{np.mean(np.abs(place - 0.5) <= 0.475):.0%}"
-        rows.append([name, " ".join(map(str, counts)), *(f"{t.pvalue:.2f}" for t in tests), held])
-    header = ["Parameter", "Ranks by tenth", "p (χ²)", "p (KS)", "95% interval holds it"]
-    write_table(PAGE, "ranks", header, rows)
+        cells = " ".join(map(str, counts)), *(f"{test.pvalue:.2f}" for test in tests), held
+        rows.append(["learned" if learned else "given", name, *cells])
+    return rows
+
+
+def ranks() -> None:
+    """Simulation-based calibration."""
+    model = suq.ExactGP().fit(*cooling.COOLING.runs(15))
+    header = ["Noise", "Unknown", "Ranks by tenth", "p (χ²)", "p (KS)", "95% interval holds it"]
+    write_table(PAGE, "ranks", header, _rank_rows(model, False) + _rank_rows(model, True))
 
 
 def discrepancy() -> None:
@@ -97,20 +106,22 @@ def discrepancy() -> None:
         times, new_times = np.linspace(0.5, 9.5, 15), rng.uniform(0.5, 9.5, 100)
         y, new_y = (cooling.measure(cooling.with_heater, t, theta, rng) for t in (times, new_times))
         for term in (False, True):
+            start = time.process_time()
             found = suq.calibrate(
                 model, (times, y), cooling.PRIORS, noise=cooling.NOISE, discrepancy=term
             )
+            seconds = time.process_time() - start
             low, high = found.predict(new_times).interval(0.95)
             held = np.mean((low <= new_y) & (new_y <= high))
-            scores.append([held, np.mean(high - low), bool(found.notices)])
+            left = found.parameters["rate"].value > model.X_train_[:, 1].max()
+            scores.append([held, np.mean(high - low), seconds, bool(found.notices), left])
     rows = []
     for label, part in (("without", np.array(scores[::2])), ("with", np.array(scores[1::2]))):
-        held, width, _ = np.median(part, axis=0)
-        rows.append(
-            [label, f"{held:.0%}", f"{width:.1f}", f"{part[:, 2].sum():.0f} of {len(part)}"]
-        )
-    header = ["Discrepancy term", "95% interval holds", "Its width (K)", "Fits with a notice"]
-    write_table(PAGE, "discrepancy", header, rows)
+        held, width, seconds = np.median(part[:, :3], axis=0)
+        counts = (f"{count:.0f} of {len(part)}" for count in part[:, 3:].sum(0))
+        rows.append([label, f"{held:.0%}", f"{width:.1f}", f"{seconds:.1f}", *counts])
+    header = ["Discrepancy term", "95% interval holds", "Its width (K)", "CPU seconds"]
+    write_table(PAGE, "discrepancy", [*header, "Fits with a notice", "Beyond the runs"], rows)
 
 
 def main() -> None:

@@ -1,48 +1,35 @@
 """The posterior of a simulator's parameters, given measurements of what it simulates."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import special, stats
+from scipy import stats
 from torch import Tensor
 
+from surrogate_uq.analysis.calibration_draws import draw_posterior
+from surrogate_uq.analysis.columns import (
+    width,
+)
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.measurements import Measurements, control_matrix, parameter_columns
 from surrogate_uq.analysis.misfit import Cells, Misfit
 from surrogate_uq.models.bayes import Diagnostics
 from surrogate_uq.models.estimate import Estimate, student_nodes
-from surrogate_uq.models.regression import ConvergenceError
 from surrogate_uq.models.surrogate import Surrogate
-from surrogate_uq.numerics.diagnostics import effective_size, rhat
-from surrogate_uq.numerics.interpolant import cubic_interpolant
 from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower
-from surrogate_uq.numerics.random import RandomState, permutation, resolve_seed
-from surrogate_uq.numerics.tempering import steered_chains, temper
+from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array, row_blocks, to_numpy
 from surrogate_uq.records import record
 
-_SCORES = np.linspace(-8, 8, 4097)  # at which the priors' quantiles are tabulated
-_ANCHORS = 192
-_CORRELATED_AT = 128  # parameter values at which the surrogate's error correlation is sampled
-_BLOCKS = (4, 8, 12, 80)  # the most in each attempt
+_CORRELATED_AT = 32  # draws at which a prediction samples the correlation of the surrogate's error
 _PREDICTIVE = 256, 4  # posterior draws behind a prediction, and draws of the prediction for each
 _NEW_CELLS = 64
 _POOR_FIT = 0.002
-
-
-@record("steered_diagnostics")
-class SteeredDiagnostics(Diagnostics):
-    """A divergence here is of the stand-in that steers the chains, and only a rejected proposal."""
-
-    @property
-    def converged(self) -> bool:
-        return Diagnostics(self.method, self.rhat, self.ess, 0, self.chains, self.draws).converged
 
 
 @record("calibration")
@@ -79,7 +66,7 @@ class Calibration:
         included. `controls` defaults to those of the measurements. Each entry's draws are its own:
         they are not joint across rows.
         """
-        data, outputs = self.measurements, len(self.model.output_names_)
+        data, outputs = self.measurements, width(self.model)
         x = data.controls if controls is None else control_matrix(controls, data.control_names)
         rows, columns = np.divmod(np.arange(len(x) * outputs), outputs)
         measured = self._misfit.standardised(self._misfit.cells, self._thinned[0])
@@ -103,12 +90,12 @@ class Calibration:
         both = replace(
             old, controls=np.vstack([old.controls, controls]), outputs=np.r_[old.outputs, outputs]
         )
-        correlation = both.correlation(theta[: _CORRELATED_AT // 4], self.seed)
+        correlation = both.correlation(theta[:_CORRELATED_AT], self.seed)
         centre, new_std = misfit.standardised(new, theta)
         stds, variance = torch.cat([std, new_std], 1), torch.zeros_like(centre)
         for rows in row_blocks(scores, len(both.outputs) ** 2):
-            shared = correlation(misfit.tensor(theta[rows]))
-            joint = misfit.covariance(both, stds[rows], shared, scores[rows])
+            error = stds[rows, :, None] * correlation(misfit.tensor(theta[rows])) * stds[rows, None]
+            joint = misfit.with_discrepancy(error, both, scores[rows])
             factor, _ = cholesky(misfit.with_noise(joint[:, :n, :n], scores[rows]))
             cross = solve_lower(factor, joint[:, :n, n:])
             white = solve_lower(factor, (misfit.measured - mean[rows])[..., None])
@@ -116,95 +103,11 @@ class Calibration:
             variance[rows] = (diagonal(joint)[:, n:] - cross.square().sum(1)).clamp_min(0)
         if noise:
             variance += misfit.noise_std(new, scores).square()
-        scales = misfit.output_scales[outputs]
+        scales = misfit.scales(new)
         return to_numpy(centre) * scales, to_numpy(variance.sqrt()) * scales
 
     def __repr__(self) -> str:
         return f"Calibration({self.parameters!r})"
-
-
-def _quantile_function(priors: Inputs, misfit: Misfit) -> Callable[[Tensor], Tensor]:
-    """Independent normal scores -> parameters, differentiably, for any SciPy distribution."""
-    for name, prior in priors.marginals.items():
-        if not hasattr(prior, "pdf"):
-            raise ValueError(
-                f"the prior of {name!r} must be a continuous SciPy distribution; to hold an input "
-                "fixed, give its value with the observations"
-            )
-    d = len(priors.names)
-    levels = np.tile(special.ndtr(_SCORES)[:, None], d)
-    table = misfit.tensor(Inputs(priors.marginals).from_unit_cube(levels))
-    correlation = np.eye(d) if priors.correlation is None else priors.correlation
-    mixing = misfit.tensor(np.linalg.cholesky(correlation).T)
-
-    def parameters(scores: Tensor) -> Tensor:
-        place = (scores.nan_to_num() @ mixing - _SCORES[0]) / (_SCORES[1] - _SCORES[0])
-        place = place.clamp(0, len(_SCORES) - 1.001)
-        below = place.detach().long()
-        return table.gather(0, below).lerp(table.gather(0, below + 1), place - below)
-
-    return parameters
-
-
-def _stand_in(
-    misfit: Misfit, parameters: Callable[[Tensor], Tensor], unit: Tensor, scores: Tensor
-) -> Callable[[Tensor], Tensor]:
-    """The likelihood with the surrogate interpolated: over `scores`, and into their tails."""
-    d, centre = scores.shape[1], scores.mean(0)
-    anchors = parameters(torch.cat([scores, centre + 2.5 * (scores[::4] - centre)])).unique(dim=0)
-    moments = torch.cat(misfit.standardised(misfit.cells, to_numpy(anchors)), 1)
-    interpolant = cubic_interpolant(anchors / unit, moments)
-
-    def log_likelihood(z: Tensor) -> Tensor:
-        theta = parameters(z[:, :d])
-        mean, std = interpolant(theta / unit).chunk(2, 1)
-        return misfit.log_likelihood(theta, mean, std, z[:, d:])
-
-    return log_likelihood
-
-
-def _sample(misfit: Misfit, priors: Inputs, seed: int) -> tuple[Misfit, Array, Array, Diagnostics]:
-    """The final misfit, and draws of the parameters and of its own scores that pass diagnostics."""
-    rng, d = np.random.default_rng(seed), len(priors.names)
-    parameters = _quantile_function(priors, misfit)
-    width = len(misfit.measured) ** 2
-
-    def log_likelihood(points: Array) -> Array:
-        z = misfit.tensor(points)
-        theta = parameters(z[:, :d])
-        mean, std = misfit.standardised(misfit.cells, to_numpy(theta))
-        parts = [
-            misfit.log_likelihood(theta[b], mean[b], std[b], z[b, d:]) for b in row_blocks(z, width)
-        ]
-        return to_numpy(torch.cat(parts))
-
-    misfit = misfit.correlated_at(priors.sample(_CORRELATED_AT // 2, rng), seed)
-    particles = misfit.tensor(rng.permutation(temper(log_likelihood, d + sum(misfit.sizes), rng)))
-    misfit = misfit.correlated_at(to_numpy(parameters(particles[:_CORRELATED_AT, :d])), seed)
-
-    kinds = ("noise", "discrepancy", "lengthscale")
-    own = [f"{kind} {k}" for kind, n in zip(kinds, misfit.sizes, strict=True) for k in range(n)]
-    names, unit = (*priors.names, *own), misfit.tensor(priors.sample(64).std(0))
-    for attempt, most in enumerate(_BLOCKS):  # each learns from the draws of the one before
-        stand_in = _stand_in(misfit, parameters, unit, particles[: _ANCHORS * (1 + attempt), :d])
-        chains = steered_chains(log_likelihood, stand_in, particles, attempt, rng)
-        blocks, divergences = [], 0
-        for block, divergent in islice(chains, most):
-            blocks.append(block)
-            z, divergences = torch.cat(blocks, 1), divergences + divergent
-            theta = parameters(z[..., :d].flatten(0, 1))
-            values = torch.cat([theta.view(len(z), -1, d), z[..., d:]], -1)
-            rhats, sizes = (
-                dict(zip(names, f(values).tolist(), strict=True)) for f in (rhat, effective_size)
-            )
-            diagnostics = SteeredDiagnostics("hmc", rhats, sizes, divergences, len(z), len(theta))
-            if diagnostics.converged:
-                return misfit, to_numpy(theta), to_numpy(z[..., d:].flatten(0, 1)), diagnostics
-        particles = z.flatten(0, 1)[permutation(rng, len(theta), z)]
-    raise ConvergenceError(
-        f"the calibration did not converge: {diagnostics}. The measurements may fix only a "
-        "combination of the parameters: give noise=, narrow the priors, or fix a parameter"
-    )
 
 
 def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
@@ -223,8 +126,8 @@ def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
             "prior; give noise=."
         )
     mean, std = misfit.standardised(cells, theta[some])
-    own = misfit.tensor(scores[some])
-    matrix = misfit.of_measurements(misfit.tensor(theta[some]), std, own)
+    error = misfit.error_covariance(misfit.tensor(theta[some]), std)
+    matrix = misfit.of_measurements(error, misfit.tensor(scores[some]))
     squares = solve_lower(cholesky(matrix)[0], (misfit.measured - mean)[..., None]).square().sum(1)
     if stats.chi2.sf(to_numpy(squares), len(cells.outputs)).mean() < _POOR_FIT:
         remedy = "the noise" if misfit.discrepancy else "the noise, or use discrepancy=True"
@@ -255,17 +158,11 @@ def calibrate(
     priors = priors if isinstance(priors, Inputs) else Inputs(priors)
     columns = parameter_columns(model, priors.names)
     data, seed = Measurements.of(model, columns, observations, noise), resolve_seed(random_state)
-    misfit, theta, scores, diagnostics = _sample(
+    misfit, theta, scores, diagnostics = draw_posterior(
         Misfit.of(model, columns, data, bool(discrepancy)), priors, seed
     )
     noise_std, discrepancy_std = (
-        {
-            name: Estimate.from_draws(levels[:, group] * scale)
-            for name, group, scale in zip(
-                model.output_names_, misfit.groups, misfit.output_scales, strict=True
-            )
-            if group >= 0 and levels.shape[1]
-        }
+        {name: Estimate.from_draws(draws) for name, draws in misfit.by_output(levels).items()}
         for levels in misfit.levels(misfit.tensor(scores))[:2]
     )
     return Calibration(

@@ -1,15 +1,26 @@
 """Choosing the next runs of a simulator."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
+from sklearn.utils.validation import check_is_fitted
 
+from surrogate_uq.analysis.columns import (
+    Output,
+    as_inputs,
+    input_rows,
+    moments,
+    path_values,
+    require_named_inputs,
+    training_data,
+)
 from surrogate_uq.analysis.goals import Goal
 from surrogate_uq.analysis.inputs import Inputs, as_distribution
-from surrogate_uq.analysis.limit_state import LimitState, path_values, weighted_scores
+from surrogate_uq.analysis.limit_state import LimitState, threshold_and_sign, weighted_scores
 from surrogate_uq.analysis.space_filling import column_scales, farthest, space_filling
 from surrogate_uq.models.exact_gp import ExactGP
 from surrogate_uq.models.options import require_count
@@ -44,7 +55,7 @@ def suggest(
     n: int = 8,
     *,
     goal: str | None = None,
-    output: str | int | None = None,
+    output: Output = None,
     quantile: float | None = None,
     above: float | None = None,
     below: float | None = None,
@@ -52,7 +63,7 @@ def suggest(
     failed: Any = None,
     random_state: RandomState = 0,
 ) -> Array:
-    """The next `n` inputs to run, (n, inputs), in the model's column order and best first.
+    """The next `n` inputs to run, one in each row, in the model's column order and best first.
 
     `inputs` are distributions, or samples to choose among. `goal` is "accuracy" (the default),
     "mean", "std", "quantile" (implied by `quantile`) or "probability" (implied by `above` or
@@ -81,35 +92,35 @@ def next_runs(
     if n > LARGEST_BATCH:
         raise ValueError(f"a batch holds at most {LARGEST_BATCH} runs, not {n:,}; refit in between")
     rng = np.random.default_rng(resolve_seed(random_state))
-    distribution = as_distribution(inputs, model)
-    pending, failed = (_rows(model, runs) for runs in (pending, failed))
-    pool = _pool(model, distribution or _rows(model, inputs), goal, rng)
-    success = _chance_of_success(model.X_train_, failed, pool.X)
+    check_is_fitted(model)
+    if isinstance(inputs, Mapping | Inputs):
+        require_named_inputs(model, "suggest, unless it is given samples to choose among,")
+    distribution, runs = as_distribution(inputs, model), training_data(model)[0]
+    pending, failed = (
+        runs[:0] if X is None or not len(X) else input_rows(model, X) for X in (pending, failed)
+    )
+    pool = _pool(model, distribution or input_rows(model, inputs), goal, rng)
+    success = _chance_of_success(runs, failed, pool.X)
     planned = np.vstack([pending, failed])[: 2 * LARGEST_BATCH]
     chosen = _most_informative(model, pool, success, planned, n, rng)
     if len(chosen) < n:  # the model sees nothing more to learn, as when all its runs are equal
-        taken = np.vstack([model.X_train_, pending, failed, chosen])
+        taken = np.vstack([runs, pending, failed, chosen])
         chosen = np.vstack([chosen, farthest(pool.X[success > 0], taken, n - len(chosen))])
-    return chosen
-
-
-def _rows(model: Surrogate, runs: Any) -> Array:
-    return model.X_train_[:0] if runs is None or not len(runs) else to_numpy(model.points(runs))
+    return as_inputs(model, chosen)
 
 
 def _pool(model: Surrogate, inputs: Inputs | Array, goal: Goal, rng: np.random.Generator) -> _Pool:
-    columns = goal.columns(model.output_names_)
+    columns = goal.columns(model)
     X = inputs.sample(_POOL, rng) if isinstance(inputs, Inputs) else rng.permutation(inputs)[:_POOL]
     if goal.name == "probability":
-        return _near_threshold(model, inputs, X, columns, goal.above, goal.below, rng)
-    posterior = model.posterior(X, noise=False)
-    mean, variance = (
-        a.reshape(len(X), -1)[:, columns] for a in (posterior.mean, posterior.variance)
-    )
+        return _near_threshold(
+            model, inputs, X, columns, threshold_and_sign(goal.above, goal.below), rng
+        )
+    mean, variance = moments(model, X, columns)
     if goal.quantile is not None:
         level = float(np.quantile(mean, goal.quantile))
-        above, below = (level, None) if goal.quantile > 0.5 else (None, level)
-        return _near_threshold(model, inputs, X, columns, above, below, rng)
+        limit = level, 1 if goal.quantile > 0.5 else -1
+        return _near_threshold(model, inputs, X, columns, limit, rng)
     spread = mean.var(0) + variance.mean(0)
     need = variance / np.where(spread > 0, spread, np.inf)
     need *= _surprise(model, X, columns)
@@ -128,11 +139,11 @@ def _surprise(model: Surrogate, X: Array, columns: list[int]) -> Array | float:
     A stationary model is as unsure where the response is calm as where it is wild. Its errors at
     the nearest runs tell the two apart.
     """
-    held_out, runs = model.process_.leave_one_out(), model.X_train_
+    held_out, (runs, y) = model.process_.leave_one_out(), training_data(model)
     neighbours = min(runs.shape[1] + 1, len(runs))
     if held_out is None or neighbours < 2:
         return 1.0
-    errors = model.y_train_.reshape(len(runs), -1) - to_numpy(held_out.mean)
+    errors = y - to_numpy(held_out.mean)
     variance = to_numpy(held_out.variance)[:, columns]
     ratios = errors[:, columns] ** 2 / np.where(variance > 0, variance, np.inf)
     scale = column_scales(runs)
@@ -147,15 +158,14 @@ def _near_threshold(
     inputs: Inputs | Array,
     X: Array,
     columns: list[int],
-    above: float | None,
-    below: float | None,
+    limit: tuple[float, int],
     rng: np.random.Generator,
 ) -> _Pool:
     """The need is the standard deviation of "this point fails", whose integral bounds that of the
     probability. It falls about as the square root of the output's variance.
     """
     known = inputs if isinstance(inputs, Inputs) else Inputs({})
-    state, weights = LimitState.of(model, known, columns[0], above, below), np.ones(len(X))
+    state, weights = LimitState(model, known, columns[0], *limit), np.ones(len(X))
     if known is inputs:
         scores, weights = weighted_scores(state.search(rng), _POOL, rng)
         X = state.points(scores)
@@ -196,8 +206,9 @@ def _most_informative(
 
     paths = model.sample_paths(max(_PATHS, 3 * (n + len(planned))), rng)
     values = path_values(paths, X, pool.columns)
-    noise = model.posterior(X).variance - model.posterior(X, noise=False).variance
-    noise = noise.reshape(len(X), -1)[:, pool.columns].clip(0)
+    noise = (
+        moments(model, X, pool.columns, noise=True)[1] - moments(model, X, pool.columns)[1]
+    ).clip(0)
     influence = None if pool.influence is None else padded(pool.influence)
     outputs = [
         Uncertainty(values[..., k], noise[:, k], padded(need[:, k]), pool.power, influence)
@@ -208,7 +219,7 @@ def _most_informative(
             each.observe(point)
 
     worth = np.pad(success[rows], (0, len(planned)))
-    tried = set(map(tuple, np.vstack([model.X_train_, planned])))
+    tried = set(map(tuple, np.vstack([training_data(model)[0], planned])))
     worth[[tuple(x) in tried for x in X]] = 0  # discrete inputs and samples can repeat a run
     chosen: list[int] = []
     while len(chosen) < n and (gains := worth * np.sum([u.gains() for u in outputs], 0)).max() > 0:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
-from sklearn.tree import DecisionTreeClassifier
 
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
@@ -65,6 +64,8 @@ def failure_region(completed: Array, failed: Array, seed: int = 0) -> FailureReg
 
 def _best_box(ranks: Array, fails: NDArray[np.bool_]) -> tuple[float, Any, int]:
     """The log chance of so many failures in the tree's richest node; the tree; that node."""
+    from sklearn.tree import DecisionTreeClassifier
+
     search = DecisionTreeClassifier(criterion="entropy", max_depth=3, random_state=0)
     tree = search.fit(ranks, fails).tree_
     inside = tree.n_node_samples

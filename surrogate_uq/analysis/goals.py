@@ -6,8 +6,17 @@ from typing import Self
 
 import numpy as np
 
+from surrogate_uq.analysis.columns import (
+    Output,
+    column_name,
+    gives_field,
+    output_column,
+    path_values,
+    training_data,
+    width,
+)
 from surrogate_uq.analysis.inputs import Inputs
-from surrogate_uq.analysis.limit_state import output_column, path_values, threshold_and_sign
+from surrogate_uq.analysis.limit_state import threshold_and_sign
 from surrogate_uq.analysis.propagation import propagate
 from surrogate_uq.analysis.reliability import failure_probability
 from surrogate_uq.models.estimate import Estimate
@@ -16,6 +25,7 @@ from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.records import record
 
 GOALS = ("accuracy", "mean", "std", "quantile", "probability")
+_FIELD_COLUMNS = 64  # that stand for a whole field
 
 
 @record("goal")
@@ -24,7 +34,7 @@ class Goal:
     """Overall accuracy, or one statistic of one output."""
 
     name: str
-    output: str | int | None = None
+    output: Output = None
     quantile: float | None = None
     above: float | None = None
     below: float | None = None
@@ -33,7 +43,7 @@ class Goal:
     def of(
         cls,
         name: str | None,
-        output: str | int | None = None,
+        output: Output = None,
         quantile: float | None = None,
         above: float | None = None,
         below: float | None = None,
@@ -54,15 +64,28 @@ class Goal:
             raise ValueError(f"quantile belongs to the goal 'quantile', not to {name!r}")
         return cls(name, output, quantile, above, below)
 
-    def columns(self, names: tuple[str, ...]) -> list[int]:
-        """The outputs that the goal is about."""
-        if self.name == "accuracy" and self.output is None:
-            return list(range(len(names)))
-        return [output_column(names, self.output)]
+    @property
+    def overall(self) -> bool:
+        """Whether it is about all the outputs."""
+        return self.name == "accuracy" and self.output is None
 
-    def label(self, names: tuple[str, ...]) -> str:
+    def columns(self, model: Surrogate) -> list[int]:
+        """The outputs that the goal is about. A whole field is sampled where it varies."""
+        if not self.overall:
+            return [output_column(model, self.output)]
+        if not gives_field(model):
+            return list(range(width(model)))
+        ladder = training_data(model)[1].var(0).cumsum()
+        rungs = (np.arange(_FIELD_COLUMNS) + 0.5) / _FIELD_COLUMNS * ladder[-1]
+        return np.unique(np.searchsorted(ladder, rungs)).tolist()
+
+    def label(self, model: Surrogate) -> str:
         """What `estimate` gives, in words."""
-        subject = ", ".join(names[k] for k in self.columns(names))
+        subject = (
+            ", ".join(model.output_names_)
+            if self.overall
+            else column_name(model, self.columns(model)[0])
+        )
         if self.name == "probability":
             side = f"< {self.below:.12g}" if self.above is None else f"> {self.above:.12g}"
             return f"probability that {subject} {side}"
@@ -73,14 +96,14 @@ class Goal:
 
     def estimate(self, model: Surrogate, inputs: Inputs, seed: int) -> Estimate:
         """The statistic. For accuracy, the RMS error that the model expects, over the spread."""
-        columns = self.columns(model.output_names_)
+        columns = self.columns(model)
         if self.name == "probability":
             return failure_probability(
                 model,
                 inputs,
                 above=self.above,
                 below=self.below,
-                output=columns[0],
+                output=self.output,
                 random_state=seed,
             )
         if self.name == "accuracy":
@@ -91,4 +114,6 @@ class Goal:
             return Estimate.from_draws(np.sqrt(squares.max(1)))
         found = propagate(model, inputs, random_state=seed)
         both = getattr(found, self.name) if self.quantile is None else found.quantile(self.quantile)
-        return both[columns[0]] if np.ndim(both.value) else both
+        return (
+            both[np.unravel_index(columns[0], model.output_shape_)] if model.output_shape_ else both
+        )

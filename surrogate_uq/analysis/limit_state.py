@@ -3,35 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Self
+from numbers import Real
 
 import numpy as np
-import torch
 from scipy import special
 
+from surrogate_uq.analysis.columns import (
+    moments,
+)
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.monte_carlo import batched_unit_points
-from surrogate_uq.models.paths import Paths
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.proposal import Proposal, clusters
 from surrogate_uq.numerics.subset import subset_simulation
-from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
+from surrogate_uq.numerics.tensors import Array
 
 _CLUSTERS = (1, 4, 16)  # few suit many inputs; many follow a curved or split failure region
 _DOUBT = 2.5  # standard deviations of the surrogate within which failure is worth looking for
 _COMMON = 0.1  # a probability that needs no importance sampling
-
-
-def output_column(names: Sequence[str], output: str | int | None) -> int:
-    """The place of the output that a name or a number stands for."""
-    if output is None and len(names) == 1:
-        return 0
-    if output in names:
-        return list(names).index(str(output))
-    if isinstance(output, Integral) and 0 <= int(output) < len(names):
-        return int(output)
-    raise ValueError(f"output must name one of {list(names)!s:.200}, not {output!r}")
 
 
 def threshold_and_sign(above: float | None, below: float | None) -> tuple[float, int]:
@@ -44,20 +33,6 @@ def threshold_and_sign(above: float | None, below: float | None) -> tuple[float,
     return float(threshold), -1 if above is None else 1
 
 
-def path_values(paths: Paths, X: Array, columns: Sequence[int]) -> Array:
-    """Some outputs of the paths, (paths, points, columns), without holding all the others."""
-    width = len(paths) * len(paths.model.output_names_)
-    with torch.no_grad():
-        values = map_rows(
-            lambda x: paths.draws.values(x)[..., list(columns)],
-            paths.model.points(X),
-            width,
-            dim=1,
-            at_least=16,
-        )
-    return to_numpy(values)
-
-
 @dataclass(frozen=True, eq=False)
 class LimitState:
     """The margin is sign · (output − threshold); a run fails where it is positive."""
@@ -68,26 +43,13 @@ class LimitState:
     threshold: float
     sign: int
 
-    @classmethod
-    def of(
-        cls,
-        model: Surrogate,
-        inputs: Inputs,
-        output: str | int | None,
-        above: float | None,
-        below: float | None,
-    ) -> Self:
-        column = output_column(model.output_names_, output)
-        return cls(model, inputs, column, *threshold_and_sign(above, below))
-
     def points(self, scores: Array) -> Array:
         return self.inputs.from_unit_cube(special.ndtr(scores).clip(1e-16, 1 - 1e-16))
 
     def margin(self, X: Array) -> tuple[Array, Array]:
         """The margin's posterior mean and standard deviation."""
-        posterior = self.model.posterior(X, noise=False)
-        mean, std = (a.reshape(len(X), -1)[:, self.column] for a in (posterior.mean, posterior.std))
-        return self.sign * (mean - self.threshold), std
+        mean, variance = moments(self.model, X, [self.column])
+        return self.sign * (mean[:, 0] - self.threshold), np.sqrt(variance[:, 0])
 
     def reliability_index(self, X: Array) -> Array:
         """The margin in standard deviations: its normal CDF is the chance that a point fails."""

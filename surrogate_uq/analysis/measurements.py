@@ -7,6 +7,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from surrogate_uq.analysis.columns import (
+    gives_field,
+    require_named_inputs,
+    width,
+)
 from surrogate_uq.models.surrogate import Surrogate, noise_stds
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -17,6 +22,7 @@ MOST_VALUES = 400
 def parameter_columns(model: Surrogate, names: tuple[str, ...]) -> list[int]:
     """Where the parameters stand among the inputs: by name, or last if the model has no names."""
     check_is_fitted(model)
+    require_named_inputs(model, "calibrate")
     inputs = model.input_names_
     if names and set(names) <= set(inputs):
         return [inputs.index(name) for name in names]
@@ -48,6 +54,16 @@ def _matrix(values: Any, names: tuple[str, ...], what: str, gaps: bool = False) 
         raise ValueError(f"found an array of shape {array.shape}")
     except (TypeError, ValueError, IndexError) as error:
         raise ValueError(f"{what} need numbers for {list(names)!s:.200}: {error}") from None
+
+
+def _outputs(model: Surrogate, values: Any, what: str) -> Array:
+    """(rows, columns), with NaN for gaps."""
+    if not gives_field(model):
+        return _matrix(values, model.output_names_, what, gaps=True)
+    shape = model.output_shape_
+    if _is_table(values) or shape not in (np.shape(values), np.shape(values)[1:]):
+        raise ValueError(f"{what} must be arrays of the field's shape {shape}, with NaN for gaps")
+    return np.asarray(to_numpy(values), dtype=np.float64).reshape(-1, width(model))
 
 
 def control_matrix(controls: Any, names: tuple[str, ...]) -> Array:
@@ -82,7 +98,7 @@ class Measurements:
         if names and isinstance(observations, tuple) and len(observations) == 2:
             settings, measured = observations
         controls = control_matrix(settings, names)
-        values = _matrix(measured, model.output_names_, "the observations", gaps=True)
+        values = _outputs(model, measured, "the observations")
         if len(controls) not in (1, len(values)):
             raise ValueError(
                 f"there are {len(controls)} rows of controls and {len(values)} of observations"
@@ -95,9 +111,8 @@ class Measurements:
                 f"calibrate takes at most {MOST_VALUES} measured values, not {count:,}; "
                 "average neighbouring ones, and reduce their noise to match"
             )
-        if _is_table(noise):
-            noise = _matrix(noise, model.output_names_, "the noise levels", gaps=True)
-            noise = np.where(np.isnan(values), 0, noise)
+        if _is_table(noise) or (gives_field(model) and np.size(noise) >= width(model)):
+            noise = np.where(np.isnan(values), 0, _outputs(model, noise, "the noise levels"))
         elif len(values) == 1 and np.ndim(noise) == 1:
             noise = np.atleast_2d(noise)
         std = None if noise is None else np.array(noise_stds(noise, *values.shape))

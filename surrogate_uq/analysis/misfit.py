@@ -17,13 +17,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.analysis.limit_state import path_values
+from surrogate_uq.analysis.columns import (
+    gives_field,
+    moments,
+    path_values,
+    training_data,
+)
 from surrogate_uq.analysis.measurements import Measurements
 from surrogate_uq.analysis.space_filling import column_scales
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.kernels import FAMILIES
-from surrogate_uq.numerics.linalg import diagonal, log_determinant, solve_lower
-from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.numerics.linalg import diagonal, identity_like, log_determinant, solve_lower
+from surrogate_uq.numerics.tensors import Array, to_numpy
 
 # Log-normal priors as (median, standard deviation of the log). Amplitudes are relative to the
 # output's spread over the training runs, and lengthscales to that of the measured controls.
@@ -48,6 +53,24 @@ class Cells:
     def _settings(self) -> tuple[Array, np.ndarray]:
         return np.unique(self.controls, axis=0, return_inverse=True)
 
+    @cached_property
+    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.outputs, return_inverse=True)
+
+    @property
+    def places(self) -> Array:
+        """What δ varies with: the controls and, in a field, the indices on its grid."""
+        if not gives_field(self.model):
+            return self.controls
+        return np.column_stack(
+            [self.controls, *np.unravel_index(self.outputs, self.model.output_shape_)]
+        )
+
+    @property
+    def quantities(self) -> np.ndarray:
+        """Which of the model's named outputs each cell is."""
+        return self.outputs * (not gives_field(self.model))
+
     def inputs(self, theta: Array) -> Array:
         settings, d = self._settings[0], self.model.n_features_in_
         X = np.empty((len(theta), len(settings), d))
@@ -55,12 +78,15 @@ class Cells:
         X[..., np.delete(np.arange(d), self.parameters)] = settings
         return X.reshape(-1, d)
 
+    def _at_cells(self, values: Array) -> Array:
+        """(..., rows of `inputs`, distinct columns) -> (..., c, N)."""
+        shape = *values.shape[:-2], -1, len(self._settings[0]), values.shape[-1]
+        return values.reshape(shape)[..., self._settings[1], self._columns[1]]
+
     def moments(self, theta: Array) -> tuple[Array, Array]:
         """m and the standard deviation of e, each (c, N)."""
-        posterior = self.model.posterior(self.inputs(theta), noise=False)
-        shape = len(theta), len(self._settings[0]), -1
-        mean, std = (a.reshape(shape) for a in (posterior.mean, posterior.std))
-        return mean[:, self._settings[1], self.outputs], std[:, self._settings[1], self.outputs]
+        mean, variance = moments(self.model, self.inputs(theta), self._columns[0].tolist())
+        return self._at_cells(mean), np.sqrt(self._at_cells(variance))
 
     def correlation(self, theta: Array, seed: int) -> Callable[[Tensor], Tensor]:
         """That of e between the cells, as a function from (c, parameters) to (c, N, N).
@@ -68,12 +94,8 @@ class Cells:
         Sample paths give it at each row of `theta`. In between, it is their mean weighted by
         inverse distance, which keeps it positive semidefinite.
         """
-        columns, column = np.unique(self.outputs, return_inverse=True)
         paths = self.model.sample_paths(_PATHS, seed)
-        values = path_values(paths, self.inputs(theta), columns.tolist())
-        errors = values.reshape(_PATHS, len(theta), -1, len(columns))[
-            ..., self._settings[1], column
-        ]
+        errors = self._at_cells(path_values(paths, self.inputs(theta), self._columns[0].tolist()))
         errors = errors - errors.mean(0)
         errors /= np.where(np.ptp(errors, axis=0) > 0, errors.std(0), np.inf)
         tensor = self.model.points(self.model.X_train_[:1]).new_tensor
@@ -117,22 +139,42 @@ class Misfit:
         return self.like.new_tensor(values)
 
     @cached_property
-    def output_scales(self) -> Array:
-        y = self.cells.model.y_train_.reshape(len(self.cells.model.y_train_), -1)
-        return np.where(np.ptp(y, axis=0) > 0, y.std(0), np.abs(y[0]) + (y[0] == 0))
+    def _output_scales(self) -> Array:
+        y = training_data(self.cells.model)[1]
+        y = y.reshape(len(y), len(self.cells.model.output_names_), -1)
+        size = np.abs(y[0]).max(1)
+        return np.where(np.ptp(y, axis=0).any(1), np.sqrt(y.var(0).mean(1)), size + (size == 0))
+
+    def scales(self, cells: Cells) -> Array:
+        """The unit of each cell: its output's spread over the runs."""
+        return self._output_scales[cells.quantities]
 
     @cached_property
-    def groups(self) -> np.ndarray:
+    def _counts(self) -> np.ndarray:
+        """The measurements of each output."""
+        return np.bincount(self.cells.quantities, minlength=len(self._output_scales))
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
         """For each output, which noise level and amplitude it has; −1 if it has none."""
-        counts = np.isfinite(self.data.values).sum(0)
-        separate = counts[counts > 0].min() >= _FEWEST_FOR_OWN_LEVEL
-        return np.where(counts > 0, separate * (np.cumsum(counts > 0) - 1), -1)
+        measured = self._counts > 0
+        separate = self._counts[measured].min() >= _FEWEST_FOR_OWN_LEVEL
+        return np.where(measured, separate * (np.cumsum(measured) - 1), -1)
 
     @cached_property
     def sizes(self) -> list[int]:
-        levels, d = int(self.groups.max()) + 1, len(self.data.control_names)
+        levels, d = int(self._groups.max()) + 1, self.cells.places.shape[1]
         learned = self.data.noise_std is None
         return [levels * learned, levels * self.discrepancy, d * self.discrepancy]
+
+    def by_output(self, levels: Tensor) -> dict[str, Array]:
+        """Noise levels or amplitudes in the user's units, for the outputs that have one."""
+        named = zip(self.cells.model.output_names_, self._groups, self._output_scales, strict=True)
+        return {
+            name: to_numpy(levels[:, group]) * scale
+            for name, group, scale in named
+            if group >= 0 and levels.shape[1]
+        }
 
     def levels(self, scores: Tensor) -> list[Tensor]:
         """Noise levels, amplitudes and lengthscales; each is (c, its size)."""
@@ -141,45 +183,46 @@ class Misfit:
         return [median * (width * part).exp() for part, (median, width) in pairs]
 
     def standardised(self, cells: Cells, theta: Array) -> tuple[Tensor, Tensor]:
-        mean, std = cells.moments(theta)
-        scales = self.output_scales[cells.outputs]
+        (mean, std), scales = cells.moments(theta), self.scales(cells)
         return self.tensor(mean / scales), self.tensor(std / scales)
+
+    def _at_measured(self, table: Array) -> Array:
+        return table[np.isfinite(self.data.values)] / self.scales(self.cells)
 
     @cached_property
     def measured(self) -> Tensor:
-        return self.tensor((self.data.values / self.output_scales)[np.isfinite(self.data.values)])
+        return self.tensor(self._at_measured(self.data.values))
 
     @cached_property
-    def control_scales(self) -> Array:
+    def _place_scales(self) -> Array:
         """The spread of each control in the measurements, or else in the training runs."""
-        measured = column_scales(self.data.controls)
-        trained = np.delete(column_scales(self.cells.model.X_train_), self.cells.parameters)
-        return np.where(np.isfinite(measured), measured, trained)
+        model, measured = self.cells.model, column_scales(self.cells.places)
+        trained = np.delete(column_scales(model.X_train_), self.cells.parameters)
+        whole = np.r_[trained, np.divide(model.output_shape_, math.sqrt(12))][: len(measured)]
+        return np.where(np.isfinite(measured), measured, whole)
 
     def noise_std(self, cells: Cells, scores: Tensor) -> Tensor:
         """Of ε, (c, N) or (N,). At new cells, known noise is the output's root mean square."""
-        known, present = self.data.noise_std, np.isfinite(self.data.values)
-        if known is None:
+        if self.data.noise_std is None:
             return self._by_cell(self.levels(scores)[0], cells)
-        known = known / self.output_scales
+        known = self._at_measured(self.data.noise_std)
         if cells is self.cells:
-            return self.tensor(known[present])
-        typical = np.sqrt((known**2 * present).sum(0) / present.sum(0).clip(1))
-        return self.tensor(typical[cells.outputs])
+            return self.tensor(known)
+        squares = np.bincount(self.cells.quantities, known**2, len(self._counts))
+        return self.tensor(np.sqrt(squares / self._counts.clip(1))[cells.quantities])
 
     def _by_cell(self, levels: Tensor, cells: Cells) -> Tensor:
-        groups = self.groups[cells.outputs]
+        groups = self._groups[cells.quantities]
         return levels[:, groups.tolist()] * self.tensor(groups >= 0)
 
-    def covariance(self, cells: Cells, std: Tensor, correlation: Tensor, scores: Tensor) -> Tensor:
-        """Of e + δ, (c, N, N). δ is a Matérn 5/2 process for each output."""
-        matrix = std[:, :, None] * correlation * std[:, None]
+    def with_discrepancy(self, matrix: Tensor, cells: Cells, scores: Tensor) -> Tensor:
+        """The covariance of e + δ from that of e. δ is a Matérn 5/2 process for each output."""
         if not self.discrepancy:
             return matrix
         _, amplitudes, lengthscales = self.levels(scores)
-        x = self.tensor((cells.controls - self.data.controls[0]) / self.control_scales)
+        x = self.tensor((cells.places - self.cells.places[0]) / self._place_scales)
         x = x / (lengthscales[:, None] * math.sqrt(max(x.shape[1], 1)))
-        same_output = self.tensor(cells.outputs[:, None] == cells.outputs)
+        same_output = self.tensor(cells.quantities[:, None] == cells.quantities)
         variance = self._by_cell(amplitudes, cells).square()[:, :, None]
         return matrix + variance * same_output * FAMILIES["matern52"](x, x)
 
@@ -188,15 +231,18 @@ class Misfit:
         extra = self.noise_std(self.cells, scores).square() + _NUGGET * diagonal(matrix) + 1e-24
         return matrix + torch.diag_embed(extra)
 
-    def of_measurements(self, theta: Tensor, std: Tensor, scores: Tensor) -> Tensor:
-        """Their covariance, (c, N, N)."""
+    def error_covariance(self, theta: Tensor, std: Tensor) -> Tensor:
+        """Of e at the measured cells, (c, N, N)."""
         assert self.correlation is not None
-        matrix = self.covariance(self.cells, std, self.correlation(theta), scores)
-        return self.with_noise(matrix, scores)
+        return std[:, :, None] * self.correlation(theta) * std[:, None]
+
+    def of_measurements(self, error: Tensor, scores: Tensor) -> Tensor:
+        """Their covariance, from that of e."""
+        return self.with_noise(self.with_discrepancy(error, self.cells, scores), scores)
 
     def log_likelihood(self, theta: Tensor, mean: Tensor, std: Tensor, scores: Tensor) -> Tensor:
         """(c,), up to a constant. Its gradient needs no derivative of the factorisation."""
-        matrix = self.of_measurements(theta, std, scores)
+        matrix = self.of_measurements(self.error_covariance(theta, std), scores)
         residual = self.measured - mean
         with torch.no_grad():
             factor, failed = torch.linalg.cholesky_ex(matrix)
@@ -205,7 +251,7 @@ class Misfit:
             value = value.where((failed == 0) & value.isfinite(), -torch.inf)
             if not residual.requires_grad:
                 return value
-            inverse = solve_lower(factor, torch.diag(torch.ones_like(self.measured)))
+            inverse = solve_lower(factor, identity_like(factor))
             alpha = inverse.mT @ white
             slope = 0.5 * (alpha * alpha.mT - inverse.mT @ inverse)
         linear = (slope * matrix).sum((1, 2)) - (alpha[..., 0] * residual).sum(1)

@@ -5,9 +5,23 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from sklearn.utils.validation import check_is_fitted
 
+from surrogate_uq.analysis.columns import (
+    Output,
+    column_name,
+    output_column,
+    path_values,
+    require_named_inputs,
+    training_data,
+)
 from surrogate_uq.analysis.inputs import as_distribution
-from surrogate_uq.analysis.limit_state import LimitState, around, path_values, weighted_scores
+from surrogate_uq.analysis.limit_state import (
+    LimitState,
+    around,
+    threshold_and_sign,
+    weighted_scores,
+)
 from surrogate_uq.analysis.monte_carlo import BATCHES
 from surrogate_uq.models.estimate import Estimate, student_nodes
 from surrogate_uq.models.options import require_count
@@ -62,7 +76,7 @@ def failure_probability(
     *,
     above: float | None = None,
     below: float | None = None,
-    output: str | int | None = None,
+    output: Output = None,
     n: int = 2**15,
     paths: int = 256,
     random_state: RandomState = 0,
@@ -75,13 +89,16 @@ def failure_probability(
     """
     require_count("paths", paths, minimum=2)
     require_count("n", n, minimum=2 * BATCHES)
+    check_is_fitted(model)
+    require_named_inputs(model, "failure_probability")
     distribution = as_distribution(inputs, model)
     if distribution is None:
         raise ValueError(
             "failure_probability needs the inputs' distributions, to reach beyond any sample; "
             "for samples, use propagate(model, samples).probability_above(threshold)"
         )
-    state = LimitState.of(model, distribution, output, above, below)
+    column = output_column(model, output)
+    state = LimitState(model, distribution, column, *threshold_and_sign(above, below))
     seed = resolve_seed(random_state)
     rng = np.random.default_rng(seed)
     scores, weights = weighted_scores(_refined(state, state.search(rng), rng), n, rng)
@@ -89,7 +106,7 @@ def failure_probability(
     index = state.reliability_index(X)
     fails = np.tile(index > 0, (paths, 1))
     if (unsure := np.abs(index) < _CERTAIN).any():
-        values = path_values(model.sample_paths(paths, rng), X[unsure], [state.column])[..., 0]
+        values = path_values(model.sample_paths(paths, rng), X[unsure], [column])[..., 0]
         fails[:, unsure] = state.sign * (values - state.threshold) > 0
 
     # The smaller of the two events is the one that is counted, so that a sure failure gives 1.
@@ -103,13 +120,13 @@ def failure_probability(
 
     typical = weights * fails.mean(0)
     failing = X[resample(typical, _KEPT_POINTS, rng)] if typical.any() else X[:0]
-    observed = model.y_train_.reshape(len(model.X_train_), -1)[:, state.column]
+    observed = training_data(model)[1][:, column]
     return FailureProbability(
         value=np.median(by_path).clip(0, 1),
         std=np.hypot(by_path.std(ddof=1), np.median(sampling)),
         draws=(by_path + nodes * sampling).clip(0, 1),
         monte_carlo_std=np.median(sampling),
-        output=model.output_names_[state.column],
+        output=column_name(model, column),
         threshold=state.threshold,
         above=state.sign > 0,
         input_names=distribution.names,

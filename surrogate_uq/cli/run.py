@@ -7,7 +7,7 @@ Writes runs.csv, campaign.h5 and report.html in the campaign's folder.
 import argparse
 from pathlib import Path
 
-from surrogate_uq.cli.common import print_page, progress_bar
+from surrogate_uq.cli.common import add_device_option, print_page, progress_bar
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on although the simulator was edited: the recorded results still hold",
     )
+    add_device_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
         from surrogate_uq.report.render import write_html
         from surrogate_uq.runs.study_file import read_study
 
-        campaign = read_study(arguments.study, arguments.folder)
+        campaign = read_study(arguments.study, arguments.folder, arguments.device)
         outcome = campaign.run(
             arguments.scheduler,
             workers=arguments.workers,

@@ -8,11 +8,17 @@ from __future__ import annotations
 
 import argparse
 import io
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from surrogate_uq.cli.common import add_table_options, open_table, print_page
+from surrogate_uq.cli.common import (
+    add_device_option,
+    add_table_options,
+    note,
+    open_table,
+    print_page,
+    utf8_stdout,
+)
 
 if TYPE_CHECKING:
     from surrogate_uq.runs.campaign import Campaign
@@ -36,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--inputs", type=Path, metavar="FILE", help="input distributions for an archive, in TOML"
     )
+    add_device_option(parser)
     goal = parser.add_argument_group("the goal (default: the study file's, or else accuracy)")
     goal.add_argument("--goal", help="accuracy, mean, std, quantile or probability")
     goal.add_argument("--output", metavar="NAME", help="the output that it is about")
@@ -59,11 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
             return
     batch = campaign.pending() if arguments.pending else campaign.suggest(arguments.n)
     _write(batch, file, arguments.json)
-    _note(f"{len(campaign.pending().runs)} runs are pending in {campaign.ledger.folder}.")
-
-
-def _note(sentence: str) -> None:
-    print(f"surrogate-uq: {sentence}", file=sys.stderr)
+    note(f"{len(campaign.pending().runs)} runs are pending in {campaign.ledger.folder}.")
 
 
 def _campaign(arguments: argparse.Namespace) -> Campaign:
@@ -74,10 +77,10 @@ def _campaign(arguments: argparse.Namespace) -> Campaign:
     goal = {name: value for name, value in given.items() if value is not None}
     if arguments.source.suffix.lower() != ".toml":
         inputs = arguments.inputs and read_toml(arguments.inputs)
-        return from_archive(arguments.source, arguments.folder, inputs, **goal)
+        return from_archive(arguments.source, arguments.folder, inputs, arguments.device, **goal)
     if arguments.inputs:
         raise ValueError("--inputs is for an archive; a study file states its own inputs")
-    return read_study(arguments.source, arguments.folder, **goal)
+    return read_study(arguments.source, arguments.folder, arguments.device, **goal)
 
 
 def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
@@ -87,8 +90,8 @@ def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
     runs, X, y = read_results(table, campaign.inputs.names, campaign.outputs)
     new = campaign.tell(runs, y, X)
     for sentence in table.notes:
-        _note(sentence)
-    _note(f"Recorded {new} new results from {table.source}.")
+        note(sentence)
+    note(f"Recorded {new} new results from {table.source}.")
 
 
 def _report(campaign: Campaign, as_json: bool) -> None:
@@ -96,7 +99,7 @@ def _report(campaign: Campaign, as_json: bool) -> None:
     from surrogate_uq.report.render import write_html
 
     folder = campaign.ledger.folder
-    _note(f"{len(campaign.pending().runs)} runs are pending in {folder}.")
+    note(f"{len(campaign.pending().runs)} runs are pending in {folder}.")
     if (outcome := campaign.outcome()) is not None:
         page = campaign_page(outcome)
         write_html(page, folder / "report.html")
@@ -106,7 +109,7 @@ def _report(campaign: Campaign, as_json: bool) -> None:
 
 
 def _write(batch: Batch, file: Path | None, as_json: bool) -> None:
-    from surrogate_uq.io.atomic import replacing
+    from surrogate_uq.atomic import replacing
 
     text = io.StringIO()
     (batch.write_json if as_json else batch.write_csv)(text)
@@ -114,6 +117,4 @@ def _write(batch: Batch, file: Path | None, as_json: bool) -> None:
         with replacing(file) as temporary:
             temporary.write_text(text.getvalue(), encoding="utf-8")
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        sys.stdout.write(text.getvalue())
+        utf8_stdout().write(text.getvalue())

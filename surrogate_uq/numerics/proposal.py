@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 from scipy import special
-from sklearn.cluster import KMeans
 
 from surrogate_uq.numerics.tensors import Array
 
@@ -20,6 +19,8 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> np.ndarray
 
 def clusters(points: Array, counts: tuple[int, ...], rng: np.random.Generator) -> list[Array]:
     """The points of each cluster, for a k-means split into each of `counts` parts."""
+    from sklearn.cluster import KMeans
+
     distinct, groups = len(np.unique(points, axis=0)), []
     for count in counts:
         search = KMeans(min(count, distinct), max_iter=10, random_state=int(rng.integers(2**31)))

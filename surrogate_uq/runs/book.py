@@ -18,7 +18,7 @@ class Book:
         new = {**names, "simulator": None, "runs": [], "steps": []}
         self.plan: dict[str, Any] = ledger.read_plan() or new
         self.results: dict[int, Result] = {}
-        self.refresh(range(1, len(self) + 1))
+        self.refresh(self.planned)
         if any(self.plan[kind] != names[kind] for kind in names):
             if self.completed or self.plan["inputs"] != names["inputs"]:
                 raise ValueError(
@@ -41,7 +41,7 @@ class Book:
         """Plan these runs, and return their numbers."""
         self.plan["runs"] += [dict(zip(self.inputs, x, strict=True)) for x in X.tolist()]
         self.save()
-        return list(range(len(self) - len(X) + 1, len(self) + 1))
+        return list(self.planned[len(self) - len(X) :])
 
     def record(self, run: int, result: Result) -> None:
         self.ledger.record(run, result)
@@ -53,8 +53,12 @@ class Book:
             del self.results[run]
 
     @property
+    def planned(self) -> range:
+        return range(1, len(self) + 1)
+
+    @property
     def pending(self) -> list[int]:
-        return [run for run in range(1, len(self) + 1) if run not in self.results]
+        return [run for run in self.planned if run not in self.results]
 
     @property
     def completed(self) -> list[int]:

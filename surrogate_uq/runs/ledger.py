@@ -17,7 +17,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from surrogate_uq.io.atomic import replacing
+from surrogate_uq.atomic import replacing
 
 FORMAT = 1
 
@@ -36,7 +36,7 @@ class Result:
         return self.status == "completed"
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(content, indent=1), encoding="utf-8")
@@ -86,7 +86,7 @@ class Ledger:
         return None if content is None else Result(**content)
 
     def record(self, run: int, result: Result) -> None:
-        write_json(self._result_path(run), asdict(result))
+        _write_json(self._result_path(run), asdict(result))
 
     def forget(self, run: int) -> None:
         self._result_path(run).unlink(missing_ok=True)
@@ -100,4 +100,4 @@ class Ledger:
         return plan
 
     def write_plan(self, plan: Mapping[str, Any]) -> None:
-        write_json(self.folder / "campaign.json", {"format": FORMAT, **plan})
+        _write_json(self.folder / "campaign.json", {"format": FORMAT, **plan})

@@ -9,6 +9,7 @@ from typing import TextIO
 
 import numpy as np
 
+from surrogate_uq.atomic import replacing
 from surrogate_uq.io.predictions import inert
 from surrogate_uq.io.tables import Table, TableError, listing, match_name
 from surrogate_uq.numerics.tensors import Array
@@ -43,12 +44,14 @@ class Batch:
         print(json.dumps([dict(zip(keys, row, strict=True)) for row in rows], indent=2), file=file)
 
 
-def write_runs(book: Book, file: TextIO) -> None:
-    """Every finished run, as a table that `surrogate-uq fit` reads."""
-    writer, runs = csv.writer(file, lineterminator="\n"), sorted(book.results)
-    writer.writerow(map(inert, [RUN, *book.inputs, *book.outputs, STATUS]))
-    for run, x, y in zip(runs, book.X(runs).tolist(), book.y(runs).tolist(), strict=True):
-        writer.writerow([run, *x, *y, book.results[run].status])
+def write_runs(book: Book) -> None:
+    """Every finished run to runs.csv, a table that `surrogate-uq fit` reads."""
+    runs, path = sorted(book.results), book.ledger.folder / "runs.csv"
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(inert, [RUN, *book.inputs, *book.outputs, STATUS]))
+        for run, x, y in zip(runs, book.X(runs).tolist(), book.y(runs).tolist(), strict=True):
+            writer.writerow([run, *x, *y, book.results[run].status])
 
 
 def spellings(names: Sequence[str]) -> list[str]:
@@ -81,7 +84,7 @@ def read_results(
 
 def take_results(book: Book, runs: Sequence[float], X: Array, y: Array, spread: Array) -> int:
     """Record all of these results or, if one is in doubt, none. Return how many were new."""
-    if unknown := [f"{run:g}" for run in runs if run not in range(1, len(book) + 1)]:
+    if unknown := [f"{run:g}" for run in runs if run not in book.planned]:
         raise ValueError(f"the campaign has no run {listing(unknown)}; it has 1 to {len(book)}")
     if twice := [int(run) for run, count in Counter(runs).items() if count > 1]:
         raise ValueError(f"there are two results for run {listing(twice)}")

@@ -29,5 +29,5 @@ class Outcome:
     failures: dict[int, str]  # what went wrong, by run
 
     def __repr__(self) -> str:
-        label = self.goal.label(self.model.output_names_)
+        label = self.goal.label(self.model)
         return f"Outcome({label}: {self.estimate!r} after {self.runs} runs)"

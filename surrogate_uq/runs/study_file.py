@@ -9,6 +9,10 @@ import numpy as np
 from scipy import stats
 
 import surrogate_uq
+from surrogate_uq.analysis.columns import (
+    gives_field,
+    training_data,
+)
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.io.archive import load
 from surrogate_uq.io.distributions import read_toml, stated_inputs
@@ -16,6 +20,7 @@ from surrogate_uq.io.runs import select_runs
 from surrogate_uq.io.tables import listing, read_table
 from surrogate_uq.models.options import require_choice
 from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.tensors import resolve_device
 from surrogate_uq.runs.campaign import Campaign
 from surrogate_uq.runs.simulators import Function, Program
 
@@ -66,9 +71,12 @@ def _earlier(path: Path, inputs: Inputs, outputs: list[str]) -> tuple[Any, Any]:
     return X, np.vstack([runs.y, np.full((len(runs.failed), len(outputs)), np.nan)])
 
 
-def read_study(path: Path, folder: Path | None = None, **goal: Any) -> Campaign:
+def read_study(
+    path: Path, folder: Path | None = None, device: str = "cpu", **goal: Any
+) -> Campaign:
     """The campaign that a study file describes. Any `goal` options replace its [goal]."""
     base = path.absolute().parent
+    resolve_device(device)  # before any run is spent
     try:
         study = _section("a study", read_toml(path), _OPTIONS + _OTHERS)
         if not isinstance(study.get("inputs"), dict):
@@ -86,7 +94,7 @@ def read_study(path: Path, folder: Path | None = None, **goal: Any) -> Campaign:
         if "earlier" in study:
             options["earlier"] = _earlier(base / str(study["earlier"]), inputs, outputs)
         require_choice("model", study.get("model", "exact"), _MODELS)
-        model = getattr(surrogate_uq, _MODELS[study.get("model", "exact")])()
+        model = getattr(surrogate_uq, _MODELS[study.get("model", "exact")])(device=device)
         folder = folder or base / str(study.get("folder", default_folder(path).name))
         return Campaign(simulator, inputs, folder, model=model, timeout=timeout, **options)
     except ValueError as error:
@@ -94,19 +102,21 @@ def read_study(path: Path, folder: Path | None = None, **goal: Any) -> Campaign:
 
 
 def from_archive(
-    path: Path, folder: Path | None, inputs: Mapping[str, Any] | None, **goal: Any
+    path: Path, folder: Path | None, inputs: Mapping[str, Any] | None, device: str, **goal: Any
 ) -> Campaign:
     """An offline campaign that continues a saved study or model.
 
     The distributions are `inputs` (parsed TOML), the study's, or else uniform over the runs.
     """
-    content = load(path)
+    content = load(path, device)
     model = getattr(content, "model", content)
     if not (isinstance(model, Surrogate) and hasattr(model, "process_")):
         raise ValueError(f"{path} holds a {type(content).__name__}, not a fitted surrogate")
-    if np.any(getattr(model, "order_train_", 0)):
-        raise ValueError(f"{path} was fitted to derivatives; use the library's suggest for it")
-    X, y = model.X_train_, model.y_train_.reshape(len(model.X_train_), -1)
+    X, y = training_data(model)
+    fields = gives_field(model) or len(model.input_names_) < X.shape[1]
+    if fields or np.any(getattr(model, "order_train_", 0)):
+        kind = "fields" if fields else "derivatives"
+        raise ValueError(f"{path} was fitted to {kind}; use the library's suggest for it")
     distribution = stated_inputs(inputs) if inputs else getattr(content, "inputs", None)
     if distribution is None:
         ranges = (stats.uniform(x.min(), np.ptp(x)) if np.ptp(x) else x[0] for x in X.T)

@@ -8,8 +8,10 @@ import surrogate_uq as suq
 from problems import cooling
 from surrogate_uq.analysis.measurements import Measurements
 from surrogate_uq.analysis.misfit import Misfit
+from surrogate_uq.numerics.straightening import Residuals, Straightening
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html
+from tests.analysis.known import known
 
 
 def fit(X, y):
@@ -40,12 +42,46 @@ def test_the_surrogates_error_and_both_modes_match_quadrature():
     """Repeated measurements share the surrogate's error, which does not average out."""
     X, prior = np.array([[-2.0], [-1.4], [-0.1], [0.7], [2.0]]), stats.norm(0.3, 0.8)
     model, y = fit(X, X[:, 0] ** 2 + 0.5 * np.sin(5 * X[:, 0])), np.full(9, 1.2)
-    draws = suq.calibrate(model, y, {"x": prior}, noise=0.03).parameters["x"].draws
+    fits = [suq.calibrate(model, y, {"x": prior}, noise=0.03, random_state=k) for k in range(3)]
+    draws = np.concatenate([found.parameters["x"].draws for found in fits])
     grid = np.linspace(-4, 4, 8001)
     at = model.posterior(grid[:, None], noise=False)
     density = prior.pdf(grid) * stats.norm.pdf(1.2, at.mean, np.hypot(at.std, 0.01))
     cdf = density.cumsum() / density.sum()
-    assert stats.kstest(draws, lambda x: np.interp(x, grid, cdf)).statistic < 0.05
+    assert stats.kstest(draws, lambda x: np.interp(x, grid, cdf)).statistic < 0.04
+
+
+def test_a_thin_curved_ridge_with_unknown_noise_matches_quadrature():
+    """Only a·b is measured, so its posterior and the noise's need a grid of two dimensions."""
+    model = known(lambda X: X[:, 0] * X[:, 1] * X[:, 2], 3)
+    t, priors = np.linspace(0.5, 2, 5), {"a": stats.uniform(0.5, 1.5), "b": stats.uniform(0.5, 1.5)}
+    y = 1.3 * t + 1e-4 * np.random.default_rng(0).standard_normal(5)
+    found = suq.calibrate(model, (t, y), priors)
+    assert found.diagnostics.divergences <= found.diagnostics.draws / 1000
+
+    products, noises = np.linspace(1.297, 1.303, 6001), np.geomspace(1e-6, 1e-2, 400)
+    joint = stats.norm.pdf(y, products[:, None, None] * t, noises[:, None]).prod(2)
+    joint *= stats.norm.pdf(np.log(noises), np.log(0.05 * model.y_train_.std()), 2)
+    a, b = (each.draws for each in found.parameters.values())
+    for draws, grid, axis in ((a * b, products, 1), (found.noise_std["y"].draws, noises, 0)):
+        cdf = joint.sum(axis).cumsum() / joint.sum()
+        assert stats.kstest(np.interp(draws, grid, cdf), "uniform").statistic < 0.06
+    assert stats.kstest(a, stats.loguniform(0.65, 2).cdf).statistic < 0.06
+
+
+def test_straightening_keeps_densities_exact_where_it_folds():
+    """The mass that the map carries back is that of the straight points which it can invert."""
+    rng = np.random.default_rng(0)
+    cloud = torch.tensor(rng.normal(0.5, 1, (200, 1)))
+    residuals = Residuals(1, lambda z: z * z - 1, lambda own: own.new_full((len(own), 1, 1), 0.2))
+    straightening = Straightening(residuals, cloud)
+    grid = torch.linspace(-6, 6, 12001, dtype=torch.float64)[:, None]
+    straight, volume = straightening(grid)
+    density = stats.norm.pdf(straight[:, 0], 0, 3) * volume.exp().numpy()
+    drawn = straightening.inverse(torch.tensor(rng.normal(0, 3, (20000, 1))))
+    for edge in (-1.0, 0.0, 1.0, 6.0):
+        mass = density[grid[:, 0] < edge].sum() / 1000
+        assert mass == pytest.approx((drawn < edge).numpy().mean(), abs=0.015)
 
 
 def test_the_likelihoods_gradient_matches_finite_differences(cooling_model):
@@ -67,8 +103,9 @@ def test_a_discrepancy_restores_coverage(cooling_model, tmp_path):
     measured = cooling.measure(cooling.with_heater, times, cooling.TRUE, rng)
     table = pd.DataFrame({"T": measured, "time": times})
     seen, held_out, coverage = table[::4], table.drop(table.index[::4]), []
+    priors = cooling.PRIORS | {"rate": stats.uniform(0.15, 0.45)}  # within the runs
     for term in (False, True):
-        found = suq.calibrate(cooling_model, seen, cooling.PRIORS, noise=0.5, discrepancy=term)
+        found = suq.calibrate(cooling_model, seen, priors, noise=0.5, discrepancy=term)
         low, high = found.predict(held_out).interval()
         coverage.append(np.mean((low < held_out["T"]) & (held_out["T"] < high)))
         assert ("discrepancy=True" in " ".join(found.notices)) != term

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from surrogate_uq.analysis.calibration import Calibration
+from surrogate_uq.analysis.columns import (
+    gives_field,
+)
 from surrogate_uq.report import sections
 from surrogate_uq.report.charts import curve_with_band
 from surrogate_uq.report.describe import page_for
@@ -81,7 +84,7 @@ def _predictive_chart(found: Calibration) -> Chart:
         axes.set(xlabel="measurement", ylabel="from the prediction, in standard deviations")
 
     caption = "The measurements (red) in the 95% intervals that the posterior predicts for them."
-    if len(varying) != 1:
+    if len(varying) != 1 or gives_field(found.model):
         return Chart(intervals, caption)
     return Chart(curves, caption, (9 if len(shown) > 1 else 6.5, 3.4 * -(-len(shown) // 3)))
 

@@ -78,7 +78,7 @@ def _design_chart(outcome: Outcome) -> Chart:
 @page_for.register
 def campaign_page(outcome: Outcome) -> Page:
     model, estimate = outcome.model, outcome.estimate
-    label = outcome.goal.label(model.output_names_)
+    label = outcome.goal.label(model)
     verdict = _verdict(outcome, label)
     steps = [
         [f"{runs:.0f}", *(number(x, (high - low) / 4) for x in (value, low, high))]
