@@ -47,6 +47,11 @@ def fit(
     curve, notices = prepare(volumes, energies, **options)
     fitter = Fitter.on(device, random_state)
     result = (fitter.one if curve.volumes.ndim == 1 else fitter.many)(curve, form, method)
+    if isinstance(result, Fit) and result.rejected:
+        notices.append(
+            f"The data reject the form {form} (p = {result.lack_of_fit:.1g}), so its errors are "
+            "too small; form='gp' assumes none."
+        )
     return replace(result, notices=announce([*notices, *result.notices]))
 
 

@@ -109,6 +109,12 @@ def test_offset_pressures_are_noticed():
         eos.fit(V, E, pressures=P)
 
 
+def test_a_rejected_form_says_so():
+    with pytest.warns(UserWarning, match="reject the form poly3"):
+        eos.fit(V, E, "poly3")
+    assert not eos.fit(V + 1, exact("birch", V + 1)[0], "birch").notices
+
+
 def test_right_forms_are_rejected_as_seldom_as_stated():
     rng, volumes = np.random.default_rng(2), np.linspace(14, 21, 10)
     curves = rng.normal(exact("birch", volumes)[0], 1e-4, (150, 10))
@@ -148,7 +154,7 @@ def test_many_curves_equal_each_alone():
 def test_gaps_and_repeats_are_left_out_with_a_notice():
     with pytest.warns(UserWarning, match="left out"):
         fit = eos.fit(np.r_[V, V[:5], 20], np.r_[E, E[:5], np.nan])
-    assert len(fit.notices) == 2
+    assert sum("left out" in notice for notice in fit.notices) == 2
     np.testing.assert_allclose(values(fit), values(eos.fit(V, E)))
 
 
