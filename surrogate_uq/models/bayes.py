@@ -182,20 +182,18 @@ def _runs(method: str, target: _Target, rng: np.random.Generator) -> Iterator[_R
         runs = starmap(_weighted, pyro_inference.svi(*arguments, full_rank=method == "svi"))
     else:
         runs = starmap(_Run, (_hmc if method == "hmc" else pyro_inference.nuts)(*arguments))
+    other_way = method == "hmc" and len(target.origin) <= _MOST_FOR_IMPORTANCE
     for attempt, run in enumerate(runs):
         yield run
-        if (
-            method == "hmc"
-            and len(target.origin) <= _MOST_FOR_IMPORTANCE
-            and (attempt or not _close(run))
-        ):
+        if other_way and (attempt or not _close(run)):
+            other_way = False
             yield from _without_gradients(target, run.z.flatten(0, 1), rng)
-            return
         if attempt and not rhat(run.z).max() < 1.4:
             return  # too far off for a longer run to mend
 
 
 def _close(run: _Run) -> bool:
+    """Whether smaller steps are likely to be all that the run lacks."""
     return not run.divergences and bool(rhat(run.z).max() < 1.05)
 
 
