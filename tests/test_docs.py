@@ -37,6 +37,26 @@ def test_links_lead_to_files_and_the_readme_lists_every_page():
     assert set((ROOT / "docs").glob("*.md")) - linked[ROOT / "README.md"] == set()
 
 
+def test_links_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = [
+        f"{page.name}: {to}#{anchor}"
+        for page in PAGES
+        for to, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())
+        if anchor not in anchors(page.parent / to if to else page)
+    ]
+    assert broken == []
+
+
+def test_the_front_page_of_the_figures_lists_every_page():
+    front = ROOT / "docs/figures/README.md"
+    others = set(front.parent.glob("*.md")) - {front}
+    assert [page.name for page in others if f"({page.name}" not in front.read_text()] == []
+
+
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/api.md").read_text()
     assert [name for name in suq.__all__ if f"`{name}" not in reference] == []
