@@ -1,3 +1,0 @@
-"""Moved to surrogate_uq.atomic."""
-
-from surrogate_uq.atomic import replacing as replacing
