@@ -273,10 +273,9 @@ class FieldSurrogate(Surrogate):
         std = None
         if noise is not None:
             noise = to_numpy(noise)
-            given = (
-                np.asarray(noise)[None] if np.shape(noise) == self.output_shape_ != () else noise
-            )
-            std = self._tensor(noise_stds(given, *readings.shape, where=~np.isnan(readings)))
+            if self.output_shape_ and np.shape(noise) == self.output_shape_:  # one for each sensor
+                noise = np.asarray(noise)[None]
+            std = self._tensor(noise_stds(noise, *readings.shape, where=~np.isnan(readings)))
         inverter = Inverter(
             self.process_, self.density_, self._completed, np.random.default_rng([self.seed_, 2])
         )

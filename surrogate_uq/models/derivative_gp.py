@@ -1,7 +1,6 @@
 """A Gaussian process that learns from values and derivatives, and predicts either."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,6 @@ from surrogate_uq.models.exact_process import ExactProcess
 from surrogate_uq.models.minimum import Minimum, lowest_points, search_box
 from surrogate_uq.models.options import require_choice, require_count
 from surrogate_uq.models.paths import Paths
-from surrogate_uq.models.posterior import Posterior
 from surrogate_uq.models.process import IndependentOutputs, Process
 from surrogate_uq.models.summaries import mode_and_draws
 from surrogate_uq.models.surrogate import Surrogate
@@ -28,7 +26,6 @@ from surrogate_uq.numerics.hyperparameters import Hyperparameters, infer_hyperpa
 from surrogate_uq.numerics.kindred_noise import KindredEvidence
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.roots import Expansion
-from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
 
 KERNELS = {
@@ -47,6 +44,7 @@ class DerivativeGP(Surrogate):
     `order` says, for each row and input, how often the function is differentiated: (0, 0) is a
     value, (1, 0) a first derivative, (1, 1) a mixed one. It broadcasts to (n, d); with one input
     it may be (n,). Each distinct order is a kind of observation with a noise of its own.
+    `predict`, `posterior` and sample paths take `order=` too; by default they give values.
 
     Parameters
     ----------
@@ -190,29 +188,13 @@ class DerivativeGP(Surrogate):
             estimates[f"noise_std{orders}"] = mode_and_draws(variance.sqrt() * units)
         return estimates
 
-    def with_orders(self, X: Any, order: ArrayLike, **known: Any) -> Tensor:
-        """The checked points, (n, 2d): coordinates, then orders."""
-        x = self.points(X, **known)
-        return torch.cat(
-            [x, self._tensor(check_orders(order, x.shape, KERNELS[self.kernel_][0]))], 1
-        )
-
-    def posterior(self, X: Any, noise: bool | ArrayLike = True, order: ArrayLike = 0) -> Posterior:
-        """The joint distribution of these derivatives; `noise` adds that of each one's kind."""
-        return replace(super().posterior(X, noise), x=self.with_orders(X, order).detach())
-
-    def predict(self, X: Any, return_std: bool = False, order: ArrayLike = 0) -> Any:
-        """The posterior mean, and optionally the standard deviation of a new observation."""
-        if return_std:
-            posterior = self.posterior(X, order=order)
-            return posterior.mean, posterior.std
-        points = self.with_orders(X, order).detach()
-        return to_numpy(self.process_.mean(points)).reshape(len(points), *self.output_shape_)
-
-    def sample_paths(self, count: int = 64, random_state: RandomState = None) -> "DerivativePaths":
-        """Functions drawn from the posterior; `paths(X, order=1)` are their derivatives."""
-        paths = super().sample_paths(count, random_state)
-        return DerivativePaths(paths.model, paths.count, paths.seed)
+    def points(self, X: Any, *, allow_nan: bool = False, order: ArrayLike | None = None) -> Tensor:
+        """`X`, checked, with any orders after the coordinates in each row."""
+        x = super().points(X, allow_nan=allow_nan)
+        if order is None:
+            return x
+        orders = check_orders(order, x.shape, KERNELS[self.kernel_][0])
+        return torch.cat([x, self._tensor(orders)], 1)
 
     def minimum(self, bounds: ArrayLike | None = None, paths: int = 2048) -> Minimum:
         """The function's minimum in a box: (low, high) for each input, by default the data's."""
@@ -244,15 +226,5 @@ class DerivativeGP(Surrogate):
 
 
 @record("derivative_paths")
-@dataclass(frozen=True, eq=False, repr=False)
 class DerivativePaths(Paths):
-    """Sampled functions whose derivatives are those of the same functions."""
-
-    model: DerivativeGP
-
-    def __call__(self, X: Any, order: ArrayLike = 0, **known: Any) -> Any:
-        points = self.model.with_orders(X, order, **known)
-        values = self.draws.values(points).reshape(
-            self.count, len(points), *self.model.output_shape_
-        )
-        return values if isinstance(X, Tensor) else to_numpy(values)
+    """A name for `Paths` that archives of format 1 may hold."""

@@ -34,9 +34,8 @@ class HeldOut:
     def _varying(self) -> tuple[Array, Array, Array]:
         """Errors, deviations from the mean and band membership, as (runs, points that vary)."""
         v = self.validation
-        observed, mean, inside = (
-            a.reshape(len(v.rows), -1) for a in (v.observed, v.mean, 1.0 * v.inside)
-        )
+        arrays = v.observed, v.mean, v.inside.astype(np.float64)
+        observed, mean, inside = (each.reshape(len(v.rows), -1) for each in arrays)
         varies = np.ptp(observed, axis=0) > 0
         varies = varies if varies.any() else ~varies
         parts = mean - observed, observed - observed.mean(0), inside
@@ -83,7 +82,7 @@ class HeldOut:
             + prediction_maps(truth[k], mean[k], std[k])
             for k in (order[len(order) // 2], order[-1])
         ]
-        inside = self._fields(1.0 * v.inside)
+        inside = self._fields(v.inside.astype(np.float64))
         pooled = [
             Map("Spread of the output", truth.std(0), "size"),
             Map("RMSE", np.sqrt(((mean - truth) ** 2).mean(0)), "size"),
