@@ -105,6 +105,7 @@ class SparseGP(ScalableSurrogate):
         if ranks.total(len(rows)) <= self.n_inducing and gatherable:  # the bound would be exact
             whole = replace(data, x=ranks.gather(data.x), y=ranks.gather(data.y), ranks=ALONE)
             exact = fit_exact(whole, k, self.kernel, rng)
+            # How many numbers a sampler draws can depend on a machine's rounding.
             rng.bit_generator.state = ranks.told(rng.bit_generator.state)[0]
             return exact
         rows = rows[permutation(ranks.own_generator(rng), len(rows), rows)]

@@ -156,14 +156,17 @@ class _Searches:
 
 def _begin(objective: Objective, start: Tensor, memory: int, ranks: Ranks) -> list[Tensor]:
     """The fields of a `Minima`, then those of the `_Searches` whose start is finite."""
-    count, size = start.shape
-    index = torch.arange(count, device=start.device)
+    index = torch.arange(len(start), device=start.device)
     first = objective(start, index)
-    failed = ~(first.value + ranks.sum(first.gradient.sum(1))).isfinite()
+    finite = (first.value + ranks.sum(first.gradient.sum(1))).isfinite()
+    values = first.value.where(finite, torch.inf)
+    result = Minima(start.clone(), values, torch.ones_like(index), torch.zeros_like(index))
+    index = index[finite]
+    count, size = len(index), start.shape[1]
     searches = _Searches(
         index,
-        start,
-        *first,
+        start[index],
+        *Evaluation(*(part[index] for part in first)),
         start.new_zeros(count),
         start.new_ones(count),
         start.new_ones(count),
@@ -172,9 +175,7 @@ def _begin(objective: Objective, start: Tensor, memory: int, ranks: Ranks) -> li
         start.new_zeros(count, memory, 1),
         start.new_zeros(count, memory, memory),
         start.new_zeros(count, 1, memory),
-    ).only(~failed)
-    values = first.value.masked_fill(failed, torch.inf)
-    result = Minima(start.clone(), values, torch.ones_like(index), torch.zeros_like(index))
+    )
     return [*result, *vars(searches).values()]
 
 
