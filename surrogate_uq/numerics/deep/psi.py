@@ -20,7 +20,7 @@ from surrogate_uq.numerics.tensors import row_blocks
 from surrogate_uq.records import record
 
 _LOG2_E = 1 / math.log(2)
-_KEPT_VALUES = 2**23  # summands of Ψ2 kept for the backward pass; the rest are recomputed
+_KEPT_VALUES = 2**21  # summands of Ψ2 kept for the backward pass; the rest are recomputed
 
 
 @record("gaussian_posterior")
