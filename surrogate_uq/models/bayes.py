@@ -50,9 +50,7 @@ class Diagnostics:
     chains: int
     draws: int  # in all
     efficiency: float | None = None
-    unbounded: tuple[
-        str, ...
-    ] = ()  # under flat priors; if any is, Jeffreys' prior took their place
+    unbounded: tuple[str, ...] = ()  # under flat priors, which then gave way to Jeffreys' prior
 
     @property
     def converged(self) -> bool:
