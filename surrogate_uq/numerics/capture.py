@@ -1,5 +1,6 @@
 """Replaying a function of tensors as a CUDA graph, for loops that are bound by kernel launches."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from threading import Lock
@@ -70,8 +71,12 @@ def _replaying(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Call
     # A stream of its own: deleting a graph frees the cuBLAS workspace of the stream it was made on.
     stream = torch.cuda.Stream(slots[0].device)
     capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="relaxed")
-    with _ONE_AT_A_TIME, torch.cuda.device(slots[0].device), capture:
-        outputs = function(*inputs)
+    try:  # a failed capture does not put the stream back by itself
+        with _ONE_AT_A_TIME, torch.cuda.stream(stream), capture:
+            outputs = function(*inputs)
+    except RuntimeError as error:
+        warnings.warn(f"a loop runs slowly, because its CUDA graph failed: {error}", stacklevel=2)
+        return function
 
     def replay(*new: Any) -> Any:
         for slot, value in zip(slots, tree_leaves(new), strict=True):
@@ -80,6 +85,10 @@ def _replaying(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Call
         return tree_map(torch.clone, outputs)
 
     return replay
+
+
+def _has_graphs(like: Tensor) -> bool:
+    return like.is_cuda and not torch.cuda.is_current_stream_capturing()
 
 
 def captured(function: Function) -> Function:
@@ -92,7 +101,7 @@ def captured(function: Function) -> Function:
     routes: dict[tuple[torch.Size, ...], Callable[..., Any]] = {}
 
     def call(*arguments: Any) -> Any:
-        if not arguments[0].is_cuda or torch.cuda.is_current_stream_capturing():
+        if not _has_graphs(arguments[0]):
             return function(*arguments)
         shapes = tuple(leaf.shape for leaf in tree_leaves(arguments))
         calls[shapes] += 1

@@ -1,9 +1,20 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
+import surrogate_uq as suq
+from problems.energy_curves import shipped
+from problems.manifolds import curved_sheet
+from surrogate_uq.numerics import capture
 from surrogate_uq.numerics.adam import Adam
 from surrogate_uq.numerics.capture import captured, obstacles
+from tests.contract import design, smooth
+from tests.devices import Tape
+
+X = design(20)
 
 
 @pytest.mark.parametrize(
@@ -29,6 +40,48 @@ def test_plain_algebra_and_its_gradient_are_not():
         return torch.autograd.grad(factor.where(factor > 0, 0).sum(), leaf)
 
     assert not obstacles(function, torch.eye(2, dtype=torch.float64))
+
+
+def calibration():
+    model = suq.ExactGP("rbf", noise=0, hyperparameters="map").fit(X, smooth(X))
+    suq.calibrate(model, [1.0, 1.1], {"a": stats.uniform(0, 0.5), "b": stats.uniform()}, noise=0.1)
+
+
+LOOPS = {
+    "exact": lambda: suq.ExactGP(noise="varying").fit(X, smooth(X)),
+    "derivative": lambda: suq.DerivativeGP().fit(
+        X, smooth(X), order=np.arange(40).reshape(20, 2) == 3
+    ),
+    "sampled": lambda: suq.DeepGP().fit(X, smooth(X)),
+    "minibatch": lambda: suq.DeepGP(1, "minibatch", n_inducing=4).fit(X, smooth(X)),
+    "collapsed": lambda: suq.DeepGP(n_inducing=5, max_iter=30).fit(X, smooth(X)),
+    "latent": lambda: suq.GPLVM(2, n_inducing=5, max_iter=30).fit(curved_sheet(30, 5)),
+    "hmc": lambda: suq.eos.fit(*shipped("Pd")[:2], method="hmc"),
+    "calibration": calibration,
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_loops_depend_on_nothing_that_a_graph_would_freeze(name, monkeypatch):
+    checked = []
+
+    def replaying(function, arguments):
+        tape, calls = Tape(function, arguments), itertools.count()
+
+        def both(*new):
+            expected = function(*new)
+            if next(calls) % 40 == 2:
+                torch.testing.assert_close(tape(*new), expected, equal_nan=True)
+                checked.append(function)
+            return expected
+
+        return both
+
+    monkeypatch.setattr(capture, "_has_graphs", lambda like: True)
+    monkeypatch.setattr(capture, "_replaying", replaying)
+    monkeypatch.setattr(capture, "_SAFE_ALGEBRA", (*capture._SAFE_ALGEBRA, "cholesky_inverse"))
+    LOOPS[name]()
+    assert checked
 
 
 def test_adam_takes_torchs_steps():
