@@ -51,7 +51,7 @@ def cheap_outputs(function: Any, X: Array, given: Any = None) -> Array:
 def _equal_runs(*arrays: Array) -> tuple[Rows, Rows]:
     """The first of each set of equal runs, in the order of their values; and each run's set."""
     table = torch.from_numpy(np.hstack([each.reshape(len(each), -1) for each in arrays]))
-    sets = table.unique(dim=0, return_inverse=True)[1].numpy()
+    sets = to_numpy(table.unique(dim=0, return_inverse=True)[1])
     return np.unique(sets, return_index=True)[1], sets
 
 

@@ -15,7 +15,7 @@ from surrogate_uq.eos.general import StrainGP
 from surrogate_uq.eos.units import GPA
 from surrogate_uq.models.bayes import Diagnostics, to_arviz
 from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.numerics.tensors import Array, to_tensor
+from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 from surrogate_uq.records import record
 
 REJECTION_LEVEL = 0.01
@@ -58,7 +58,7 @@ class Fit:
         form, cpu = FORMS[self.form], torch.device("cpu")
         values = V, self.V0.value, self.E0.value, self.B.value / GPA, self.Bprime.value
         arguments = [to_tensor(value, cpu) for value in values]
-        return form.energy(*arguments).numpy(), GPA * form.pressure(*arguments).numpy()
+        return to_numpy(form.energy(*arguments)), GPA * to_numpy(form.pressure(*arguments))
 
     @cached_property
     def residuals(self) -> Array:
