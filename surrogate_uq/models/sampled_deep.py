@@ -26,6 +26,5 @@ def fit_sampled(
     x, y = data.x[rows], data.y[rows, k]
     evidence, found = infer_layers(snap(x), snap(y), layers, width, varying_noise, rng)
     process = ExactProcess.of(evidence, found.vectors, rng).with_varied_amplitude(rng)
-    return replace(process, x=x, y=y, given_rows=given_rows), gp_estimates(
-        evidence.model, found, data, k
-    )
+    process = replace(process, x=x, y=y, given_rows=given_rows)
+    return process, gp_estimates(evidence.model, found, data, k)

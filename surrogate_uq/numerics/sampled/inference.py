@@ -17,13 +17,14 @@ from surrogate_uq.numerics.hyperparameters import (
     laplace_hyperparameters,
     signal_draws,
 )
-from surrogate_uq.numerics.pilot import pilot_fit, with_varying_noise
+from surrogate_uq.numerics.pilot import Pilot, pilot_fit, with_varying_noise
 from surrogate_uq.numerics.random import normal, permutation
 from surrogate_uq.numerics.sampled.model import LayeredModel
-from surrogate_uq.numerics.sampled.starts import KINDS, candidate_starts
+from surrogate_uq.numerics.sampled.starts import candidate_starts, narrow_starts
 
 _ROWS_PER_FUNCTION, _REACH = 7, 1.5  # of the hidden units' basis
-_CANDIDATES_OF_EACH_KIND, _STARTS_OF_EACH_KIND, _MODES = 32, 4, 8
+_CANDIDATES_OF_EACH_KIND, _MODES = 32, 8
+_VISIBLE_NOISE = 1e-6  # as a share of the output's variance
 _FIRST_STEPS, _SECOND_STEPS = 80, 150
 ANNEALING_STEPS = _FIRST_STEPS + _SECOND_STEPS
 _TEMPERATURE = 0.3
@@ -80,20 +81,33 @@ def _affordable(evidence: Evidence) -> int:
     return int(_FLOPS / (n * n * (n + 1500)))
 
 
-def _search(
-    evidence: Evidence,
-    model: LayeredModel,
-    starts: Tensor,
-    small: Evidence,
-    rng: np.random.Generator,
-) -> Tensor:
-    """Successive halving of the starts, first on the `small` subset and then on all the rows."""
-    rates = _step_sizes(evidence, model)
-    energy = small.value(starts.flatten(0, 1)).nan_to_num(math.inf).view(KINDS, -1)
-    best = energy.argsort(1)[:, :_STARTS_OF_EACH_KIND, None]
+def _optima(
+    evidence: Evidence, starts: Tensor, rates: Tensor, kept: int, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Successive halving of the (kinds, each, k) starts down to `kept`, as `_anneal` gives them."""
+    energy = evidence.value(starts.flatten(0, 1)).nan_to_num(math.inf).view(len(starts), -1)
+    best = energy.argsort(1)[:, : 2 * kept // len(starts), None]
     vectors = starts.take_along_dim(best, 1).flatten(0, 1)
-    vectors, energy = _anneal(small, vectors, rates, _FIRST_STEPS, rng)
-    vectors, energy = _anneal(small, vectors[:_MODES], rates, _SECOND_STEPS, rng)
+    vectors, _ = _anneal(evidence, vectors, rates, _FIRST_STEPS, rng)
+    return _anneal(evidence, vectors[:kept], rates, _SECOND_STEPS, rng)
+
+
+def _search(
+    evidence: Evidence, model: LayeredModel, pilot: Pilot, small: Evidence, rng: np.random.Generator
+) -> Tensor:
+    """Optima on the `small` subset, refined on all the rows.
+
+    A feature that only a few runs touch is readily taken for noise, and then no gradient leads to
+    it. So if the best optimum has noise, a second search looks for such a feature.
+    """
+    rates = _step_sizes(evidence, model)
+    starts = candidate_starts(small, model, pilot, _CANDIDATES_OF_EACH_KIND, rng)
+    vectors, energy = _optima(small, starts, rates, _MODES, rng)
+    if small.split(vectors[:1])[1] * small.signal_variance(vectors[:1]) > _VISIBLE_NOISE:
+        narrow = narrow_starts(small, model, pilot, starts.flatten(0, 1)[::2], rng)
+        more, their_energy = _optima(small, narrow[None], rates, _MODES // 2, rng)
+        energy, order = torch.cat([energy, their_energy]).topk(_MODES, largest=False)
+        vectors = torch.cat([vectors, more])[order]
     if len(small.y) < len(evidence.y):
         members = min(max(_affordable(evidence) // 80, 2), 8)
         vectors = vectors[evidence.value(vectors).nan_to_num(math.inf).argsort()[:members]]
@@ -133,8 +147,7 @@ def infer_layers(
     if varying_noise:
         evidence = with_varying_noise(evidence, rng)
     small = evidence.rows(permutation(rng, len(x), x)[:_SEARCH_ROWS])
-    starts = candidate_starts(small, model, pilot, _CANDIDATES_OF_EACH_KIND, rng)
-    modes = _search(evidence, model, starts, small, rng)
+    modes = _search(evidence, model, pilot, small, rng)
 
     iterations = min(_affordable(evidence) // (2 * _MODES * _LEAPFROGS), _ITERATIONS)
     if iterations < 4:  # so many rows leave little doubt within a mode

@@ -10,10 +10,12 @@ from surrogate_uq.numerics.pilot import Pilot
 from surrogate_uq.numerics.sampled.model import LayeredModel
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
-# Of surface: curved and flat contours of the output, oblique and upright planes, and planes through
-# the runs that a smooth fit misses.
-KINDS = 5
-_SMOOTH_NOISE = 0.01  # of that fit, as a share of its variance
+KINDS = 4  # of surface: curved and flat contours of the output, oblique and upright planes
+_SMOOTH_NOISE = 0.01  # of the GP whose misses hint at a narrow feature, as a share of its variance
+
+
+def _features(model: LayeredModel, x: Tensor) -> Array:
+    return np.c_[np.ones(len(x)), to_numpy(model.basis(x))]
 
 
 def _contour(features: Array, y: Array, rng: np.random.Generator) -> Array:
@@ -73,39 +75,15 @@ def _through_misses(features: Array, misses: Array, d: int, rng: np.random.Gener
     return weights
 
 
-def _make_narrow(
-    vectors: Tensor, model: LayeredModel, lengthscales: Tensor, rng: np.random.Generator
-) -> None:
-    """A flat, sharp first unit and no noise, in place.
-
-    From the other starts, a feature that only a few runs touch is taken for noise, and once it is,
-    no gradient leads to it.
-    """
-    part, count = model.parts(vectors), len(vectors)
-    part["log_curvature"][:, 0] = -4
-    part["log_softness"][:, 0, 0] = vectors.new_tensor(rng.uniform(-5.5, -3.5, count))
-    part["logit_power"][:, 0] = 2
-    part["log_unit_lengthscale"][:, 0] = 0
-    part["log_unit_lengthscale"][:, model.units] = 3
-    longer = vectors.new_tensor(rng.uniform(0, 0.75, (count, 1)))
-    part["log_input_lengthscale"][:] = lengthscales.log() + longer
-    vectors[:, len(model.prior_mean)] = -8
-
-
 def candidate_starts(
     evidence: Evidence, model: LayeredModel, pilot: Pilot, each: int, rng: np.random.Generator
 ) -> Tensor:
     """(KINDS, each, k) vectors, by the kind of their first unit. Later units start faint."""
     x, y = evidence.x, to_numpy(evidence.y)
-    features = np.c_[np.ones(len(x)), to_numpy(model.basis(x))]
+    features = _features(model, x)
     count, units, d = KINDS * each, model.units, model.inputs
-    smooth, broad = pilot.lengthscales.clamp_min(1.0), count - each
-    misses = _misses(x / smooth, evidence.y)
-    surfaces = np.array(
-        [_surface(k // each, features, y, d, rng) for k in range(broad)]
-        + [_through_misses(features, misses, d, rng) for _ in range(each)]
-    )
-    chosen = np.c_[np.arange(count), rng.integers(broad, size=(count, units - 1))]
+    surfaces = np.array([_surface(k // each, features, y, d, rng) for k in range(count)])
+    chosen = np.c_[np.arange(count), rng.integers(count, size=(count, units - 1))]
     shape = rng.integers(3, size=(count, units))  # a jump, a gentle warp or a kink
     faint = 1.5 * (np.arange(units) > 0)
 
@@ -123,5 +101,26 @@ def candidate_starts(
     part["log_input_lengthscale"][:] = pilot.lengthscales.log() + longer
     part["log_rough_weight"][:] = 1.0
     vectors[:, len(model.prior_mean)] = max(np.log(pilot.noise_variance + 1e-12) - 1, -5)
-    _make_narrow(vectors[broad:], model, smooth, rng)
     return vectors.view(KINDS, each, -1)
+
+
+def narrow_starts(
+    evidence: Evidence, model: LayeredModel, pilot: Pilot, others: Tensor, rng: np.random.Generator
+) -> Tensor:
+    """The starts `others`, without noise and with a sharp, flat first unit beside missed runs."""
+    x, vectors, d = evidence.x, others.clone(), model.inputs
+    smooth, count = pilot.lengthscales.clamp_min(1.0), len(vectors)
+    features, misses = _features(model, x), _misses(x / smooth, evidence.y)
+    planes = x.new_tensor(
+        np.array([_through_misses(features, misses, d, rng) for _ in range(count)])
+    )
+    part = model.parts(vectors)
+    part["offset"][:, 0], part["linear"][:, 0] = planes[:, :1], planes[:, 1 : 1 + d]
+    part["curved"][:, 0], part["log_curvature"][:, 0] = 0, -4
+    part["log_softness"][:, 0] = x.new_tensor(rng.uniform(-5.5, -3.5, (count, 1)))
+    part["logit_power"][:, 0] = 2
+    part["log_unit_lengthscale"][:, 0], part["log_unit_lengthscale"][:, model.units] = 0, 3
+    longer = x.new_tensor(rng.uniform(0, 0.75, (count, 1)))
+    part["log_input_lengthscale"][:] = smooth.log() + longer
+    vectors[:, len(model.prior_mean)] = -8
+    return vectors
