@@ -15,6 +15,7 @@ from surrogate_uq.cli.common import (
     add_device_option,
     add_table_options,
     note,
+    open_model,
     open_table,
     print_page,
     utf8_stdout,
@@ -71,13 +72,15 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _campaign(arguments: argparse.Namespace) -> Campaign:
     from surrogate_uq.io.distributions import read_toml
-    from surrogate_uq.runs.study_file import from_archive, read_study
+    from surrogate_uq.runs.study_file import default_folder, from_model, read_study
 
     given = {name: getattr(arguments, name) for name in _GOAL_OPTIONS}
     goal = {name: value for name, value in given.items() if value is not None}
     if arguments.source.suffix.lower() != ".toml":
         inputs = arguments.inputs and read_toml(arguments.inputs)
-        return from_archive(arguments.source, arguments.folder, inputs, arguments.device, **goal)
+        saved, model = open_model(arguments.source, arguments.device)
+        folder = arguments.folder or default_folder(arguments.source)
+        return from_model(model, saved, folder, inputs, **goal)
     if arguments.inputs:
         raise ValueError("--inputs is for an archive; a study file states its own inputs")
     return read_study(arguments.source, arguments.folder, arguments.device, **goal)

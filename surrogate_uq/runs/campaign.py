@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -114,7 +115,7 @@ class Campaign:
         self._check_names()
         aim = Goal.of(goal, output, quantile, above, below)
         if not aim.overall:
-            named_column(self.outputs, output)
+            aim = replace(aim, output=named_column(self.outputs, output))
         require_choice("design", design, DESIGNS)
         require_count("seed", seed, minimum=0)
         _require_counts(budget=budget, start=start, batch=batch)
@@ -191,7 +192,7 @@ class Campaign:
                     if size <= 0 or not book.completed:
                         raise ValueError(_too_few(book))
                 else:
-                    outcome = self._assess(book, model, self.budget)
+                    outcome = self._assess(book, model)
                     if size <= 0 or outcome.stop == "tolerance":
                         return outcome
                 book.add(self.planner.choose(book, model, size))
@@ -232,7 +233,7 @@ class Campaign:
         """The estimate from the results so far; None if they are too few."""
         with self._open() as book:
             model = self.planner.fit(book)
-            return model and self._assess(book, model, self.budget or len(book))
+            return model and self._assess(book, model)
 
     def _batch(self, book: Book, runs: list[int]) -> offline.Batch:
         return offline.Batch(runs, book.X(runs), self.inputs.names, self.outputs)
@@ -271,7 +272,7 @@ class Campaign:
             progress(f"{len(book.results)} of {self.budget} runs", len(book.results) / self.budget)
         offline.write_runs(book)
 
-    def _assess(self, book: Book, model: Surrogate, budget: int) -> Outcome:
-        outcome = assess(book, self.planner, model, self.tolerance, budget)
+    def _assess(self, book: Book, model: Surrogate) -> Outcome:
+        outcome = assess(book, self.planner, model, self.tolerance, self.budget)
         save(outcome, self.ledger.folder / "campaign.h5")
         return outcome

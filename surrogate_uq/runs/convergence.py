@@ -32,7 +32,7 @@ class Tolerance:
 
 
 def assess(
-    book: Book, planner: Planner, model: Surrogate, tolerance: Tolerance, budget: int
+    book: Book, planner: Planner, model: Surrogate, tolerance: Tolerance, budget: int | None
 ) -> Outcome:
     """Estimate the goal, and add that to the book's history."""
     goal, runs, spent = planner.goal, planner.known(book), len(book.results)
@@ -55,9 +55,9 @@ def assess(
     return Outcome(
         goal=goal,
         estimate=estimate,
-        stop="tolerance" if reached else "budget" if spent >= budget else "unfinished",
+        stop="tolerance" if reached else "budget" if budget and spent >= budget else "unfinished",
         runs=spent,
-        budget=budget,
+        budget=budget or len(book),
         tolerance=tolerance.at(float(estimate.value)),
         history=np.array([[s[k] for k in ("runs", "value", "lower", "upper")] for s in steps]),
         model=model,

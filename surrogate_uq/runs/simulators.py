@@ -19,6 +19,7 @@ from surrogate_uq.runs.ledger import Ledger
 from surrogate_uq.runs.supervisor import STDOUT, Job, python_command
 
 Names = tuple[str, ...]
+_SCRIPT = re.compile(r".{1,250}\.(py|sh|m|jl|R|pl|awk|tcl)")
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}:\n]+?)\s*(?::([^{}\n]*))?\}\}")
 # The whole word is taken, so that 1,5 is refused and not read as 1.
 _NAMED_VALUE = r"""(?<![\w.]){name}["']?[ \t]*[=:][ \t]*["']?((?:[^\s,;}}\]"']|,(?=\d))+)"""
@@ -26,6 +27,16 @@ _NAMED_VALUE = r"""(?<![\w.]){name}["']?[ \t]*[=:][ \t]*["']?((?:[^\s,;}}\]"']|,
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _contents(path: Path) -> list[str]:
+    """A digest of the file, or of each file in the folder."""
+    digests = []
+    for each in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if each.is_file() and "__pycache__" not in each.parts:
+            with each.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,8 @@ class Function:
     def fingerprint(self) -> str:
         """Changes when the function's own source does, where that can be read."""
         if isinstance(self.target, str):
-            return _digest(self.target, self._file and self._file.read_bytes())
+            module = self.base.joinpath(*self.target.rpartition(":")[0].split("."))
+            return _digest(self.target, _contents(self._file or Path(f"{module}.py")))
         try:
             return _digest(inspect.getsource(self.target))
         except (OSError, TypeError):
@@ -178,9 +190,14 @@ class Program:
                 )
 
     def fingerprint(self) -> str:
+        """Changes with the command, its files, and any script or local program that it names."""
         arguments = list(map(str, self.command[1:]))
         reading = self.output, sorted(self.patterns.items())
-        return _digest(Path(self.command[0]).name, arguments, self._templates, reading)
+        scripts = [word for word in arguments if _SCRIPT.fullmatch(word)]
+        local = [self._executable] * Path(self._executable).is_relative_to(self.base)
+        named = (word.replace("{{study}}", str(self.base)) for word in scripts)
+        sources = [_contents(self.base / path) for path in (*self.files, *local, *named)]
+        return _digest(Path(self.command[0]).name, arguments, self._templates, reading, sources)
 
     def job(
         self,

@@ -14,7 +14,6 @@ from surrogate_uq.analysis.columns import (
     training_data,
 )
 from surrogate_uq.analysis.inputs import Inputs
-from surrogate_uq.io.archive import load
 from surrogate_uq.io.distributions import read_toml, stated_inputs
 from surrogate_uq.io.runs import select_runs
 from surrogate_uq.io.tables import listing, read_table
@@ -101,32 +100,28 @@ def read_study(
         raise ValueError(f"{path}: {error}") from error
 
 
-def from_archive(
-    path: Path, folder: Path | None, inputs: Mapping[str, Any] | None, device: str, **goal: Any
+def from_model(
+    model: Surrogate, saved: object, folder: Path, inputs: Mapping[str, Any] | None, **goal: Any
 ) -> Campaign:
-    """An offline campaign that continues a saved study or model.
+    """An offline campaign that continues a model, from the study that it was `saved` in, if any.
 
     The distributions are `inputs` (parsed TOML), the study's, or else uniform over the runs.
     """
-    content = load(path, device)
-    model = getattr(content, "model", content)
-    if not (isinstance(model, Surrogate) and hasattr(model, "process_")):
-        raise ValueError(f"{path} holds a {type(content).__name__}, not a fitted surrogate")
     X, y = training_data(model)
     fields = gives_field(model) or len(model.input_names_) < X.shape[1]
     if fields or np.any(getattr(model, "order_train_", 0)):
         kind = "fields" if fields else "derivatives"
-        raise ValueError(f"{path} was fitted to {kind}; use the library's suggest for it")
-    distribution = stated_inputs(inputs) if inputs else getattr(content, "inputs", None)
+        raise ValueError(f"the model was fitted to {kind}; use the library's suggest for it")
+    distribution = stated_inputs(inputs) if inputs else getattr(saved, "inputs", None)
     if distribution is None:
         ranges = (stats.uniform(x.min(), np.ptp(x)) if np.ptp(x) else x[0] for x in X.T)
         distribution = Inputs(dict(zip(model.input_names_, ranges, strict=True)))
-    failed = getattr(content, "failed", X[:0])
+    failed = getattr(saved, "failed", X[:0])
     earlier = np.vstack([X, failed]), np.vstack([y, np.full((len(failed), y.shape[1]), np.nan)])
     return Campaign(
         None,
         distribution.for_model(model),
-        folder or default_folder(path),
+        folder,
         outputs=model.output_names_,
         model=model,
         earlier=earlier,

@@ -95,3 +95,19 @@ def test_a_function_in_a_file_returns_outputs_by_name(tmp_path):
 def test_a_faulty_set_up_is_refused_before_any_run(make, message):
     with pytest.raises(ValueError, match=message):
         make().check(("x",), ("x",), ("y",))
+
+
+@pytest.mark.parametrize("edited", ["mesh/cells", "model.py", "solver", "log"])
+def test_an_edit_to_any_file_of_the_simulator_is_noticed(tmp_path, edited):
+    def fingerprints():
+        command = ["./solver", "{{study}}/model.py", "{{study}}/log", "x" * 5000 + ".py"]
+        program = Program(command, files=["mesh"], base=tmp_path)
+        return program.fingerprint(), Function("model:f", tmp_path).fingerprint()
+
+    (tmp_path / "mesh").mkdir()
+    for name in ("mesh/cells", "model.py", "solver", "log"):
+        (tmp_path / name).touch(0o700)
+    before = fingerprints()
+    (tmp_path / edited).write_text("changed")
+    changed = [old != new for old, new in zip(before, fingerprints(), strict=True)]
+    assert changed == [edited != "log", edited == "model.py"]
