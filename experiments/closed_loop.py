@@ -7,18 +7,10 @@ import numpy as np
 import pandas as pd
 
 import surrogate_uq as suq
+from experiments.publish import publish
 from problems import cooling
 from problems.limit_states import FOUR_BRANCH
 from surrogate_uq.report.describe import describe
-from surrogate_uq.report.render import to_text, write_html
-
-
-def _publish(result: object, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    suq.save(result, folder / "result.h5")
-    page = describe(result)
-    write_html(page, folder / "report.html")
-    print(to_text(page), end="\n\n")
 
 
 def four_branch(folder: Path) -> None:
@@ -29,7 +21,7 @@ def four_branch(folder: Path) -> None:
             batch = campaign.suggest(size)
             campaign.tell(batch.runs, FOUR_BRANCH.simulate(batch.X))
             outcome = campaign.outcome()
-    _publish(outcome, folder)
+    publish(outcome, describe(outcome), folder)
     print(f"By quadrature: {FOUR_BRANCH.reference['failure_probability']!s:.8}\n")
 
 
@@ -42,7 +34,7 @@ def biased_cooling(folder: Path) -> None:
     found = suq.calibrate(
         model, (times, measured), cooling.PRIORS, noise=cooling.NOISE, discrepancy=True
     )
-    _publish(found, folder)
+    publish(found, describe(found), folder)
 
 
 def main() -> None:

@@ -114,7 +114,7 @@ class Jumps:
         proposed = self._draw(count * len(z), rng)
         exists = np.isfinite(proposed).all(1)
         points = np.vstack([z, proposed[exists]])
-        values = np.r_[values, target(proposed[exists])]
+        values = np.r_[values, target(proposed[exists]) if exists.any() else []]
         weights = values - np.logaddexp.reduce(self._log_densities(points))
         offers = np.where(exists, len(z) - 1 + exists.cumsum(), -1).reshape(count, -1)
         places = [np.arange(len(z))]

@@ -87,10 +87,8 @@ def steered_chains(
             ends, fall, divergent = trajectories(path[:, -1])
             reached = target(ends)
             moves = accepts(reached - values + fall, rng)
-            z, values = (
-                np.where(moves[:, None], ends, path[:, -1]),
-                np.where(moves, reached, values),
-            )
+            z = np.where(moves[:, None], ends, path[:, -1])
+            values = np.where(moves, reached, values)
             path, values = jumps.run(z, values, target, _JUMPS[effort], rng)
             block.append(path)
             divergences += divergent

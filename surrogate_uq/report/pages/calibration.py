@@ -91,8 +91,8 @@ def _predictive_chart(found: Calibration) -> Chart:
 
 @page_for.register
 def calibration_page(found: Calibration) -> Page:
-    levels = {f"noise of {name}": value for name, value in found.noise_std.items()}
-    levels |= {f"discrepancy of {name}": value for name, value in found.discrepancy_std.items()}
+    levels = {f"noise std of {name}": value for name, value in found.noise_std.items()}
+    levels |= {f"discrepancy std of {name}": value for name, value in found.discrepancy_std.items()}
     points: list[tuple[Level, str]] = [("caution", notice) for notice in found.notices]
     blocks: list[Block] = [Callout("caution", "", points)] if points else []
     blocks += [

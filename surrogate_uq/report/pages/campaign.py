@@ -81,7 +81,7 @@ def campaign_page(outcome: Outcome) -> Page:
     label = outcome.goal.label(model)
     verdict = _verdict(outcome, label)
     steps = [
-        [f"{runs:.0f}", *(number(x, (high - low) / 4) for x in (value, low, high))]
+        [f"{runs:.0f}", *(number(x, min((high - low) / 4, abs(x))) for x in (value, low, high))]
         for runs, value, low, high in outcome.history
     ]
     history = DataTable(["Runs", "Estimate", "Lower", "Upper"], steps, text_columns=0)

@@ -12,7 +12,7 @@ from surrogate_uq.report.charts import scatter_chart
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import number, percent
 from surrogate_uq.report.page import Block, Callout, Chart, Level, Page, Section
-from surrogate_uq.report.style import ORANGE, RED, SKY, panels
+from surrogate_uq.report.style import GREY, ORANGE, RED, SKY, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +36,7 @@ def failure_regions(found: FailureProbability) -> list[Chart]:
         return []
     scores = (found.failing - np.median(found.runs, axis=0)) / column_scales(found.runs)
     columns = np.argsort(-np.square(scores).mean(0))[:2]
-    clouds = {"typical failures": (found.failing, SKY), "runs": (found.runs, ORANGE)}
+    clouds = {"past the threshold": (found.failing, GREY), "runs": (found.runs, ORANGE)}
     caption = "Where failure is likeliest, in the inputs that it moves most."
     return [scatter_chart(found.input_names, columns, clouds, caption)]
 
