@@ -23,7 +23,7 @@ from surrogate_uq.records import record
 
 _COMPARED_RUNS = 150  # held out for every candidate; more would seldom change the choice
 _ONE_FOLD_FROM_ROWS = 300  # a fold then holds 60 runs or more, and each costs seconds
-_VALIDATED_RUNS = 500  # held out for the winner, if that takes under _EXTRA_COST
+_VALIDATED_RUNS = 500  # held out for the winner, if that takes under _EXTRA_COST or one small fold
 _EXTRA_COST = 4.0
 _MOST_HELD_OUT = 10_000
 
@@ -103,12 +103,14 @@ class AutoSurrogate(Surrogate):
             self.X_train_, _fold_count(len(x)), self.seed_, _folds_holding(_VALIDATED_RUNS, len(x))
         )
         trial = _Trial(self, deadline, folds, announce)
-        rounds = _folds_holding(_COMPARED_RUNS, len(x)) if len(x) < _ONE_FOLD_FROM_ROWS else 1
-        trial.compare(list(candidates.values()), rounds)
+        few = len(x) < _ONE_FOLD_FROM_ROWS
+        trial.compare(
+            list(candidates.values()), _folds_holding(_COMPARED_RUNS, len(x)) if few else 1
+        )
         self.comparison_ = {name: trial.validation(name) for name in trial.parts}
         self.best_name_ = choose(self.comparison_) if folds else next(iter(candidates))
         winner = candidates[self.best_name_]
-        trial.extend(winner, int(_EXTRA_COST / winner.cost))
+        trial.extend(winner, max(int(_EXTRA_COST / winner.cost), few))
         self.validation_ = trial.validation(winner.name) if folds else None
         announce(f"fitting {winner.name} to all runs", 0.85)
         self.best_ = winner.model.fit_like(self)

@@ -48,15 +48,16 @@ def default_candidates(
     else:
         found.append(Candidate("SparseGP (2048 points)", SparseGP(2048), 3 * sparse))
     if rows > _LARGE_ROWS:
-        deep = 0.02 * minibatch_steps(rows)
+        deep = 0.014 * minibatch_steps(rows)
         found.append(Candidate("DeepGP", DeepGP(inference="minibatch"), deep))
         found.append(Candidate("SparseGP", SparseGP(), sparse))
     else:
         found.append(Candidate("ExactGP (Matérn 5/2)", ExactGP("matern52"), 0.4 * exact))
         if rows >= max(_DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT * x.shape[1]):
-            found.append(Candidate("DeepGP", DeepGP(inference="sampled"), 2.5 * exact))
+            deep = outputs * (1 + 0.02 * min(rows, 300) + 2.5e-6 * rows**2)
+            found.append(Candidate("DeepGP", DeepGP(inference="sampled"), deep))
     if _VARYING_NOISE_FROM_ROWS <= rows <= MOST_SEARCH_ROWS and _is_noisy(x, y, rng):
-        found.append(Candidate("ExactGP (varying noise)", ExactGP(noise="varying"), 1.2 * exact))
+        found.append(Candidate("ExactGP (varying noise)", ExactGP(noise="varying"), 1.6 * exact))
     if try_log and y.min() > 0 and (y.amax(0) > _WIDE_RANGE * y.amin(0)).any():
         name, model, cost = found[0]
         found.append(Candidate(f"{name} of the log", BoundedOutput(model), cost))

@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
             return
     batch = campaign.pending() if arguments.pending else campaign.suggest(arguments.n)
     _write(batch, file, arguments.json)
-    note(f"{len(campaign.pending().runs)} runs are pending in {campaign.ledger.folder}.")
+    note(f"Runs pending in {campaign.ledger.folder}: {len(campaign.pending().runs)}.")
 
 
 def _campaign(arguments: argparse.Namespace) -> Campaign:
@@ -102,7 +102,7 @@ def _report(campaign: Campaign, as_json: bool) -> None:
     from surrogate_uq.report.render import write_html
 
     folder = campaign.ledger.folder
-    note(f"{len(campaign.pending().runs)} runs are pending in {folder}.")
+    note(f"Runs pending in {folder}: {len(campaign.pending().runs)}.")
     if (outcome := campaign.outcome()) is not None:
         page = campaign_page(outcome)
         write_html(page, folder / "report.html")
