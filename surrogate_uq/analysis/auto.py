@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from surrogate_uq.analysis.candidates import Candidate, default_candidates
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows, grouped_folds, validate_fold
 from surrogate_uq.models.bounded_output import BoundedOutput
+from surrogate_uq.models.options import require_positive
 from surrogate_uq.models.process import Process
 from surrogate_uq.models.progress import Progress, silent
 from surrogate_uq.models.surrogate import Surrogate
@@ -95,8 +95,7 @@ class AutoSurrogate(Surrogate):
         return super().archived_params() | {"progress": None}
 
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
-        if not (isinstance(self.time_budget, Real) and float(self.time_budget) > 0):
-            raise ValueError(f"time_budget must be a positive number, not {self.time_budget!r}")
+        require_positive("time_budget", self.time_budget)
         deadline, announce = time.monotonic() + self.time_budget, self.progress or silent
         candidates = {each.name: each for each in self._candidates(x, y, rng)}
         folds = grouped_folds(

@@ -28,6 +28,11 @@ def gives_field(model: Surrogate) -> bool:
     return len(model.output_names_) < width(model)
 
 
+def takes_field(model: Surrogate) -> bool:
+    """Likewise for the inputs."""
+    return len(model.input_names_) < model.n_features_in_
+
+
 def named_column(names: Sequence[str], output: Output) -> int:
     """The place of the output that a name or a number stands for."""
     if output is None and len(names) == 1:
@@ -61,7 +66,7 @@ def column_name(model: Surrogate, column: int) -> str:
 
 
 def require_named_inputs(model: Surrogate, analysis: str) -> None:
-    if len(model.input_names_) < model.n_features_in_:
+    if takes_field(model):
         raise ValueError(
             f"{analysis} needs a distribution for each input, and this model's input is a field; "
             "fit it on the numbers that generate the fields"

@@ -19,7 +19,7 @@ from surrogate_uq.numerics.diagnostics import effective_size, rhat
 from surrogate_uq.numerics.hmc import rescaled, run_chains, start_chains
 from surrogate_uq.numerics.importance import importance_chains
 from surrogate_uq.numerics.least_squares import linearise
-from surrogate_uq.numerics.linalg import diagonal
+from surrogate_uq.numerics.linalg import diagonal, identity_like
 from surrogate_uq.numerics.optimise import with_gradient
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
@@ -93,7 +93,7 @@ def _hmc(
         position = position.where(~far[:, None], position / 2)
         if not far.any():
             break
-    chains = start_chains(potential, position, torch.diag(torch.ones_like(origin)))
+    chains = start_chains(potential, position, identity_like(origin))
     chains = replace(chains, centre=origin, step=torch.full_like(chains.step, _QUARTER_TURN))
     probe = run_chains(potential, chains, 6, 1, rng)
     chains = probe.last

@@ -11,6 +11,7 @@ from torch import Tensor
 from surrogate_uq.models.exact_process import ExactProcess
 from surrogate_uq.models.process import Draws, Process
 from surrogate_uq.models.scaling import Scaling
+from surrogate_uq.numerics.linalg import identity_like
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.roots import Expansion
 from surrogate_uq.records import record
@@ -26,7 +27,7 @@ class OwnPoints(NamedTuple):
 
     def expansion(self, x: Tensor) -> Expansion:
         d = x.shape[1]
-        unit = torch.diag(torch.ones_like(x[0]))
+        unit = identity_like(x[0])
         i, j = torch.triu_indices(d, d, device=x.device)
         orders = torch.cat([0 * unit[:1], unit, unit[i] + unit[j]])
         values = torch.stack([self.own(x, order) for order in orders], 1)

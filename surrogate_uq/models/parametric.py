@@ -21,6 +21,7 @@ from surrogate_uq.models.parameters import Linearised, Sampled
 from surrogate_uq.models.parametric_process import LinearisedProcess, SampledProcess, evaluate
 from surrogate_uq.models.regression import Problem
 from surrogate_uq.models.surrogate import Surrogate, noise_stds
+from surrogate_uq.numerics.linalg import identity_like
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.roots import Expansion, expand, find_roots
 from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
@@ -100,7 +101,7 @@ class ParametricModel(Surrogate):
     def _problem(self, formula: Formula, start: Tensor, x: Tensor, y: Tensor) -> Problem:
         rows, outputs = y.shape
         if self.noise is None:
-            groups = torch.diag(torch.ones_like(y[0])).repeat(rows, 1)
+            groups = identity_like(y[0]).repeat(rows, 1)
             spread = y.std(0, correction=0)
             weight = spread.where(spread > 0, 1.0).reciprocal().repeat(rows)
             names = [f"{name}." * (outputs > 1) + "noise_std" for name in self.output_names_]

@@ -16,6 +16,7 @@ from torch.nn.functional import pad, softplus
 
 from surrogate_uq.models.priors import Prior
 from surrogate_uq.numerics.least_squares import EPS, Model, Regression, regress
+from surrogate_uq.numerics.linalg import identity_like
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.roots import slope
 from surrogate_uq.numerics.separable import Ridge
@@ -100,7 +101,7 @@ class WhitenedPosterior:
         axes = torch.linalg.eigh(white.T @ (ranks[:, None] * white)).eigenvectors
         axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
         if not len(count) or (groups.all() and not self.priors):
-            axes = torch.diag(torch.ones_like(self.centre))  # any would do; these are repeatable
+            axes = identity_like(self.centre)  # any would do; these are repeatable
         self.share = groups.T @ (white @ axes).square()
         self.fixed_share = (1 - self.share.sum(0)).clamp_min(0)
         floored = ((fit.noise[0] / self.noise).square() @ self.share + self.fixed_share).rsqrt()

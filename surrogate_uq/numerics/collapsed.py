@@ -16,7 +16,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from surrogate_uq.numerics.linalg import diagonal, log_determinant, solve_lower, solve_upper
+from surrogate_uq.numerics.linalg import (
+    diagonal,
+    identity_like,
+    log_determinant,
+    solve_lower,
+    solve_upper,
+)
 from surrogate_uq.numerics.ranks import Ranks
 
 
@@ -130,9 +136,9 @@ def collapse(statistics: Statistics, moments: Moments) -> Collapsed:
 
     The results are NaN for any member of the batch whose B rounding has left indefinite.
     """
-    inducing, outputs = statistics.phi.shape[-2:]
+    outputs = statistics.phi.shape[-1]
     signal_to_noise = moments.precision * moments.scale_squared
-    identity = torch.eye(inducing, dtype=statistics.psi2.dtype, device=statistics.psi2.device)
+    identity = identity_like(statistics.psi2)
     b = torch.addcmul(identity, signal_to_noise[..., None, None], statistics.psi2)
     factor, failed = torch.linalg.cholesky_ex(b)
     factor = factor.masked_fill(failed[..., None, None] > 0, torch.nan)

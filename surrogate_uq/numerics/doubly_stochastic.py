@@ -89,9 +89,9 @@ class Training:
         return [part.shape for part in self._parts()]
 
     def start(self) -> tuple[Adam, Natural]:
-        mean = self.first[-1].whitened_mean[..., None]
-        prior = identity_like(mean @ mean.mT).repeat(len(mean), 1, 1)
-        return Adam.at(torch.cat([part.flatten() for part in self._parts()])), Natural(prior, mean)
+        mean = self.first[-1].whitened_mean
+        prior = Natural(identity_like(mean).repeat(len(mean), 1, 1), mean[..., None])
+        return Adam.at(torch.cat([part.flatten() for part in self._parts()])), prior
 
     def model(self, vector: Tensor, natural: Natural) -> tuple[list[VariationalLayer], Tensor]:
         """The layers, and each output's noise variance."""

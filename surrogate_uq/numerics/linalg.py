@@ -13,9 +13,9 @@ def diagonal(matrix: Tensor) -> Tensor:
     return matrix.diagonal(dim1=-2, dim2=-1)
 
 
-def identity_like(matrix: Tensor) -> Tensor:
-    """One identity matrix that broadcasts against a batch of square ones."""
-    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+def identity_like(values: Tensor) -> Tensor:
+    """The identity matrix of the size of the last axis of `values`."""
+    return torch.eye(values.shape[-1], dtype=values.dtype, device=values.device)
 
 
 def cholesky(matrix: Tensor) -> tuple[Tensor, float]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from surrogate_uq.numerics.ard import ArdModel
 from surrogate_uq.numerics.covariance import CovarianceModel
 from surrogate_uq.numerics.evidence import NUGGET
-from surrogate_uq.numerics.linalg import diagonal, log_determinant
+from surrogate_uq.numerics.linalg import diagonal, inverse, log_determinant
 from surrogate_uq.numerics.optimise import minimise
 
 _FAMILIES = ("rbf", "matern32")
@@ -56,7 +56,7 @@ class SharedEvidence:
         alpha = torch.cholesky_solve(self.y, factor)
         squares = (alpha * self.y).sum(0)
         value = n * share @ squares.log() + log_determinant(factor)
-        back = torch.cholesky_inverse(factor).mT.addmm_(alpha * (n * share / squares), -alpha.T)
+        back = inverse(factor).addmm_(alpha * (n * share / squares), -alpha.T)
         by_noise = noise * diagonal(back).sum()
         gradient = torch.cat([pullback(back[None])[0], by_noise])
         mean, std = self.prior

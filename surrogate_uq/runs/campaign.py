@@ -20,7 +20,7 @@ from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.space_filling import DESIGNS
 from surrogate_uq.io.archive import save
 from surrogate_uq.models.exact_gp import ExactGP
-from surrogate_uq.models.options import require_choice, require_count
+from surrogate_uq.models.options import require_choice, require_count, require_positive
 from surrogate_uq.models.progress import Progress, silent
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
@@ -36,16 +36,10 @@ from surrogate_uq.runs.simulators import Function, Program
 _ROUNDS = 10  # batches that a budget is split into, by default
 
 
-def _require_counts(**options: int | None) -> None:
+def _if_given(require: Callable[[str, object], None], **options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            require_count(name, value)
-
-
-def _require_positive(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not (isinstance(value, Real) and float(value) > 0):
-            raise ValueError(f"{name} must be a positive number, not {value!r}")
+            require(name, value)
 
 
 def _too_few(book: Book) -> str:
@@ -118,11 +112,14 @@ class Campaign:
             aim = replace(aim, output=named_column(self.outputs, output))
         require_choice("design", design, DESIGNS)
         require_count("seed", seed, minimum=0)
-        _require_counts(budget=budget, start=start, batch=batch)
+        _if_given(require_count, budget=budget, start=start, batch=batch)
         if (batch or 0) > LARGEST_BATCH:
             raise ValueError(f"batch must be at most {LARGEST_BATCH}, not {batch}")
-        _require_positive(
-            tolerance=tolerance, relative_tolerance=relative_tolerance, timeout=timeout
+        _if_given(
+            require_positive,
+            tolerance=tolerance,
+            relative_tolerance=relative_tolerance,
+            timeout=timeout,
         )
         self.budget, self.start, self.batch, self.timeout = budget, start, batch, timeout
         self.tolerance = Tolerance(tolerance, relative_tolerance)
@@ -177,7 +174,7 @@ class Campaign:
         """
         if self.simulator is None or self.budget is None:
             raise ValueError("running a campaign needs a simulator and a budget")
-        _require_counts(workers=workers)
+        _if_given(require_count, workers=workers)
         self.simulator.check(self.inputs.names, self._varying, self.outputs)
         with self._open() as book, executor_for(executor, workers) as pool:
             self._resume(book, self.simulator.fingerprint(), retry_failed, same_simulator)
@@ -199,7 +196,7 @@ class Campaign:
 
     def suggest(self, n: int | None = None) -> offline.Batch:
         """Plan `n` more runs, to be made by other means. Those still pending are allowed for."""
-        _require_counts(n=n)
+        _if_given(require_count, n=n)
         with self._open() as book:
             model = self.planner.fit(book)
             n = n or (0 if model or len(book) else self._start_size()) or self.batch or 8

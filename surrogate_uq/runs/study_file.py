@@ -11,6 +11,7 @@ from scipy import stats
 import surrogate_uq
 from surrogate_uq.analysis.columns import (
     gives_field,
+    takes_field,
     training_data,
 )
 from surrogate_uq.analysis.inputs import Inputs
@@ -108,7 +109,7 @@ def from_model(
     The distributions are `inputs` (parsed TOML), the study's, or else uniform over the runs.
     """
     X, y = training_data(model)
-    fields = gives_field(model) or len(model.input_names_) < X.shape[1]
+    fields = gives_field(model) or takes_field(model)
     if fields or np.any(getattr(model, "order_train_", 0)):
         kind = "fields" if fields else "derivatives"
         raise ValueError(f"the model was fitted to {kind}; use the library's suggest for it")

@@ -21,6 +21,7 @@ from surrogate_uq.models.fields.shared_gp import SharedGP
 from surrogate_uq.models.fields.sweeps import Sweeps, can_sweep
 from surrogate_uq.models.process import Process, ZeroProcess
 from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.numerics.linalg import identity_like
 from surrogate_uq.numerics.tensors import to_numpy
 
 METHODS = ("auto", "two_stage", "joint")
@@ -146,7 +147,7 @@ class Builder:
         """A process for the coefficients of `y`, and the modes that they multiply."""
         regressor = None if design.reduction == "spectrum" else self.regressor
         if outputs.size <= _FEW_OUTPUTS:
-            modes = torch.diag(torch.ones_like(y[0]))[y.abs().amax(0) >= _EXACT_RESIDUAL]
+            modes = identity_like(y[0])[y.abs().amax(0) >= _EXACT_RESIDUAL]
             if regressor is None and front.inputs.size <= SHORT_INPUT:
                 regressor = ExactGP()
         else:

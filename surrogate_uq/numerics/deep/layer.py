@@ -17,6 +17,7 @@ from torch import Tensor
 
 from surrogate_uq.numerics.collapsed import Moments, Statistics, collapse, collapse_each
 from surrogate_uq.numerics.deep.psi import Gaussian, log_gram, psi1, psi2, weighted
+from surrogate_uq.numerics.linalg import identity_like
 from surrogate_uq.numerics.ranks import ALONE, Ranks
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -176,8 +177,8 @@ class Connection(NamedTuple):
 
 def prior_factor(inducing: Tensor) -> Tensor:
     """L, the Cholesky factor of Kuu."""
-    identity = torch.eye(inducing.shape[-2], dtype=inducing.dtype, device=inducing.device)
-    return torch.linalg.cholesky_ex(torch.add(log_gram(inducing).exp2(), identity, alpha=JITTER)).L
+    matrix = log_gram(inducing).exp2()
+    return torch.linalg.cholesky_ex(matrix.add(identity_like(matrix), alpha=JITTER)).L
 
 
 def layer_statistics(layer: Layer, connection: Connection) -> list[tuple[Statistics, Moments]]:
