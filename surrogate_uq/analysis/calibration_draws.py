@@ -11,6 +11,7 @@ from torch import Tensor
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.misfit import Misfit
 from surrogate_uq.models.bayes import Diagnostics
+from surrogate_uq.models.marginals import has_quantiles, is_continuous
 from surrogate_uq.models.regression import ConvergenceError
 from surrogate_uq.numerics.diagnostics import effective_size, rhat
 from surrogate_uq.numerics.interpolant import cubic_interpolant
@@ -41,22 +42,23 @@ class SteeredDiagnostics(Diagnostics):
 def _quantile_function(priors: Inputs, misfit: Misfit) -> Callable[[Tensor], Tensor]:
     """Independent normal scores -> parameters, differentiably, for any SciPy distribution."""
     for name, prior in priors.marginals.items():
-        if not hasattr(prior, "pdf"):
+        if not has_quantiles(prior):
             raise ValueError(
-                f"the prior of {name!r} must be a continuous SciPy distribution; to hold an input "
+                f"the prior of {name!r} must be a distribution; to hold an input "
                 "fixed, give its value with the observations"
             )
     d = len(priors.names)
     levels = np.tile(special.ndtr(_SCORES)[:, None], d)
     table = misfit.tensor(Inputs(priors.marginals).from_unit_cube(levels))
     correlation = np.eye(d) if priors.correlation is None else priors.correlation
+    smooth = misfit.tensor(np.array(list(map(is_continuous, priors.marginals.values()))))
     mixing = misfit.tensor(np.linalg.cholesky(correlation).T)
 
     def parameters(scores: Tensor) -> Tensor:
         place = (scores.nan_to_num() @ mixing - _SCORES[0]) / (_SCORES[1] - _SCORES[0])
         place = place.clamp(0, len(_SCORES) - 1.001)
         below = place.detach().long()
-        return table.gather(0, below).lerp(table.gather(0, below + 1), place - below)
+        return table.gather(0, below).lerp(table.gather(0, below + 1), (place - below) * smooth)
 
     return parameters
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
+from surrogate_uq.models.marginals import quantiles
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, resolve_seed, sobol_points
 from surrogate_uq.numerics.tensors import Array
@@ -43,7 +44,7 @@ class Inputs:
         object.__setattr__(self, "marginals", dict(self.marginals))
         for name, marginal in self.marginals.items():
             try:
-                valid = all(np.isfinite(_quantiles(marginal, np.array([0.1, 0.5, 0.9]))))
+                valid = all(np.isfinite(quantiles(marginal, np.array([0.1, 0.5, 0.9]))))
             except (TypeError, ValueError):
                 valid = False
             if not valid:
@@ -69,7 +70,7 @@ class Inputs:
             scores = special.ndtri(points) @ np.linalg.cholesky(self.correlation).T
             points = special.ndtr(scores).clip(1e-16, 1 - 1e-16)
         pairs = zip(self.marginals.values(), points.T, strict=True)
-        return np.column_stack([_quantiles(marginal, u) for marginal, u in pairs])
+        return np.column_stack([quantiles(marginal, u) for marginal, u in pairs])
 
     def sample(self, n: int, random_state: RandomState = 0) -> Array:
         """`n` evenly spread points (scrambled Sobol), of shape (n, inputs)."""
@@ -91,12 +92,6 @@ class Inputs:
                 f"{list(self.names)}"
             )
         return self
-
-
-def _quantiles(marginal: Any, u: Array) -> Array:
-    quantile = getattr(marginal, "ppf", None) or getattr(marginal, "icdf", None)
-    values = quantile(u) if quantile else np.full(u.shape, float(marginal))
-    return np.asarray(values, dtype=np.float64).reshape(u.shape)
 
 
 def as_distribution(inputs: Any, model: Surrogate) -> Inputs | None:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import argparse
 import io
-import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 if TYPE_CHECKING:
     from surrogate_uq.io.tables import Table
     from surrogate_uq.models.progress import Progress
     from surrogate_uq.models.surrogate import Surrogate
     from surrogate_uq.report.page import Page
+
+S = TypeVar("S")
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -96,15 +98,69 @@ def print_page(page: Page, as_json: bool, details: bool = False, **files: Path) 
             print(f"\nWrote {' and '.join(written.values())}")
 
 
-def refuse_overwriting(target: Path, *sources: Path) -> None:
-    """Stop a command from replacing one of its own inputs."""
-    for source in sources:
-        if target.exists() and source.exists() and target.samefile(source):
-            raise ValueError(f"{target} is an input of this command; write to another file")
+def add_failure_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say which runs failed."""
+    group = parser.add_argument_group("failed runs (needed only if the verdict asks)")
+    for option, about in (
+        ("--failed-value", "an output value that marks a failed run; write --failed-value=-1e30"),
+        ("--real-value", "a repeated output value that is a real result, such as a plateau at 0"),
+    ):
+        group.add_argument(option, type=float, action="append", default=[], metavar="V", help=about)
+    group.add_argument(
+        "--finished",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="what a status column says of a finished run; all else has failed",
+    )
 
 
-def check_writable(folder: Path) -> None:
-    """Fail before the long work, and not after it."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise ValueError(f"cannot write to {folder}: {existing} is not a writable folder")
+def _assignment(text: str) -> tuple[str, str]:
+    column, equals, value = text.rpartition("=")
+    if not (column and equals):
+        raise argparse.ArgumentTypeError(f"must be COLUMN=VALUE, such as status=done, not {text}")
+    return column, value
+
+
+def finished_values(arguments: argparse.Namespace) -> dict[str, list[str]]:
+    """By status column, the values that `--finished` gave."""
+    pairs = arguments.finished
+    return {column: [value for key, value in pairs if key == column] for column, _ in pairs}
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    """The files that `fit` writes. The fit is saved apart until its statistics are done."""
+
+    folder: Path
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {"study": self.folder / "study.h5", "report": self.folder / "report.html"}
+
+    @property
+    def _unfinished(self) -> Path:
+        return self.folder / "study-unfinished.h5"
+
+    def check(self, *sources: Path) -> None:
+        from surrogate_uq.io.ownership import REPORT, archive_of
+
+        REPORT.check(self.files["report"], *sources)
+        for path in (self.files["study"], self._unfinished):
+            archive_of("study", "field_study").check(path, *sources)
+
+    def finish(self, fitted: S, analyse: Callable[[S], S]) -> S:
+        """Save a fitted study, analyse it, and save the result in its place."""
+        from surrogate_uq.io.archive import save
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        save(fitted, self._unfinished)
+        try:
+            study = analyse(fitted)
+            save(study, self.files["study"])
+        except BaseException:
+            note(f"The fitted model is kept, without statistics, in {self._unfinished}.")
+            raise
+        self._unfinished.unlink()
+        return study

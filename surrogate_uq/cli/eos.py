@@ -14,11 +14,9 @@ from typing import TYPE_CHECKING, Any
 from surrogate_uq.cli.common import (
     add_device_option,
     add_table_options,
-    check_writable,
     open_table,
     print_page,
     progress_bar,
-    refuse_overwriting,
 )
 
 if TYPE_CHECKING:
@@ -110,18 +108,19 @@ def run(arguments: argparse.Namespace) -> None:
         "table": folder / "results.csv",
         "report": folder / "report.html",
     }
-    check_writable(folder)
-    for path in files.values():
-        refuse_overwriting(path, *arguments.files)
 
     with progress_bar() as progress:
         progress("loading", 0.0)
         from surrogate_uq import eos
         from surrogate_uq.io.archive import save
-        from surrogate_uq.io.eos_results import write_results
+        from surrogate_uq.io.eos_results import RESULTS, write_results
+        from surrogate_uq.io.ownership import REPORT, archive_of
         from surrogate_uq.report.pages.eos import analysis_page, survey_page
         from surrogate_uq.report.render import write_html
 
+        kinds = archive_of("eos_analysis", "eos_survey"), RESULTS, REPORT
+        for kind, path in zip(kinds, files.values(), strict=True):
+            kind.check(path, *arguments.files)
         data = _read(arguments)
         if arguments.curve:
             data = data.only(arguments.curve)
@@ -146,10 +145,10 @@ def run(arguments: argparse.Namespace) -> None:
         result = replace(result, name=name, notices=(*data.notes, *result.notices))
         if isinstance(result, eos.Survey):
             result = replace(result, labels=tuple(data.names))
-        page = survey_page(result) if isinstance(result, eos.Survey) else analysis_page(result)
         progress("writing the report", 0.9)
         folder.mkdir(parents=True, exist_ok=True)
         save(result, files["archive"])
         write_results(result, files["table"])
+        page = survey_page(result) if isinstance(result, eos.Survey) else analysis_page(result)
         write_html(page, files["report"])
     print_page(page, arguments.json, False, **files)

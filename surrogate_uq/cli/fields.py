@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from surrogate_uq.cli.common import (
-    check_writable,
+    StudyFolder,
     note,
     open_model,
     print_page,
     progress_bar,
-    refuse_overwriting,
 )
 
 _GROUP = "fields and time series, from an npz or HDF5 file"
@@ -24,6 +23,9 @@ _TABLE_OPTIONS = (
     "lower",
     "upper",
     "time_budget",
+    "failed_value",
+    "real_value",
+    "finished",
     "sheet",
     "decimal",
     "encoding",
@@ -83,19 +85,16 @@ def refuse_table(model: Any, archive: Path) -> None:
         raise ValueError(f"{archive} holds a model of fields; give the inputs as npz or HDF5")
 
 
-def fit(arguments: argparse.Namespace, folder: Path) -> None:
+def fit(arguments: argparse.Namespace, folder: StudyFolder) -> None:
     from surrogate_uq.io.arrays import ArrayFile
     from surrogate_uq.io.field_runs import select_fields
 
-    archive, report = folder / "study.h5", folder / "report.html"
-    refuse_overwriting(archive, arguments.table)
     file = ArrayFile(arguments.table)
     runs = select_fields(file, arguments.outputs, arguments.use, arguments.low_fidelity)
     with progress_bar() as progress:
         progress("loading", 0.0)
         from surrogate_uq.analysis.field_surrogate import FieldSurrogate
-        from surrogate_uq.io.archive import save
-        from surrogate_uq.io.field_study import run_field_study
+        from surrogate_uq.io.field_study import analyse_field_study, fit_field_study
         from surrogate_uq.models.fields.symmetry import Reflection
         from surrogate_uq.report.pages.fields import field_study_page
         from surrogate_uq.report.render import write_html
@@ -106,24 +105,24 @@ def fit(arguments: argparse.Namespace, folder: Path) -> None:
             device=arguments.device,
             random_state=arguments.seed,
         )
-        study = run_field_study(runs, model, progress)
+        fitted = fit_field_study(runs, model, progress)
+        study = folder.finish(fitted, lambda study: analyse_field_study(study, runs, progress))
         progress("writing the report", 0.9)
-        folder.mkdir(parents=True, exist_ok=True)
-        save(study, archive)
         page = field_study_page(study)
-        write_html(page, report)
-    print_page(page, arguments.json, study=archive, report=report)
+        write_html(page, folder.files["report"])
+    print_page(page, arguments.json, False, **folder.files)
 
 
 def predict(arguments: argparse.Namespace) -> None:
     from surrogate_uq.io.arrays import SUFFIXES, ArrayFile, holds_arrays, write_arrays
+    from surrogate_uq.io.predictions import PREDICTED_ARRAYS
 
     target = arguments.output
     if target is None or not holds_arrays(target):
         raise ValueError(
             f"name a file for the predictions with -o, ending in {', '.join(SUFFIXES)}"
         )
-    check_writable(target.parent)
+    PREDICTED_ARRAYS.check(target, arguments.archive, arguments.table)
     file = ArrayFile(arguments.table)
 
     from surrogate_uq.io.field_study import FieldStudy, predict_fields
@@ -137,7 +136,7 @@ def predict(arguments: argparse.Namespace) -> None:
         arguments.level,
         not arguments.no_noise,
     )
-    write_arrays(target, arrays)
+    write_arrays(PREDICTED_ARRAYS, target, arrays)
     for sentence in notes:
         note(sentence)
     written = {"arrays": list(arrays), "notes": notes, "files": {"predictions": str(target)}}

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from surrogate_uq.cli import fields
 from surrogate_uq.cli.common import (
+    StudyFolder,
     add_device_option,
+    add_failure_options,
     add_table_options,
-    check_writable,
+    finished_values,
     open_table,
     print_page,
     progress_bar,
@@ -25,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for option, about in (
         ("--outputs", "the columns to predict (default: the last numeric column)"),
-        ("--use", "the input columns (default: all other numeric ones, less run ids)"),
+        ("--use", "the input columns (default: the other numeric ones, less labels and results)"),
         ("--ignore", "columns to leave out"),
     ):
         parser.add_argument(
@@ -51,16 +53,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{side}", type=float, metavar="VALUE", help=about)
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     add_device_option(parser)
+    add_failure_options(parser)
     add_table_options(parser)
     fields.add_fit_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from surrogate_uq.io.layout import match_name
     from surrogate_uq.io.runs import select_runs
-    from surrogate_uq.io.tables import match_name
 
-    folder = arguments.output_dir or Path(f"{arguments.table.stem}-study")
-    check_writable(folder)
+    folder = StudyFolder(arguments.output_dir or Path(f"{arguments.table.stem}-study"))
+    folder.check(arguments.table)
     if fields.wants_arrays(arguments):
         fields.fit(arguments, folder)
         return
@@ -72,7 +75,6 @@ def run(arguments: argparse.Namespace) -> None:
         return [name for names in parts for name in names]
 
     outputs, use, ignore = map(columns, (arguments.outputs, arguments.use, arguments.ignore))
-    runs = select_runs(table, outputs, use=use, ignore=ignore)
     if arguments.inputs and not arguments.inputs.exists():
         raise ValueError(
             f"there is no file {arguments.inputs}; --inputs takes a TOML file of distributions, "
@@ -80,15 +82,24 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
     with progress_bar() as progress:
-        # Mistakes in the table are reported above, without the wait for torch.
+        # An unreadable table is reported above, without the wait for torch.
         progress("loading", 0.0)
         from surrogate_uq.analysis.auto import AutoSurrogate
-        from surrogate_uq.io.archive import save
-        from surrogate_uq.io.distributions import read_inputs
-        from surrogate_uq.io.study import run_study
+        from surrogate_uq.io.distributions import described_names, read_inputs
+        from surrogate_uq.io.study import analyse_study, fit_study
         from surrogate_uq.report.pages.study import study_page
         from surrogate_uq.report.render import write_html
 
+        runs = select_runs(
+            table,
+            outputs,
+            use=use,
+            ignore=ignore,
+            described=described_names(arguments.inputs),
+            failed_values=arguments.failed_value,
+            real_values=arguments.real_value,
+            finished=finished_values(arguments),
+        )
         inputs, assumed = read_inputs(arguments.inputs, runs)
         model = AutoSurrogate(
             lower=arguments.lower,
@@ -98,10 +109,9 @@ def run(arguments: argparse.Namespace) -> None:
         )
         if arguments.time_budget is not None:
             model.time_budget = arguments.time_budget
-        study = run_study(runs, inputs, model, assumed, progress)
+        fitted = fit_study(runs, inputs, model, assumed, progress)
+        study = folder.finish(fitted, lambda study: analyse_study(study, progress))
         progress("writing the report", 0.97)
-        folder.mkdir(parents=True, exist_ok=True)
-        save(study, folder / "study.h5")
         page = study_page(study)
-        write_html(page, folder / "report.html")
-    print_page(page, arguments.json, study=folder / "study.h5", report=folder / "report.html")
+        write_html(page, folder.files["report"])
+    print_page(page, arguments.json, False, **folder.files)

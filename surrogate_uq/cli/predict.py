@@ -16,7 +16,6 @@ from surrogate_uq.cli.common import (
     open_model,
     open_table,
     progress_bar,
-    refuse_overwriting,
     utf8_stdout,
 )
 
@@ -33,7 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "table", type=Path, help="a table with a column for each input; or npz or HDF5"
     )
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="write here, not to stdout"
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write .csv, .tsv, .xlsx or .json, not to stdout",
     )
     parser.add_argument(
         "--level", type=_level, default=0.95, help="of the interval (default: %(default)s)"
@@ -57,29 +60,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.output:
-        refuse_overwriting(arguments.output, arguments.archive, arguments.table)
+    from surrogate_uq.io.messages import rows_in_words
+    from surrogate_uq.io.predictions import PREDICTED_TABLE, Predictions
+    from surrogate_uq.io.written_tables import print_table, table_format, write_table
+
     if fields.wants_arrays(arguments, "use"):
         fields.predict(arguments)
         return
+    if target := arguments.output:
+        PREDICTED_TABLE.check(target, arguments.archive, arguments.table)
     table = open_table(arguments.table, arguments, verbatim=arguments.keep)
+    suffix = table_format(target, arguments.json, len(table.rows))
 
-    from surrogate_uq.atomic import replacing
-    from surrogate_uq.io.predictions import Predictions
-    from surrogate_uq.io.tables import rows_in_words
-
-    _, model = open_model(arguments.archive, arguments.device)
+    content, model = open_model(arguments.archive, arguments.device)
     fields.refuse_table(model, arguments.archive)
-    result = Predictions(model, table, arguments.level, not arguments.no_noise, arguments.keep)
-    write = result.write_json if arguments.json else result.write_csv
-    with progress_bar(hidden=not arguments.output and sys.stdout.isatty()) as progress:
-        if arguments.output:
-            with replacing(arguments.output) as path, path.open("w", encoding="utf-8") as file:
-                write(file, progress)
+    noise, units = not arguments.no_noise, getattr(content, "units", None)
+    result = Predictions(model, table, arguments.level, noise, arguments.keep, units)
+    with progress_bar(hidden=not target and sys.stdout.isatty()) as progress:
+        rows = result.rows(progress)
+        if target:
+            write_table(PREDICTED_TABLE, target, result.header, rows, arguments.json)
         else:
-            write(utf8_stdout(), progress)
+            print_table(utf8_stdout(), result.header, rows, suffix)
 
-    for sentence in table.notes:
+    for sentence in [*table.notes, *(guess.text for guess in table.guesses)]:
         note(sentence)
     if not result.complete.all():
         note(f"An input is missing in {rows_in_words(table.rows[~result.complete])}.")

@@ -4,8 +4,6 @@ import argparse
 import json
 from pathlib import Path
 
-from surrogate_uq.cli.common import refuse_overwriting
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", type=Path, help="a saved study, model or result")
@@ -15,13 +13,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from surrogate_uq.io.archive import load
-    from surrogate_uq.report.describe import describe
-    from surrogate_uq.report.render import write_html
+    from surrogate_uq.io.ownership import REPORT
 
     target = arguments.output or arguments.archive.with_suffix(".html")
     if target.is_dir():
         target /= "report.html"
-    refuse_overwriting(target, arguments.archive)
+    REPORT.check(target, arguments.archive)
+
+    from surrogate_uq.io.archive import load
+    from surrogate_uq.report.describe import describe
+    from surrogate_uq.report.render import write_html
+
     write_html(describe(load(arguments.archive)), target)
     print(json.dumps({"files": {"report": str(target)}}) if arguments.json else f"Wrote {target}")

@@ -32,11 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with progress_bar() as progress:
         progress("loading", 0.0)
+        from surrogate_uq.io.ownership import REPORT
         from surrogate_uq.report.pages.campaign import campaign_page
         from surrogate_uq.report.render import write_html
         from surrogate_uq.runs.study_file import read_study
 
         campaign = read_study(arguments.study, arguments.folder, arguments.device)
+        REPORT.check(campaign.ledger.folder / "report.html")
         outcome = campaign.run(
             arguments.scheduler,
             workers=arguments.workers,

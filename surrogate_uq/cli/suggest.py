@@ -7,13 +7,14 @@ and as they come, and hand the table back with --results; the other runs stay pe
 from __future__ import annotations
 
 import argparse
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from surrogate_uq.cli.common import (
     add_device_option,
+    add_failure_options,
     add_table_options,
+    finished_values,
     note,
     open_model,
     open_table,
@@ -23,7 +24,6 @@ from surrogate_uq.cli.common import (
 
 if TYPE_CHECKING:
     from surrogate_uq.runs.campaign import Campaign
-    from surrogate_uq.runs.offline import Batch
 
 _GOAL_OPTIONS = ("goal", "output", "quantile", "above", "below")
 
@@ -36,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--results", type=Path, metavar="TABLE", help="record these first; without -n, only that"
     )
-    parser.add_argument("-o", dest="file", type=Path, help="write this new file, not to stdout")
+    parser.add_argument(
+        "-o", dest="file", type=Path, help="a new .csv, .tsv, .xlsx or .json file to write"
+    )
     parser.add_argument(
         "--folder", type=Path, metavar="DIR", help="default: SOURCE-campaign, beside the source"
     )
@@ -51,22 +53,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for side in ("above", "below"):
         about = f"aim at the probability of an output {side} this"
         goal.add_argument(f"--{side}", type=float, metavar="THRESHOLD", help=about)
+    add_failure_options(parser)
     add_table_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from surrogate_uq.io.ownership import REPORT
+    from surrogate_uq.io.written_tables import print_table, table_format, table_kind, write_table
+
+    kind = table_kind("a table of runs to make", lambda *_: False)  # it is there to be filled in
     if (file := arguments.file) and file.exists():
         raise ValueError(f"{file} exists, and may hold results; write to another file")
     if file and not file.absolute().parent.is_dir():
         raise ValueError(f"cannot write {file}: its folder does not exist")
+    if file:
+        kind.check(file)
+    suffix = table_format(file, arguments.json)
     campaign = _campaign(arguments)
     if arguments.results:
+        REPORT.check(campaign.ledger.folder / "report.html")
         _take_results(campaign, arguments)
         if arguments.n is None and not arguments.pending and not file:
             _report(campaign, arguments.json)
             return
     batch = campaign.pending() if arguments.pending else campaign.suggest(arguments.n)
-    _write(batch, file, arguments.json)
+    header, rows = batch.table(with_outputs=suffix != ".json")
+    if file:
+        write_table(kind, file, header, rows, arguments.json)
+    else:
+        print_table(utf8_stdout(), header, rows, suffix)
     note(f"Runs pending in {campaign.ledger.folder}: {len(campaign.pending().runs)}.")
 
 
@@ -76,11 +91,14 @@ def _campaign(arguments: argparse.Namespace) -> Campaign:
 
     given = {name: getattr(arguments, name) for name in _GOAL_OPTIONS}
     goal = {name: value for name, value in given.items() if value is not None}
+    declared = {"failed_values": arguments.failed_value, "real_values": arguments.real_value}
     if arguments.source.suffix.lower() != ".toml":
         inputs = arguments.inputs and read_toml(arguments.inputs)
         saved, model = open_model(arguments.source, arguments.device)
         folder = arguments.folder or default_folder(arguments.source)
-        return from_model(model, saved, folder, inputs, **goal)
+        return from_model(model, saved, folder, inputs, **declared, **goal)
+    if any(declared.values()):
+        raise ValueError("give failed_values or real_values in the study file")
     if arguments.inputs:
         raise ValueError("--inputs is for an archive; a study file states its own inputs")
     return read_study(arguments.source, arguments.folder, arguments.device, **goal)
@@ -90,9 +108,10 @@ def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
     from surrogate_uq.runs.offline import read_results, spellings
 
     table = open_table(arguments.results, arguments, verbatim=spellings(campaign.outputs))
-    runs, X, y = read_results(table, campaign.inputs.names, campaign.outputs)
-    new = campaign.tell(runs, y, X)
-    for sentence in table.notes:
+    names = campaign.inputs.names, campaign.outputs
+    found = read_results(table, *names, finished_values(arguments))
+    new = campaign.tell(found.runs, found.y, found.X, units=found.units)
+    for sentence in [*table.notes, *(guess.text for guess in table.guesses)]:
         note(sentence)
     note(f"Recorded {new} new results from {table.source}.")
 
@@ -109,15 +128,3 @@ def _report(campaign: Campaign, as_json: bool) -> None:
         print_page(page, as_json, campaign=folder / "campaign.h5", report=folder / "report.html")
     elif as_json:
         print("{}")
-
-
-def _write(batch: Batch, file: Path | None, as_json: bool) -> None:
-    from surrogate_uq.atomic import replacing
-
-    text = io.StringIO()
-    (batch.write_json if as_json else batch.write_csv)(text)
-    if file:
-        with replacing(file) as temporary:
-            temporary.write_text(text.getvalue(), encoding="utf-8")
-    else:
-        utf8_stdout().write(text.getvalue())

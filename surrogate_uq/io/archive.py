@@ -10,29 +10,35 @@ import h5py
 import torch
 
 from surrogate_uq import __version__
-from surrogate_uq.atomic import replacing
 from surrogate_uq.io.nodes import ArchiveError, Reader, Writer, as_text, text_attribute
+from surrogate_uq.io.ownership import ARCHIVE_FORMAT, archive_of
 from surrogate_uq.numerics.tensors import resolve_device
 
 __all__ = ["FORMAT_VERSION", "ArchiveError", "load", "save"]
 
-FORMAT_NAME = "surrogate_uq"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 is the same, less some kinds of node and members that have defaults
 _LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "gpytorch", "h5py")
 
 
 def save(thing: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model, a result, or a dict or list of them. The file is replaced in one step."""
-    versions = {FORMAT_NAME: __version__} | {name: metadata.version(name) for name in _LIBRARIES}
+    """Write a model, a result, or a dict or list of them.
+
+    An earlier archive at `path` is replaced in one step. Any other file there is refused.
+    """
+    with archive_of().replacing(path) as temporary:
+        temporary.write_bytes(archive_image(thing))
+
+
+def archive_image(thing: Any) -> bytes:
+    """The bytes of an archive. Raises ArchiveError if `thing` cannot be saved."""
+    versions = {ARCHIVE_FORMAT: __version__} | {name: metadata.version(name) for name in _LIBRARIES}
     # HDF5 copes badly with a disk that fills up, so the image is built in memory first.
     with h5py.File.in_memory(libver=("v110", "v110")) as file:
-        file.attrs["format"], file.attrs["format_version"] = as_text(FORMAT_NAME), FORMAT_VERSION
+        file.attrs["format"], file.attrs["format_version"] = as_text(ARCHIVE_FORMAT), FORMAT_VERSION
         file.attrs["versions"] = as_text(json.dumps(versions))
         Writer().write(file, "content", thing)
         file.flush()
-        image = file.id.get_file_image()
-    with replacing(path) as temporary:
-        temporary.write_bytes(image)
+        return file.id.get_file_image()
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
@@ -57,13 +63,13 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
 
 
 def _check_format(file: h5py.File) -> None:
-    if text_attribute(file, "format") != FORMAT_NAME:
-        raise ArchiveError(f"it is an HDF5 file, but not a {FORMAT_NAME} archive")
+    if text_attribute(file, "format") != ARCHIVE_FORMAT:
+        raise ArchiveError(f"it is an HDF5 file, but not a {ARCHIVE_FORMAT} archive")
     version = int(file.attrs["format_version"])
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise ArchiveError(
             f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; "
-            f"upgrade {FORMAT_NAME}"
+            f"upgrade {ARCHIVE_FORMAT}"
         )
 
 

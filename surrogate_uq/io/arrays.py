@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.atomic import replacing
+from surrogate_uq.io.ownership import FileKind
 from surrogate_uq.io.workbooks import DAMAGED_ZIP
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
@@ -90,11 +90,11 @@ class ArrayFile:
             raise ValueError(f"cannot read {name!r} from {self.path} ({error})") from None
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def write_arrays(kind: FileKind, path: Path, arrays: Mapping[str, Any]) -> None:
     """Write npz or HDF5, as the suffix says. The file is replaced in one step."""
     import h5py
 
-    with replacing(path) as temporary, temporary.open("w+b") as stream:
+    with kind.replacing(path) as temporary, temporary.open("w+b") as stream:
         if _is_npz(path):
             np.savez(stream, allow_pickle=False, **arrays)
         else:

@@ -1,7 +1,5 @@
 """Energy-volume curves from a table, from phonopy's e-v.dat, or from structures that ASE reads."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,42 +9,24 @@ import numpy as np
 
 from surrogate_uq.eos.curves import CurveOptions
 from surrogate_uq.eos.units import ENERGY_UNITS, GPA, PRESSURE_UNITS, VOLUME_UNITS
-from surrogate_uq.io.tables import Table, TableError, listing
+from surrogate_uq.io.curve_labels import (
+    ATOM,
+    CELL,
+    ROLES,
+    after_role,
+    atoms_stated,
+    basis_of,
+    unit_of,
+)
+from surrogate_uq.io.failure_codes import Declared, Mask, find_codes
+from surrogate_uq.io.messages import listing, rows_in_words
+from surrogate_uq.io.status import status_columns
+from surrogate_uq.io.tables import Table, TableError
 from surrogate_uq.numerics.tensors import Array
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xls", ".xlsm")
 
-# The words that a column's name may start with, once it is lower case and has only letters.
-_NAMES = {
-    "volume": "(cell|unitcell)?(volumes?|vol|v)",
-    "energy": "(total|free|cell|dft)?(energy|energies|etotal|etot|toten|e)(total|tot)?",
-    "pressure": "(pressures?|press|p)",
-    "atoms": "(n|num|numberof)?atoms(incell|percell)?|nat|nsites",
-}
 _UNITS = {"volume": VOLUME_UNITS, "energy": ENERGY_UNITS, "pressure": PRESSURE_UNITS}
-_SPELLINGS = {
-    "volume": {"A3": "(a|aa|ang|angstroms?)3", "bohr3": "(bohrs?|au|a0)3|au", "nm3": "nm3"},
-    "energy": {"eV": "ev", "meV": "mev", "Ry": "ry|ryd|rydbergs?", "Ha": "ha|hartrees?|eh|au"},
-    "pressure": {"GPa": "gpa", "kbar": "kbar|kb", "eV/A3": "ev(per)?(a|aa|ang|angstrom)3"},
-}
-_PER = "((per)?(atom|cell|unitcell|fu))?"
-_OTHER_UNITS = {
-    "j",
-    "kj",
-    "kcal",
-    "mol",
-    "mry",
-    "mha",
-    "m3",
-    "cm3",
-    "pm3",
-    "pa",
-    "kpa",
-    "mpa",
-    "bar",
-    "mbar",
-    "atm",
-}
 
 
 @dataclass(frozen=True)
@@ -91,30 +71,15 @@ class CurveFile:
         return by_curve(self.volumes), by_curve(self.energies), options
 
 
-def _words(text: str) -> list[str]:
-    """Lower-case words without accents: "V (Å³/atom)" gives v, a3, atom."""
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
-    return re.findall("[a-z0-9]+", plain.replace("^", "").replace("**", "").replace(".", ""))
-
-
-def _after_name(role: str, name: str) -> str | None:
-    """What follows the words for `role` at the start of a column's name, if they are there."""
-    words = _words(name)
-    for count in range(len(words), 0, -1):
-        if re.fullmatch(_NAMES[role], "".join(words[:count])):
-            return "".join(words[count:])
-    return None
-
-
 def _find_columns(table: Table, given: Mapping[str, str | None]) -> dict[str, str]:
     numeric = [name for name in table.names if table.is_numeric(name)]
     columns = {role: table.find(name) for role, name in given.items() if name}
-    for role in (role for role in _NAMES if role not in given or given[role] is None):
+    for role in (role for role in ROLES if role not in given or given[role] is None):
         found = [
-            n for n in numeric if _after_name(role, n) is not None and n not in columns.values()
+            n for n in numeric if after_role(role, n) is not None and n not in columns.values()
         ]
         if role == "atoms":
-            found = [name for name in found if not _after_name(role, name)]
+            found = [name for name in found if not after_role(role, name)]
         if len(found) > 1:
             raise TableError(
                 f"{table.source}: {listing(found)} could each be the {role}; give --{role}"
@@ -131,27 +96,34 @@ def _find_columns(table: Table, given: Mapping[str, str | None]) -> dict[str, st
     return columns
 
 
-def _unit(table: Table, role: str, column: str | None, given: str | None) -> str:
-    """The unit given, or else the one in the header, or else the usual one."""
-    usual = next(iter(_UNITS[role]))
-    if given or column is None:
-        return given or usual
-    label = re.sub(
-        r"(?<![A-Za-z])Au(?![a-z])", "", f"{column} {table.units.get(column, '')}"
-    )  # gold
-    words = _words(label)
-    runs = ("".join(words[i:j]) for i in range(1, len(words)) for j in range(len(words), i, -1))
-    for text in runs:
-        for unit, spelling in _SPELLINGS[role].items():
-            if re.fullmatch(spelling, text):
-                return unit
-    bracketed = "".join(_words(" ".join(re.findall(r"[(\[](.*?)[)\]]", label))))
-    if column in table.units or not re.fullmatch(_PER, bracketed) or _OTHER_UNITS & set(words[1:]):
+def _failed(table: Table, found: Mapping[str, str], values: Mapping[str, Array]) -> Mask:
+    """The points that did not finish, by the rule for all tables."""
+    energies, others = values["energy"], [n for n in table.names if n not in found.values()]
+    statuses = list(status_columns(table, others, np.isfinite(energies), {}))
+    codes, _ = find_codes(values["volume"][:, None], energies[:, None], ["energy"], Declared())
+    failed = np.isfinite(codes) | np.any([status.unfinished for status in statuses], axis=0)
+    if (lost := failed & np.isfinite(energies)).any():
+        where = rows_in_words(table.rows[lost])
+        table.notes.append(f"A status or a failure code marks {where} as failed.")
+    return failed
+
+
+def _per_cell(table: Table, found: Mapping[str, str], count: Array | None) -> dict[str, Array]:
+    """Volumes and energies for the same amount of matter, and the atoms in that."""
+    values = {role: table.numbers(name) for role, name in found.items()}
+    values["energy"][_failed(table, found, values)] = np.nan
+    bases = {role: basis_of(table, role, found[role]) for role in ("volume", "energy")}
+    count, kinds = values.get("atoms", count), set(bases.values())
+    said = " and ".join(f"{found[role]!r} is per {basis}" for role, basis in bases.items() if basis)
+    if len(kinds) > 1 and not kinds <= {ATOM, CELL, None}:
+        raise TableError(f"{table.source}: {said}; give both per atom or both per cell")
+    if count is None and len(kinds) > 1 and ATOM in kinds:
         raise TableError(
-            f"{table.source}: the unit of {column!r} is not one of {listing(_UNITS[role])}; "
-            f"convert it, or give --{role}-unit"
+            f"{table.source}: {said}, so the atoms in the cell are needed. Give --atoms N, or "
+            "--atoms 1 if both volume and energy are per atom"
         )
-    return usual
+    values["atoms"] = np.ones(len(table.rows)) if count is None else count
+    return values | {r: values[r] * values["atoms"] for r, basis in bases.items() if basis == ATOM}
 
 
 def _labels(table: Table, by: Sequence[str], used: Sequence[str]) -> list[str]:
@@ -161,6 +133,7 @@ def _labels(table: Table, by: Sequence[str], used: Sequence[str]) -> list[str]:
         for name in table.names
         if name not in used
         and not table.is_numeric(name)
+        and not any(status_columns(table, [name], np.ones(len(table.rows), dtype=bool), {}))
         and 1 < len(set(table.text(name))) <= len(table.rows) / 3
         and all(table.text(name))
     ]
@@ -179,18 +152,26 @@ def from_table(
 ) -> CurveFile:
     """`columns` and `units` are by quantity. None means to find it, and "" not to use it."""
     found = _find_columns(table, {**columns, "atoms": ""} if atoms is not None else columns)
-    chosen = {role: _unit(table, role, found.get(role), units.get(role)) for role in _UNITS}
-    values = {role: table.numbers(name) for role, name in found.items()}
-    count = values.get("atoms", np.full(len(table.rows), 1.0 if atoms is None else float(atoms)))
-    for role in ("volume", "energy"):
-        if _words(f"{found[role]} {table.units.get(found[role], '')}")[-1:] == ["atom"]:
-            values[role] = values[role] * count  # already per atom
+    stated = {
+        r: units.get(r) or (unit_of(table, r, found[r]) if r in found else "") for r in _UNITS
+    }
+    chosen = {role: unit or next(iter(_UNITS[role])) for role, unit in stated.items()}
+    atoms = atoms_stated(table) if atoms is None else atoms
+    values = _per_cell(
+        table, found, None if atoms is None else np.full(len(table.rows), float(atoms))
+    )
+    count = values["atoms"]
     labels = _labels(table, by, list(found.values()))
     if not by:
         _refuse_mixed_curves(table, labels, values["volume"] / count, list(found.values()))
-    used = [f"{found[role]!r} as the {role} in {chosen[role]}" for role in _UNITS if role in found]
+    used = [
+        f"{found[role]!r} as the {role} in {chosen[role]}" + " (assumed)" * (not stated[role])
+        for role in _UNITS
+        if role in found
+    ]
     per_cell = f"{found['atoms']!r}" if "atoms" in found else f"{count[0]:g}"
-    notes = [*table.notes, f"Read {', '.join(used)}; atoms per cell: {per_cell}."]
+    notes = [*table.notes, *(guess.text for guess in table.guesses)]
+    notes += [f"Read {', '.join(used)}; atoms per cell: {per_cell}."]
     pressures = values.get("pressure", np.full_like(count, np.nan))
     return CurveFile(labels, values["volume"], values["energy"], pressures, count, chosen, notes)
 

@@ -20,17 +20,23 @@ from surrogate_uq.io.layout import (
     SAMPLE_ROWS,
     Grid,
     Layout,
+    Remark,
     Row,
-    TableError,
     extent,
     find_layout,
     is_comment,
     match_name,
 )
+from surrogate_uq.io.messages import TableError
+from surrogate_uq.io.vectors import flatten_vectors
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", _SPACES)
+_NAMES_FOLLOW = re.compile(r"(?i)^(columns?|fields|variables) *[:=] *")
+# Names lie two spaces or a comma apart, or else one space, except before a unit in brackets and
+# around a condition, as in "p (Pa) @ t=1, f=2".
+_NAME_GAPS = (r" {2,}", r" *, *", r"(?<![ @,=]) +(?![ (\[@=])(?![^(\[]*[)\]])")
 
 
 def decode(data: bytes, encoding: str | None = None) -> tuple[str, str]:
@@ -48,6 +54,7 @@ def text_grid(
 ) -> Grid:
     """Read delimited text. The first rows decide the dialect; pandas then reads the rest."""
     text, encoding = decode(data, encoding)
+    text = flatten_vectors(text, text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS])
     lines = text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
     tried = {
         separator: _split(lines, separator)
@@ -68,11 +75,17 @@ def text_grid(
     first = starts[layout.first_run]
     body, comments = _blank_comments(text.split("\n", first)[-1], separator)
     if comments:
-        notes.append(f"Comment lines among the runs were skipped: {comments}.")
+        notes.append(f"Comment lines among the runs were skipped: {len(comments)}.")
     width = max([len(layout.header), *map(len, runs)])
     as_text = [n for n, name in enumerate(layout.header) if match_name(name, verbatim)]
     columns = _parse(body, separator, decimal, layout, width, as_text)
-    return Grid(layout, columns, decimal, separator == _SPACES, notes)
+    above = [(n, rows[n], lines[starts[n]]) for n in range(layout.first_run)]
+    among = [(layout.first_run + n, _split([c], separator)[0], c) for n, c in comments.items()]
+    remarks = [
+        Remark.of(n + 1, cells, width, line)
+        for n, cells, line in [*above, *((n, split[0], c) for n, split, c in among if split)]
+    ]
+    return Grid(layout, columns, decimal, separator == _SPACES, notes, remarks)
 
 
 def _decimal_mark(runs: Sequence[Row], separator: str, notes: list[str]) -> str | None:
@@ -114,12 +127,15 @@ def _split(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[
 
 
 def _rejoin(row: list[str], line: str, width: int) -> list[str]:
-    """Names that contain spaces: columns lie two spaces apart, or units follow in brackets."""
-    if len(row) > width and '"' not in line and not any(map(is_number, row)):
-        for gap in (r" {2,}", r" +(?![ (\[])"):
-            names = re.split(gap, re.sub(r"^([#%]) +", r"\1", line))
-            if len(names) == width:
-                return names
+    """Names that contain spaces, as one cell each."""
+    if len(row) <= width or 2 * sum(map(is_number, row)) > len(row):
+        return row
+    mark = line[0] if line[0] in "#%" else ""
+    text = _NAMES_FOLLOW.sub("", line.removeprefix(mark).strip())
+    for gap in _NAME_GAPS:
+        names = re.findall(r'"([^"]*)"', text) if '"' in text else re.split(gap, text)
+        if len(names) == width > 0:
+            return [mark + names[0], *names[1:]]
     return row
 
 
@@ -145,18 +161,19 @@ def _allow_for_row_names(layout: Layout, runs: Sequence[Row]) -> Layout:
     return layout
 
 
-def _blank_comments(body: str, separator: str) -> tuple[str, int]:
+def _blank_comments(body: str, separator: str) -> tuple[str, dict[int, str]]:
+    """The body with its comment lines emptied, and those lines by their place in it."""
     if "#" not in body and "%" not in body:
-        return body, 0
+        return body, {}
     lines = body.split("\n")
-    comments = [
-        n
+    comments = {
+        n: line
         for n, line in enumerate(lines)
         if line.lstrip().startswith(("#", "%")) and is_comment(line.lstrip().split(separator))
-    ]
+    }
     for n in comments:
         lines[n] = ""
-    return "\n".join(lines), len(comments)
+    return "\n".join(lines), comments
 
 
 def _parse(

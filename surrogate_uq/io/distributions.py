@@ -22,8 +22,9 @@ from scipy import stats
 
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.io.delimited import decode
+from surrogate_uq.io.layout import match_name
+from surrogate_uq.io.messages import listing
 from surrogate_uq.io.runs import Runs
-from surrogate_uq.io.tables import listing, match_name
 from surrogate_uq.numerics.tensors import Array
 
 Distribution = Any  # a frozen SciPy distribution
@@ -89,6 +90,14 @@ def read_inputs(path: str | Path | None, runs: Runs) -> tuple[Inputs, tuple[str,
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     return inputs, tuple(name for name in uniform if name not in stated)
+
+
+def described_names(path: Path | None) -> list[str]:
+    """The names that a file gives distributions for."""
+    try:
+        return [] if path is None else list(_split(read_toml(path))[0])
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 def stated_inputs(document: Mapping[str, Any]) -> Inputs:

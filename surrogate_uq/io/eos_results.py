@@ -1,21 +1,21 @@
 """Equation-of-state results as CSV, with a row for each curve, form and method."""
 
-import csv
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from surrogate_uq.atomic import replacing
 from surrogate_uq.eos.results import Fit, Fits
 from surrogate_uq.eos.study import Analysis, Survey
-from surrogate_uq.io.predictions import inert
+from surrogate_uq.io.written_tables import table_kind, write_table
 
 _COLUMNS = [
     name + statistic
     for name in ("V0_A3", "E0_eV", "B_GPa", "Bprime")
     for statistic in ("", "_std", "_lower", "_upper")
 ]
+_HEADER = ["curve", "form", "method", *_COLUMNS, "rmse_eV", "problem"]
+RESULTS = table_kind("a table of equation-of-state results", lambda header, _: header == _HEADER)
 
 
 def _rows(
@@ -26,20 +26,14 @@ def _rows(
         zip(labels, np.column_stack([*columns, fit.rmse]), strict=True)
     ):
         numbers = [None] * len(row) if k in problems else row.tolist()
-        yield [inert(label), fit.form, fit.method, *numbers, problems.get(k, "")]
+        yield [label, fit.form, fit.method, *numbers, problems.get(k, "")]
 
 
 def write_results(result: Analysis | Survey, path: Path) -> None:
     """Values are per atom; `_lower` and `_upper` bound the 95% interval."""
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["curve", "form", "method", *_COLUMNS, "rmse_eV", "problem"])
-        if isinstance(result, Survey):
-            for fits in result.fits.values():
-                writer.writerows(_rows(fits, result.labels, fits.problems))
-        else:
-            for fit in (
-                result.gp,
-                *(fit for each in result.fits.values() for fit in each.values()),
-            ):
-                writer.writerows(_rows(fit, (result.name,), {}))
+    if isinstance(result, Survey):
+        parts = [_rows(fits, result.labels, fits.problems) for fits in result.fits.values()]
+    else:
+        fits = [result.gp, *(fit for each in result.fits.values() for fit in each.values())]
+        parts = [_rows(fit, (result.name,), {}) for fit in fits]
+    write_table(RESULTS, path, _HEADER, (row for part in parts for row in part))

@@ -1,7 +1,7 @@
 """What `fit` saves for runs that are arrays, and what `predict` makes of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from surrogate_uq.analysis.monte_carlo import BATCHES
 from surrogate_uq.analysis.propagation import propagate
 from surrogate_uq.io.arrays import ArrayFile
 from surrogate_uq.io.field_runs import FieldRuns, Packing, as_table, complete_runs, runs_in_words
+from surrogate_uq.io.predictions import STATISTICS
 from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.progress import Progress, first_part
 from surrogate_uq.models.surrogate import Surrogate
@@ -37,18 +38,23 @@ class FieldStudy:
         return f"FieldStudy({self.source!r}: {self.model.design_})"
 
 
-def run_field_study(runs: FieldRuns, model: FieldSurrogate, progress: Progress) -> FieldStudy:
+def fit_field_study(runs: FieldRuns, model: FieldSurrogate, progress: Progress) -> FieldStudy:
+    """A study without its statistics."""
     model.progress = first_part(progress, _FITTING_SHARE)
     model.fit(runs.X, runs.y, runs.low_fidelity)
-    model.progress, seed = None, model.seed_
+    model.progress = None
+    return FieldStudy(runs.source, runs.notes, runs.packings, model, None, None)
+
+
+def analyse_field_study(study: FieldStudy, runs: FieldRuns, progress: Progress) -> FieldStudy:
+    model, seed = study.model, study.model.seed_
     progress("propagating the inputs", _FITTING_SHARE)
     found = None
     if runs.low_fidelity is None:
         found = propagate(model, n=_POINTS, random_state=seed)
     elif len(runs.X) >= 2 * BATCHES:  # the cheap outputs are known at the runs' inputs alone
         found = propagate(model, runs.X, low_fidelity=runs.low_fidelity, random_state=seed)
-    statistics = (None, None) if found is None else (found.mean, found.std)
-    return FieldStudy(runs.source, runs.notes, runs.packings, model, *statistics)
+    return study if found is None else replace(study, mean=found.mean, std=found.std)
 
 
 def _packings(content: FieldStudy | Surrogate) -> dict[str, Packing]:
@@ -101,7 +107,7 @@ def predict_fields(
     statistics = posterior.mean, posterior.std, *posterior.interval(level)
 
     arrays: dict[str, Any] = {}
-    for kind, values in zip(("mean", "std", "lower", "upper"), statistics, strict=True):
+    for kind, values in zip(STATISTICS, statistics, strict=True):
         whole = np.full((len(X), *values.shape[1:]), np.nan)
         whole[complete] = values
         arrays |= {f"{name}_{kind}": v for name, v in packings["outputs"].unpack(whole).items()}

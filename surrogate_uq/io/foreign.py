@@ -1,5 +1,6 @@
 """SciPy distributions and GPyTorch kernels as plain data: a public class name and arguments."""
 
+import contextlib
 import copy
 import inspect
 import sys
@@ -10,7 +11,11 @@ from typing import Any
 import torch
 from scipy import stats
 
+from surrogate_uq.models.marginals import QuantileTable, has_quantiles
+
 _FAMILIES = (stats.rv_continuous, stats.rv_discrete)
+# SciPy's newer distributions that have public parameters. The last appeared in SciPy 1.16.
+_RANDOM_VARIABLES = {"Normal": ("mu", "sigma"), "Uniform": ("a", "b"), "Binomial": ("n", "p")}
 # The GPyTorch packages whose classes may be stored, each with the class that they extend.
 _GPYTORCH_BASES = {"kernels": "Kernel", "constraints": "Interval", "priors": "Prior"}
 _KERNEL_OPTIONS = ("ard_num_dims", "active_dims", "lengthscale_prior", "lengthscale_constraint")
@@ -27,11 +32,20 @@ def describe(value: Any) -> tuple[str, dict[str, Any]]:
     name = str(getattr(family, "name", ""))
     if isinstance(family, _FAMILIES) and type(getattr(stats, name, None)) is type(family):
         return "scipy_distribution", {"name": name, "args": value.args, "kwds": value.kwds}
+    if isinstance(value, stats.rv_discrete) and hasattr(value, "xk"):
+        return "scipy_values", {"values": value.xk, "probabilities": value.pk}
+    for name, keys in _RANDOM_VARIABLES.items():
+        if name in vars(stats) and isinstance(value, vars(stats)[name]):
+            parameters = {key: float(getattr(value, key)) for key in keys}
+            return "scipy_random_variable", {"name": name, "parameters": parameters}
+    if has_quantiles(value):
+        with contextlib.suppress(TypeError, ValueError):
+            return "quantile_table", vars(QuantileTable.of(value))
     if isinstance(value, torch.nn.Module) and "gpytorch" in sys.modules:
         return "gpytorch_module", _describe_module(value)
     raise UnsupportedError(
         f"a {type(value).__name__} cannot be stored as data. Archives hold this library's models "
-        "and results, arrays, named SciPy distributions and GPyTorch's own kernels"
+        "and results, arrays, distributions of one number and GPyTorch's own kernels"
     )
 
 
@@ -40,6 +54,11 @@ def _distribution(name: str, args: tuple[Any, ...], kwds: dict[str, Any]) -> Any
     if not isinstance(family, _FAMILIES):
         raise ValueError(f"{name!r} is not a SciPy distribution")
     return family(*args, **kwds)
+
+
+def _random_variable(name: str, parameters: dict[str, float]) -> Any:
+    keys = _RANDOM_VARIABLES[name]
+    return getattr(stats, name)(**{key: parameters[key] for key in keys})
 
 
 def _gpytorch_class(name: str) -> Any:
@@ -125,5 +144,7 @@ def _check_rebuilds(kernel: Any, description: dict[str, Any]) -> None:
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     "scipy_distribution": _distribution,
+    "scipy_random_variable": _random_variable,
+    "scipy_values": lambda values, probabilities: stats.rv_discrete(values=(values, probabilities)),
     "gpytorch_module": _module,
 }

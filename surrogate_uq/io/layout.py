@@ -7,25 +7,38 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from surrogate_uq.io.cells import Cell, is_gap, is_number, is_text
+from surrogate_uq.io.units import is_unit, split_unit
 
 Row = Sequence[Cell]
 
 SAMPLE_ROWS = 1000
 NO_NUMBERS = "no rows of numbers were found; a table needs one row for each run"
 _SAMPLE_RUNS = 40
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|[-–%]|.*[/°^²³·].*|[kMGcmµμnd]?(m|g|s|l|L|N|Pa|J|W|Wh|V|A|K|Hz|eV|mol|bar)\d?"
-    r"|deg\w*|rad|rpm|psi|ppm|min|h|days?|C|Å|Ry|Ha|in|ft|lb|units?"
+_MARKED_UNIT = re.compile(r"[(\[].*[)\]]|[-–—]|\S*[/°^²³·]\S*|(?i:units?:?)")
+# What names do not hold: a label's colon, the end of a sentence, or a word that only joins others.
+_PROSE = re.compile(
+    r":( |$)|[!?,]$|\w{4}\.$|^=$|^(of|in|at|on|to|is|vs\.?)$"
+    r"|(^| )(?i:the|this|from|by|for|with|are|was|were|using|versus|and)( |$)"
 )
 
 
-class TableError(ValueError):
-    """A table that cannot be read without guessing. The message names the place and the fix."""
+class Remark(NamedTuple):
+    """A line that is neither header nor run: its row, counted from 1, its text and its cells."""
+
+    row: int
+    text: str
+    cells: tuple[str, ...]
+
+    @classmethod
+    def of(cls, row: int, cells: Row, width: int, text: str | None = None) -> Remark:
+        names = _header(cells, [""] * width)
+        text = ", ".join(filter(None, names)) if text is None else tidy(text)
+        return cls(row, text.strip("#% ,;"), names[: max(width, extent(names))])
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,7 @@ class Grid:
     decimal: str | None
     spaced: bool = False
     notes: list[str] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
 
 
 def tidy(cell: Cell) -> str:
@@ -60,15 +74,29 @@ def tidy(cell: Cell) -> str:
 
 
 def match_name(name: str, names: Sequence[str]) -> str | None:
-    """Return the one name that equals `name`, exactly or but for case, spaces and underscores."""
+    """Return the one name that stands for `name`, but for case, spaces and underscores.
+
+    Failing that, a name also stands for itself without its unit, and "P1 - depth" for either part.
+    """
 
     def loose(text: str) -> str:
         return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", text).casefold())
 
+    def forms(text: str) -> set[str]:
+        whole = [text, split_unit(text)[0]]
+        return {loose(part) for each in whole for part in (each, *each.split(" - ", 1))}
+
     if name in names:
         return name
     similar = [other for other in names if loose(other) == loose(name)]
+    similar = similar or [other for other in names if loose(name) in forms(other)]
     return similar[0] if len(similar) == 1 else None
+
+
+def name_words(name: str) -> list[str]:
+    """Return the words of a name in lower case: "RunOrder" and "run_order" give the same."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
 def extent(row: Row) -> int:
@@ -94,6 +122,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     if first is None:
         return None
     above = [n for n in range(first) if _names_all(rows[n], rows[first], numeric)]
+    above = [n for n in above if not is_comment(rows[n]) or _is_header(rows, n, first, above)]
     if not above:
         # Names may be numbers themselves, as in "x, 0.5, 1.0" for an output at several times.
         if any(is_text(cell) for cell in _pick(rows[first], numeric)):
@@ -105,13 +134,25 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
         return Layout((), (), None, first)
 
     last = above[-1]
-    if last - 1 in above and _is_units(rows[last], rows[last - 1], numeric):
-        header = _header(rows[last - 1], rows[first])
-        return Layout(header, _header(rows[last], rows[first]), last - 1, last + 1)
-    header = _header(rows[last], rows[first])
-    if last + 1 < first and _is_units(rows[last + 1], rows[last], numeric):
-        return Layout(header, _header(rows[last + 1], rows[first]), last, last + 2)
-    return Layout(header, (), last, last + 1)
+    # Units lie under the names, perhaps with a row of descriptions under them in turn.
+    for n in range(max(last - 1, 1), min(last + 2, first)):
+        if n - 1 in above and _names_each(rows[n - 1], numeric) and is_units_row(rows[n]):
+            header, units = (_header(rows[k], rows[first]) for k in (n - 1, n))
+            return Layout(header, units, n - 1, max(n, last) + 1)
+    if last - 1 in above and _describes(rows[last], rows[last - 1], numeric):
+        header, units = (_header(rows[k], rows[first]) for k in (last - 1, last))
+        return Layout(header, units, last - 1, last + 1)
+    return Layout(_header(rows[last], rows[first]), (), last, last + 1)
+
+
+def is_units_row(row: Row, share: float = 0.5) -> bool:
+    """Whether over a `share` of a row's cells are units, and none is a value."""
+    cells = [text for cell in row if (text := tidy(cell).removeprefix("# ")) not in ("", "#")]
+    units = [cell for cell in cells if is_unit(cell) or _MARKED_UNIT.fullmatch(cell)]
+    if any(map(is_text, units)):  # beside real units, 1 marks a dimensionless column
+        units += [cell for cell in cells if cell == "1"]
+    valued = any(is_number(cell) and cell not in units for cell in cells)
+    return len(units) > share * len(cells) and not valued
 
 
 def _pick(row: Row, columns: Sequence[int]) -> list[Cell]:
@@ -145,18 +186,28 @@ def _names_all(row: Row, run: Row, numeric: Sequence[int]) -> bool:
     return 2 * words > len(cells) or (len(cells) == 2 and words == 1 and "" in cells[:1])
 
 
-def _is_units(row: Row, names: Row, numeric: Sequence[int]) -> bool:
-    cells = [tidy(cell) for cell in row if tidy(cell)]
-    filled = [tidy(cell) for cell in _pick(names, numeric[1:])]
-    named = all(filled) and len(set(filled)) == len(filled)
-    units = [cell for cell in cells if _UNIT.fullmatch(cell)]
-    if any(map(is_text, units)):  # beside real units, 1 marks a dimensionless column
-        units += [cell for cell in cells if cell == "1"]
-    is_run = any(is_number(cell) and cell not in units for cell in cells)
-    # Below three or more names, any second row of words describes them.
-    describes = len(filled) > 1 and extent(names) == extent(row) and not is_comment(names)
-    familiar = 2 * len(units) > len(cells)
-    return named and not is_run and (familiar or (describes and all(map(is_text, cells))))
+def _is_header(rows: Sequence[Row], n: int, first: int, above: Sequence[int]) -> bool:
+    """Whether a comment with a word for each column names them, and is no remark of that length."""
+    names = [name for name in _header(rows[n], rows[first]) if name]
+    between = [row for row in rows[n + 1 : first] if any(map(is_text, _header(row, rows[first])))]
+    words = all(name.isalpha() and len(name) > 2 for name in names)
+    sentence = words and names[0].istitle() and "".join(names[1:]).islower()
+    rival = any(not is_comment(rows[k]) and extent(rows[k]) == len(names) for k in above)
+    adjacent = all(map(is_units_row, between))
+    prose = sentence or any(map(_PROSE.search, names)) or len(set(names)) < len(names)
+    return not (prose or rival) and (adjacent or not words)
+
+
+def _names_each(row: Row, numeric: Sequence[int]) -> bool:
+    names = [tidy(cell) for cell in _pick(row, numeric[1:])]
+    return all(names) and len(set(names)) == len(names)
+
+
+def _describes(row: Row, names: Row, numeric: Sequence[int]) -> bool:
+    """Below three or more names, any second row of words describes them."""
+    alike = extent(names) == extent(row) and not is_comment(names) and not is_units_row(names)
+    words = all(is_text(cell) for cell in row if tidy(cell))
+    return len(numeric) > 2 and alike and words and _names_each(names, numeric)
 
 
 def _header(row: Row, run: Row) -> tuple[str, ...]:

@@ -1,30 +1,49 @@
 """A table of predictions for a table of inputs."""
 
-import csv
-import json
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from surrogate_uq.io.cells import read_number
-from surrogate_uq.io.tables import Table, TableError, listing, match_name
-from surrogate_uq.models.progress import Progress
-from surrogate_uq.models.surrogate import Surrogate
-from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.io.arrays import SUFFIXES, ArrayFile
+from surrogate_uq.io.messages import TableError, listing
+from surrogate_uq.io.ownership import FileKind
+from surrogate_uq.io.tables import Table
+from surrogate_uq.io.units import Units, split_unit
+from surrogate_uq.io.written_tables import Row, table_kind
+
+if TYPE_CHECKING:
+    from surrogate_uq.models.progress import Progress
+    from surrogate_uq.models.surrogate import Surrogate
+    from surrogate_uq.numerics.tensors import Array
 
 _BLOCK = 2**15  # rows
-_STATISTICS = ("mean", "std", "lower", "upper")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+STATISTICS = ("mean", "std", "lower", "upper")
 
-Row = Sequence[Any]
+
+def _is_predicted_table(header: list[str], _: Iterator[Row]) -> bool:
+    endings = [name.rpartition("_")[2] for name in header[-5:]]
+    return endings == [*STATISTICS, "extrapolating"]
+
+
+def _are_predicted_arrays(path: Path) -> bool:
+    endings = {name.rpartition("_")[2] for name in ArrayFile(path).shapes}
+    return endings == {*STATISTICS, "extrapolating"}
+
+
+PREDICTED_TABLE = table_kind("a table of predictions", _is_predicted_table)
+PREDICTED_ARRAYS = FileKind("a file of predicted arrays", SUFFIXES, _are_predicted_arrays)
 
 
 class Predictions:
     """The model's inputs, any kept columns, each output's prediction, and `extrapolating`.
 
     There is one row for each row of the table. A row that lacks an input has empty predictions.
+    `units` are those of the runs that the model was fitted to; a table in others is refused.
     """
 
     def __init__(
@@ -34,13 +53,15 @@ class Predictions:
         level: float = 0.95,
         noise: bool = True,
         keep: Sequence[str] = (),
+        units: Units | None = None,
     ) -> None:
         self.model, self.level, self.noise = model, level, noise
         inputs = _input_columns(model, table)
         self.X = np.column_stack([table.numbers(name) for name in inputs])
+        _check_units(table, dict(zip(model.input_names_, inputs, strict=True)), units or Units())
         self.complete = np.isfinite(self.X.sum(axis=1))
         self.kept = {name: table.text(name) for name in map(table.find, keep) if name not in inputs}
-        predicted = [f"{name}_{what}" for name in model.output_names_ for what in _STATISTICS]
+        predicted = [f"{name}_{what}" for name in model.output_names_ for what in STATISTICS]
         self.header = [*self.kept, *model.input_names_, *predicted, "extrapolating"]
         if repeated := {name for name in self.header if self.header.count(name) > 1}:
             raise TableError(f"two columns of the result would be named {listing(repeated)}")
@@ -69,32 +90,26 @@ class Predictions:
         self.extrapolating += int(outside.sum())
         return ([*row, flag] for row, flag in zip(values, outside.tolist(), strict=True))
 
-    def write_csv(self, file: TextIO, progress: Progress) -> None:
-        """Write CSV in which no text can be taken for a spreadsheet formula."""
-        writer, kept = csv.writer(file, lineterminator="\n"), len(self.kept)
-        writer.writerow(map(inert, self.header))
-        writer.writerows([*map(inert, row[:kept]), *row[kept:]] for row in self.rows(progress))
 
-    def write_json(self, file: TextIO, progress: Progress) -> None:
-        """Write a JSON list with one object for each row."""
-        for count, row in enumerate(self.rows(progress)):
-            file.write(",\n" if count else "[\n")
-            file.write(json.dumps(dict(zip(self.header, row, strict=True)), allow_nan=False))
-        file.write("\n]\n")
-
-
-def inert(text: str) -> str:
-    """Return text for a CSV cell, which a spreadsheet will not take for a formula."""
-    if not text.startswith(_FORMULA_STARTS):
-        return text
-    reading = read_number(text)
-    return text if reading and not reading.unit else f"'{text}"
+def _check_units(table: Table, columns: dict[str, str], units: Units) -> None:
+    """Refuse other units, and note those that only one side states."""
+    named = {name: unit for name in columns if (unit := split_unit(name)[1])}
+    units = Units(named | dict(units.columns), units.general)
+    stated = table.units_of(columns)
+    units.joined(stated, table.source)
+    if units.columns or units.general:
+        table.notes.append(f"Inputs and predictions are in the study's units: {units.in_words()}.")
+    if unchecked := {name: u for name, u in stated.columns.items() if name not in units.columns}:
+        table.notes.append(
+            f"The table has {Units(unchecked).in_words()}. The model records no unit there, so "
+            "check that its runs were in the same."
+        )
 
 
 def _input_columns(model: Surrogate, table: Table) -> list[str]:
     """Match by name. A model that was fitted without names takes exactly its number of columns."""
     wanted = model.input_names_
-    found = [match_name(name, table.names) for name in wanted]
+    found = [table.match(name) for name in wanted]
     if all(found) and len(set(found)) == len(found):
         return [name for name in found if name]
     numeric = [name for name in table.names if table.is_numeric(name)]

@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.io.cells import FAILURE_WORDS
-from surrogate_uq.io.tables import Table, TableError, listing, rows_in_words
+from surrogate_uq.io.failure_codes import Declared, find_codes, standing_out
+from surrogate_uq.io.messages import Guess, TableError, listing, rows_in_words
+from surrogate_uq.io.roles import Ruling, counts_runs, is_label, rule_on_columns
+from surrogate_uq.io.status import status_columns
+from surrogate_uq.io.tables import Table
+from surrogate_uq.io.units import Units
 
 Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 FEWEST_RUNS = 3
-_ID_WORD = (
-    r"(run|case|sample|job|trial|sim|simulation|exp|experiment|eval|test|row|record|random|rng"
-    r"|id|no|nr|num|number|index|idx|seed|\#|unnamed: \d+)"
-)
-_ID_NAME = re.compile(rf"{_ID_WORD}([\W_]*{_ID_WORD})?\.?|.*[\W_]id|(?-i:.*[a-z]I[dD])", re.I)
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp|datum)", re.I)
-_PLACEHOLDERS = [sign * (10.0**k - 1) for sign in (-1, 1) for k in range(3, 10)] + [-999.9, -999.99]
-_FAILURE = rf"{FAILURE_WORDS}|(not|un|non)[\W_]?converged"
-_STATUS_COLUMNS = (  # a pattern for the name, and one for the cells that mean failure
-    (r"((run|job|solver)[\W_]?)?(status|state)", _FAILURE),
-    (r"converged|success(ful)?|succeeded", rf"false|no|0|{_FAILURE}"),
-    (r"(exit|return)[\W_]?(code|status)", r"-?[1-9]\d*"),
-)
 _MOST_GROUPS = 12
 
 
@@ -35,9 +28,10 @@ _MOST_GROUPS = 12
 class Runs:
     """The usable runs of a table. `X` is (runs, inputs) and `y` is (runs, outputs).
 
-    `rows` numbers them as the file does. `failed` holds the inputs of runs that lack an output.
+    `rows` numbers them as the file does. `failed` holds the inputs of runs that did not finish.
     `groups` holds the text columns that sort the runs into a few kinds, as integer codes.
-    `notes` says what was done with every column and row that is not in `X` and `y`.
+    `notes` says what was done with every column and row that is not in `X` and `y`, and `guesses`
+    holds the decisions that the verdict shows.
     """
 
     source: str
@@ -50,6 +44,8 @@ class Runs:
     groups: dict[str, NDArray[np.intp]]
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
+    units: Units
+    guesses: tuple[Guess, ...]
 
 
 def select_runs(
@@ -58,58 +54,95 @@ def select_runs(
     *,
     use: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    described: Sequence[str] = (),
+    failed_values: Sequence[float] = (),
+    real_values: Sequence[float] = (),
+    finished: Mapping[str, Collection[str]] | None = None,
 ) -> Runs:
     """Sort a table's columns and rows.
 
-    `outputs` defaults to the last numeric column. The inputs are the columns in `use`, or else
-    all other numeric columns that vary and are not run ids, dates or named in `ignore`.
+    Parameters
+    ----------
+    table
+        What `read_table` returned.
+    outputs
+        The columns to predict; by default the last numeric one that is no label or status.
+    use, ignore
+        The inputs, or columns to leave out. By default the inputs are the other numeric columns
+        that vary, less counters that the outputs ignore and columns that are results themselves.
+    described
+        Columns known to be inputs, beside which others may be found.
+    failed_values, real_values
+        Output values that mark a failed run, and repeated values that do not.
+    finished
+        For status columns by name, the values that mean a finished run.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from surrogate_uq.io.tables import read_table
+    >>> _ = Path("runs.csv").write_text("run,x,y\\n1,0.5,2.5\\n2,0.1,FAILED\\n3,0.9,4.5\\n")
+    >>> runs = select_runs(read_table("runs.csv"), ["y"])
+    >>> runs.input_names, runs.y.tolist(), runs.failed.tolist()
+    (('x',), [[2.5], [4.5]], [[0.1]])
     """
-    notes: list[str] = []
-    ignored = [table.find(name) for name in ignore]
-    chosen = list(dict.fromkeys(map(table.find, use)))
-    output_names = list(dict.fromkeys(map(table.find, outputs)))
+    declared, finished = Declared.of(failed_values, real_values), finished or {}
+    ignored, chosen, output_names = (
+        list(dict.fromkeys(map(table.find, names))) for names in (ignore, use, outputs)
+    )
+    guesses = []
     if not output_names:
-        free = [n for n in table.names if n not in ignored + chosen and table.is_numeric(n)]
-        # Notes beside a spreadsheet's table make unnamed columns at its right.
-        free = [name for name in free if not re.fullmatch(r"column\d+", name)] or free
-        if not free:
-            raise TableError(f"{table.source}: no numeric column is left to be the output")
-        output_names = free[-1:]
-        notes.append(f"No output was named, so the last numeric column, {free[-1]!r}, is used.")
-    named = output_names + chosen + list(set(ignored))
+        output_names = [_last_result(table, ignored + chosen, finished)]
+        text = f"No output was named, so the last numeric column, {output_names[0]!r}, is used."
+        guesses.append(Guess(f"{text} --outputs names others."))
+    named = output_names + chosen + ignored
     if twice := [name for name in table.names if named.count(name) > 1]:
-        raise TableError(f"{listing(twice)} cannot be two of output, input and ignored")
+        raise TableError(
+            f"{table.source}: {listing(twice)} cannot be two of output, input and ignored"
+        )
 
-    y = np.column_stack([_output(table, name, notes) for name in output_names])
-    succeeded = np.isfinite(y.sum(axis=1))
-    for name in table.names:
-        if name not in named and (marked := _marked_failed(table, name) & succeeded).any():
-            succeeded &= ~marked
-            notes.append(
-                f"The column {name!r} marks {rows_in_words(table.rows[marked])} as failed; to use "
-                "those outputs all the same, --ignore it."
-            )
+    y = np.column_stack([table.numbers(name) for name in output_names])
+    answered = np.isfinite(y.sum(axis=1))
+    free = [name for name in table.names if name not in named]
+    statuses = list(status_columns(table, free, answered, finished))
+    succeeded = answered & ~np.any([status.unfinished for status in statuses], axis=0)
+    guesses += filter(None, (status.guess for status in statuses))
     if not succeeded.any():
-        raise TableError(f"{table.source}: no run has a number in {listing(output_names)}")
+        cause = guesses[-1].text if answered.any() else ""
+        raise TableError(
+            f"{table.source}: no run has a number in {listing(output_names)}. {cause}".rstrip(". ")
+        )
 
-    candidates = chosen or [name for name in table.names if name not in named]
-    reasons = {name: "as asked" for name in table.names if name not in output_names + candidates}
+    reasons = dict.fromkeys(ignored + free if chosen else ignored, "as asked")
     if not chosen:
-        reasons |= {name: _why_not_numeric(table, name) for name in candidates}
-    inputs = {name: table.numbers(name) for name in candidates if not reasons.get(name)}
-    for name, values in inputs.items():
+        reasons |= {name: _why_not_numeric(table, name) for name in free}
+    reasons |= {status.column: "its text or code says if a run finished" for status in statuses}
+    numeric = {name: table.numbers(name) for name in chosen or free if not reasons.get(name)}
+    for name, values in numeric.items():
         _check_filled(table, name, values[succeeded])
-        others = [other for key, other in inputs.items() if key != name and not reasons.get(key)]
-        if np.nanmin(values[succeeded]) == np.nanmax(values[succeeded]):
-            reasons[name] = f"it is {np.nanmax(values[succeeded]):g} in every completed run"
-        elif not chosen and others:
-            reasons[name] = _why_not_input(name, values, succeeded, others)
-    inputs = {name: values for name, values in inputs.items() if not reasons.get(name)}
+    known = [*chosen, *filter(None, map(table.match, described))]
+    rulings = _rulings(table, numeric, dict(zip(output_names, y.T, strict=True)), succeeded, known)
+    reasons |= {ruling.column: ruling.reason for ruling in rulings}
+    guesses += filter(None, (ruling.guess for ruling in rulings))
+
+    inputs = {name: values for name, values in numeric.items() if not reasons.get(name)}
+    results = [numeric[ruling.column] for ruling in rulings if ruling.is_result]
+    responses = np.where(succeeded[:, None], np.column_stack([y, *results]), np.nan)
+    X = np.column_stack([np.ones(len(y)), *inputs.values()])
+    codes, doubts = find_codes(X, responses, output_names, declared)
+    succeeded &= np.isnan(codes)
+    if not succeeded.any():
+        raise TableError(f"{table.source}: every run failed. {' '.join(d.text for d in doubts)}")
+    for name, values in list(inputs.items()):
+        if not np.nanmin(values[succeeded], initial=np.inf) < np.nanmax(
+            values[succeeded], initial=-np.inf
+        ):
+            reasons[name] = f"it is {inputs.pop(name)[succeeded][0]:g} in every completed run"
+
     left_out = [name for name in table.names if reasons.get(name)]
-    notes += [f"Left out the column {name!r}: {reasons[name]}." for name in left_out]
+    notes = [f"Left out the column {name!r}: {reasons[name]}." for name in left_out]
     if not inputs:
         raise TableError(f"{table.source}: no column can serve as an input. {' '.join(notes)}")
-
     X = np.column_stack(list(inputs.values()))
     complete = np.isfinite(X.sum(axis=1))
     usable, failed = complete & succeeded, complete & ~succeeded
@@ -119,11 +152,14 @@ def select_runs(
         lacking = [name for name, values in inputs.items() if np.isnan(values).any()]
         where = rows_in_words(table.rows[~complete])
         notes.append(f"Left out {where}, for lack of a number in {listing(lacking)}.")
+        guesses.append(Guess(notes[-1]))
     if failed.any():
         notes.append(
             f"Left out {failed.sum():,} of {complete.sum():,} runs as failed: "
             f"{rows_in_words(table.rows[failed])}."
         )
+    groups = _groups(table, [name for name in left_out if not table.is_numeric(name)], usable)
+    guesses += [_unused_text(table, name, usable) for name in groups if name not in ignored]
     return Runs(
         source=table.source,
         input_names=tuple(inputs),
@@ -132,34 +168,24 @@ def select_runs(
         y=y[usable],
         rows=table.rows[usable],
         failed=X[failed],
-        groups=_groups(table, [n for n in left_out if not table.is_numeric(n)], usable),
+        groups=groups,
         left_out=tuple(left_out),
         notes=(*table.notes, *notes),
+        units=table.units_of({name: name for name in (*inputs, *output_names)}),
+        guesses=(*table.guesses, *guesses, *doubts),
     )
 
 
-def _output(table: Table, name: str, notes: list[str]) -> Array:
-    """An output column, with NaN for codes such as -9999 that lie far from every real result."""
-    values = table.numbers(name)
-    suspect = np.isin(values, _PLACEHOLDERS) | (np.abs(values) >= 1e20)
-    rest = values[np.isfinite(values) & ~suspect]
-    if suspect.any() and len(np.unique(rest)) > 4 and len(np.unique(values[suspect])) <= 2:
-        reach = 3 * np.ptp(rest)
-        codes = suspect & ((values < rest.min() - reach) | (values > rest.max() + reach))
-        for code in np.unique(values[codes]):
-            notes.append(f"In {name!r}, {code:g} is far from all results and marks a failed run.")
-        values[codes] = np.nan
-    return values
-
-
-def _marked_failed(table: Table, name: str) -> NDArray[np.bool_]:
-    """The rows that a status column calls failed, although they may hold stale or zero outputs."""
-    for names, failures in _STATUS_COLUMNS:
-        if re.fullmatch(names, name, re.I):
-            cells = table.text(name)
-            bad = {cell for cell in set(cells) if re.fullmatch(failures, cell, re.I)}
-            return np.array([cell in bad for cell in cells])
-    return np.zeros(len(table.rows), dtype=bool)
+def _last_result(table: Table, named: list[str], finished: Mapping[str, Collection[str]]) -> str:
+    free = [name for name in table.names if name not in named and not _why_not_numeric(table, name)]
+    # Notes beside a spreadsheet's table make unnamed columns at its right.
+    free = [name for name in free if not re.fullmatch(r"column\d+", name)] or free
+    for name in reversed(free):
+        every = np.ones(len(table.rows), dtype=bool)
+        is_status = any(s.column == name for s in status_columns(table, [name], every, finished))
+        if not (is_status or table.holds_durations(name) or is_label(name, table.numbers(name))):
+            return name
+    raise TableError(f"{table.source}: no numeric column is left to be the output")
 
 
 def _why_not_numeric(table: Table, name: str) -> str:
@@ -179,26 +205,66 @@ def _check_filled(table: Table, name: str, values: Array) -> None:
         )
 
 
-def _why_not_input(
-    name: str, values: Array, succeeded: NDArray[np.bool_], others: Sequence[Array]
-) -> str:
-    known = values[np.isfinite(values)]
-    whole_and_distinct = (known % 1 == 0).all() and len(np.unique(known)) > 0.9 * len(known)
-    counts_rows = len(known) >= 10 and known[0] in (0, 1) and (np.diff(known) == 1).all()
-    if counts_rows or (whole_and_distinct and _ID_NAME.fullmatch(name)):
-        return "it numbers the runs"
-    failed = ~succeeded & np.any([np.isfinite(other) for other in others], axis=0)
-    if failed.sum() > 1 and (np.isnan(values) == ~succeeded).all():
-        return "it is missing exactly where runs failed, so it is a result and not an input"
-    return ""
+def _rulings(
+    table: Table,
+    numeric: dict[str, Array],
+    outputs: dict[str, Array],
+    succeeded: Mask,
+    known: list[str],
+) -> list[Ruling]:
+    """Rulings on the numeric columns, other than the `known` inputs."""
+    if set(numeric) <= set(known):
+        return []
+    y = np.where(succeeded[:, None], np.column_stack(list(outputs.values())), np.nan)
+    repeats = list(standing_out(y))
+    rulings: list[Ruling] = []
+    for name, values in numeric.items():
+        others = np.any([np.isfinite(each) for key, each in numeric.items() if key != name], axis=0)
+        how = ""
+        if (~succeeded & others).sum() > 1 and (np.isnan(values) == ~succeeded).all():
+            how = "it is missing exactly where runs failed"
+        for value, column, rows in repeats:
+            rest = values[succeeded & ~rows]
+            # An input of 0 may well give an output of 0, and a bound on an input may be reached.
+            special = len(rest) and (value < 0 <= rest.min() or value > 3 * abs(rest).max() > 0)
+            special = special or (len(rest) and value == 0 and rest.min() > np.ptp(rest) > 0)
+            if special and (values[rows] == value).all() and 2 * len(np.unique(rest)) > len(rest):
+                how = f"it holds {value:g} wherever {list(outputs)[column]!r} does"
+        if how and name not in known and len(numeric) > len(rulings) + 1:
+            rulings.append(Ruling.leaving_out(name, how))
+
+    columns = {name: v for name, v in numeric.items() if name not in [r.column for r in rulings]}
+    rows = succeeded & np.isfinite(sum(columns.values()))
+    plain = rows & ~np.any(
+        [r.rows for r in repeats if r.rows.sum() > 1 or abs(r.value) > 98], axis=0
+    )
+    rows = plain if 3 * plain.sum() > rows.sum() else rows
+    if not rows.any():
+        return rulings
+    suspects = [
+        name
+        for name, values in columns.items()
+        if name not in known and (table.holds_durations(name) or counts_runs(name, values))
+    ]
+    first = min(map(table.names.index, outputs))
+    outputs_first = all(table.names.index(n) > first for n in columns if n not in suspects)
+    columns, outputs = ({name: v[rows] for name, v in each.items()} for each in (columns, outputs))
+    found = rule_on_columns(columns, outputs, suspects, outputs_first)
+    return rulings + [ruling for ruling in found if ruling.column not in known]
 
 
-def _groups(
-    table: Table, names: Sequence[str], usable: NDArray[np.bool_]
-) -> dict[str, NDArray[np.intp]]:
+def _groups(table: Table, names: Sequence[str], usable: Mask) -> dict[str, NDArray[np.intp]]:
     groups = {}
     for name in names:
         labels = np.array(table.text(name), dtype=object)[usable]
         if 1 < len(set(labels)) <= min(_MOST_GROUPS, len(labels) // 3):
             groups[name] = np.unique(labels, return_inverse=True)[1]
     return groups
+
+
+def _unused_text(table: Table, name: str, usable: Mask) -> Guess:
+    kinds = listing(dict.fromkeys(np.array(table.text(name), dtype=object)[usable]), 4)
+    return Guess(
+        f"The text column {name!r} ({kinds}) is not an input, and runs of all its kinds are used. "
+        f"If it says which runs finished, give --finished '{name}=VALUE'."
+    )

@@ -1,6 +1,6 @@
 """A study: a table's runs, the surrogate chosen for them, and its statistics. `fit` saves one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,9 @@ from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.local_effects import LocalEffects, input_dependence, local_effects
 from surrogate_uq.analysis.propagation import Propagation, propagate
 from surrogate_uq.analysis.sensitivity import SobolIndices, sobol
+from surrogate_uq.io.messages import Guess
 from surrogate_uq.io.runs import FEWEST_RUNS, Runs
+from surrogate_uq.io.units import Units
 from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.progress import Progress, first_part, silent
 from surrogate_uq.numerics.tensors import Array
@@ -50,10 +52,12 @@ class Study:
     inputs: Inputs
     assumed: tuple[str, ...]  # inputs taken as uniform for want of a distribution
     extrapolating: float  # the share of the input distribution outside the runs
-    statistics: dict[str, OutputStatistics]  # by output
+    statistics: dict[str, OutputStatistics]  # by output; empty until the study is analysed
     sobol: SobolIndices | None  # None for correlated distributions, as are main effects
     main_effects: MainEffects | None
     local_effects: LocalEffects | None  # only where inputs are dependent, in the table or as given
+    units: Units = field(default_factory=Units)
+    guesses: tuple[Guess, ...] = ()  # decisions about the table that change the answer
 
     def __repr__(self) -> str:
         return f"Study({self.source!r}: {self.model.best_name_} on {len(self.rows)} runs)"
@@ -67,6 +71,13 @@ def run_study(
     progress: Progress = silent,
 ) -> Study:
     """Fit `model` to the runs, and analyse it under `inputs`, with the model's seed."""
+    return analyse_study(fit_study(runs, inputs, model, assumed, progress), progress)
+
+
+def fit_study(
+    runs: Runs, inputs: Inputs, model: AutoSurrogate, assumed: tuple[str, ...], progress: Progress
+) -> Study:
+    """A study without its statistics."""
     import pandas as pd
 
     X = pd.DataFrame(runs.X, columns=runs.input_names)
@@ -78,30 +89,45 @@ def run_study(
         )
     model.progress = first_part(progress, _FITTING_SHARE)
     model.fit(X, y)
-    model.progress, seed = None, model.seed_
-
-    progress("propagating the input distributions", _FITTING_SHARE)
-    propagation = propagate(model, inputs, random_state=seed)
-    indices, effects, local = None, None, None
-    if inputs.independent:
-        progress("computing Sobol indices", 0.83)
-        points = _SOBOL_POINTS if len(runs.X) > _QUICK_PATHS_UP_TO_RUNS else None
-        indices = sobol(model, inputs, n=points, random_state=seed)
-        progress("computing main effects", 0.92)
-        effects = main_effects(model, inputs, random_state=seed)
-    if not inputs.independent or input_dependence(runs.X).any():
-        progress("computing local effects", 0.95)
-        local = local_effects(model, seed)
+    model.progress = None
     return Study(
         source=runs.source,
         notes=runs.notes,
         rows=runs.rows,
         groups=runs.groups,
         failed=runs.failed,
-        failure_region=failure_region(runs.X, runs.failed, seed),
+        failure_region=None,
         model=model,
         inputs=inputs.for_model(model),
         assumed=assumed,
+        extrapolating=float("nan"),
+        statistics={},
+        sobol=None,
+        main_effects=None,
+        local_effects=None,
+        units=runs.units,
+        guesses=runs.guesses,
+    )
+
+
+def analyse_study(study: Study, progress: Progress) -> Study:
+    """The study with its statistics."""
+    model, inputs, X, seed = study.model, study.inputs, study.model.X_train_, study.model.seed_
+    progress("propagating the input distributions", _FITTING_SHARE)
+    propagation = propagate(model, inputs, random_state=seed)
+    indices, effects, local = None, None, None
+    if inputs.independent:
+        progress("computing Sobol indices", 0.83)
+        points = _SOBOL_POINTS if len(X) > _QUICK_PATHS_UP_TO_RUNS else None
+        indices = sobol(model, inputs, n=points, random_state=seed)
+        progress("computing main effects", 0.92)
+        effects = main_effects(model, inputs, random_state=seed)
+    if not inputs.independent or input_dependence(X).any():
+        progress("computing local effects", 0.95)
+        local = local_effects(model, seed)
+    return replace(
+        study,
+        failure_region=failure_region(X, study.failed, seed),
         extrapolating=propagation.extrapolating,
         statistics=output_statistics(propagation),
         sobol=indices,

@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.io.cells import Cell, Reading, is_gap, is_number, is_text, read_number
+from surrogate_uq.io.cells import (
+    Cell,
+    Reading,
+    Unreadable,
+    is_duration,
+    is_gap,
+    is_number,
+    is_text,
+    read_number,
+    starts_as_number,
+)
 from surrogate_uq.io.delimited import text_grid
-from surrogate_uq.io.layout import SAMPLE_ROWS, Grid, TableError, match_name, tidy
+from surrogate_uq.io.layout import SAMPLE_ROWS, Grid, Remark, is_units_row, match_name, tidy
+from surrogate_uq.io.messages import Guess, TableError, listing, rows_in_words
+from surrogate_uq.io.remarks import cell_unit, interruptions, names_from, statements
+from surrogate_uq.io.units import Units, same_unit, split_unit, suffix_unit
 from surrogate_uq.io.workbooks import workbook_grid
 
-__all__ = ["Table", "TableError", "listing", "match_name", "read_table", "rows_in_words"]
+__all__ = ["Table", "TableError", "read_table"]
 
 _SUMMARY = re.compile(
     r"((grand|sub) ?)?(totals?|sums?|summe|gesamt|mean|average|avg|median|std\.? ?(dev)?|sd|count"
@@ -32,16 +45,21 @@ class Table:
     """Named columns of cells, one row for each run.
 
     Cells become numbers only in `numbers`, so an unused column can hold anything. `rows` gives
-    each run's row in the file, counted from 1. `units` holds those found in a row below the header
-    or beside the numbers. `notes` says in sentences what reading has done so far.
+    each run's row in the file, counted from 1. `stated` holds every unit stated for each column,
+    with the place, and `general_units` those stated for no column. `remarks` are the lines of text
+    around the runs. `notes` says in sentences what reading has done so far, and `guesses` holds
+    the decisions that belong in a verdict.
     """
 
     source: str
     columns: dict[str, NDArray[Any]]
     rows: NDArray[np.int64]
     decimal: str | None
-    units: dict[str, str]
     notes: list[str]
+    remarks: list[Remark]
+    stated: dict[str, dict[str, str]] = field(default_factory=dict)
+    general_units: dict[str, str] = field(default_factory=dict)
+    guesses: list[Guess] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -52,22 +70,64 @@ class Table:
         """Return the column that a name stands for, allowing for case, spaces and underscores."""
         found = match_name(name, self.names)
         if found is None:
+            quoting = [r.row for r in self.remarks if r.row < self.rows[0] and name in r.cells]
+            advice = "".join(f". If row {n} names the columns, remove its # or %" for n in quoting)
             raise TableError(
-                f"{self.source}: no column is named {name!r}; there are {listing(self.names, 30)}"
+                f"{self.source}: no column is named {name!r}; there are "
+                f"{listing(self.names, 30)}{advice}"
             )
         return found
+
+    def match(self, name: str) -> str | None:
+        """Return the column for a name from another table, even if their units differ."""
+        bare = split_unit(name)[0]
+        forms = (name, bare, *bare.split(" - ", 1))
+        return next(filter(None, (match_name(form, self.names) for form in forms)), None)
 
     def is_numeric(self, name: str) -> bool:
         """Whether a column holds numbers, and no more words than numbers."""
         column = self.columns[self.find(name)]
         if column.dtype != object:
             return bool(np.isfinite(column).any())
-        filled = column[column != ""]
-        sample = filled[:: len(filled) // SAMPLE_ROWS + 1]
-        units = [reading.unit for reading in map(read_number, sample) if reading]
-        # Codes such as 3f2a1b start with a digit too, but each has a "unit" of its own.
-        codes = sum(any(map(str.isdigit, unit[:-1])) for unit in set(units))
-        return len(units) - codes >= max(1, sum(map(is_text, sample)) + codes)
+        sample = self._sample(name)
+        numbers = sum(is_number(cell) or starts_as_number(cell) for cell in sample)
+        words = sum(is_text(cell) and not starts_as_number(cell) for cell in sample)
+        # Codes such as 3fab start with a digit too, but each has a "unit" of its own.
+        units = {reading.unit for reading in map(read_number, sample) if reading}
+        return numbers >= max(1, words) and len(units) <= max(4, len(sample) // 4)
+
+    def holds_durations(self, name: str) -> bool:
+        """Whether a column holds times such as 1:30:00, which `numbers` gives in seconds."""
+        return any(map(is_duration, self._sample(name)))
+
+    def _sample(self, name: str) -> NDArray[Any]:
+        column = self.columns[self.find(name)]
+        filled = column[column != ""] if column.dtype == object else column[:0]
+        return filled[:: len(filled) // SAMPLE_ROWS + 1]
+
+    def unit(self, name: str) -> str:
+        """Return a column's unit, or "". Places that state different ones are refused."""
+        name = self.find(name)
+        reading = next(filter(None, map(read_number, self._sample(name))), None)
+        in_cells = {reading.unit: "its cells"} if reading and reading.unit else {}
+        stated = self.stated.get(name, {}) | in_cells
+        first = next(iter(stated), suffix_unit(name))
+        if other := next((unit for unit in stated if not same_unit(unit, first)), None):
+            raise TableError(
+                f"{self.source}: {name!r} is in {first} by {stated[first]}, but in {other} by "
+                f"{stated[other]}; keep one unit to a column"
+            )
+        return first
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each column that has one, wherever the file states it."""
+        return dict(self.units_of({name: name for name in self.names}).columns)
+
+    def units_of(self, columns: dict[str, str]) -> Units:
+        """Return the units of these columns, which are given under the names to report."""
+        found = {name: self.unit(column) for name, column in columns.items()}
+        return Units({name: unit for name, unit in found.items() if unit}, self.general_units)
 
     def text(self, name: str) -> list[str]:
         """Return a column as text."""
@@ -86,6 +146,9 @@ class Table:
         readings: dict[int, Reading] = {}
         words: set[str] = set()
         for n, cell in enumerate(cells):
+            if isinstance(cell, Unreadable):
+                place = f"{self.source}, row {self.rows[n]}, column {name!r}"
+                raise TableError(f"{place} {cell.cause}")
             if (plain := self._plain_number(cell)) is not None:
                 values[n] = plain
             elif is_gap(cell):
@@ -93,7 +156,9 @@ class Table:
             elif reading := read_number(cell):
                 readings[n] = reading
             elif any(map(str.isdigit, cell)):
-                raise self._refusal(name, n, "is not a number; correct it or leave it empty")
+                raise self._refusal(
+                    name, n, "is not a number; write it out in one unit, or leave it empty"
+                )
             else:
                 words.add(tidy(cell))
         if words:
@@ -108,7 +173,7 @@ class Table:
     def _plain_number(self, cell: Cell) -> float | None:
         """The quick route, for cells that have one reading and no decoration."""
         if not isinstance(cell, str):
-            return cell
+            return cell if type(cell) is float else None
         if "_" in cell or ("." in cell and self.decimal != "."):
             return None
         try:
@@ -118,12 +183,16 @@ class Table:
 
     def _check_units(self, name: str, readings: dict[int, Reading], has_bare: bool) -> None:
         unit = "" if has_bare else next(iter(readings.values())).unit
-        for n, reading in readings.items():
-            if reading.unit != unit:
+        for other, n in {reading.unit: n for n, reading in reversed(readings.items())}.items():
+            if not same_unit(other, unit):
                 raise self._refusal(name, n, "is not in the unit of other rows; use one unit")
-        if unit:
-            self.units[name] = unit
-            self._note(f"The unit {unit!r} was dropped from {name!r}; the numbers are as typed.")
+        cell = self.columns[name][next(iter(readings))]
+        if unit == "%" or is_duration(cell):
+            value = next(iter(readings.values())).values.get(".", np.nan)
+            self._note(f"{name!r} is in {unit}, so {_as_text(cell)} is read as {value:g}.")
+        if is_duration(cell) and re.fullmatch(r"\d+:\d+", cell.strip()):
+            guess = Guess(f"{cell} in {name!r} is hours and minutes; if not, write 0:{cell}.")
+            self.guesses += [guess] * (guess not in self.guesses)
 
     def _decimal_mark(self, name: str, readings: dict[int, Reading]) -> str:
         unsure = next((n for n, reading in readings.items() if reading.ambiguous), None)
@@ -145,7 +214,7 @@ class Table:
             self.notes.append(sentence)
 
     def _refusal(self, name: str, index: int, complaint: str) -> TableError:
-        cell = tidy(self.columns[name][index])[:40]
+        cell = tidy(_as_text(self.columns[name][index]))[:40]
         place = f"{self.source}, row {self.rows[index]}, column {name!r}"
         return TableError(f"{place}: {cell!r} {complaint}")
 
@@ -181,39 +250,29 @@ def read_table(
         raise TableError(f"{path.name}: {error}") from error
 
 
-def listing(items: Iterable[object], limit: int = 6) -> str:
-    """Return "a, b and c", or the first `limit` items and a count of the others."""
-    words = [repr(item) if isinstance(item, str) else str(item) for item in items]
-    if len(words) > limit + 1:
-        words[limit:] = [f"{len(words) - limit:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def rows_in_words(rows: NDArray[np.int64]) -> str:
-    """Return "row 4" or "rows 4, 9 and 12"."""
-    return f"row{'s' * (len(rows) > 1)} {listing(rows.tolist())}"
-
-
 def _as_text(cell: Cell) -> str:
     if isinstance(cell, str):
         return cell.strip()
-    return "" if np.isnan(cell) else repr(cell).removesuffix(".0")
+    return "" if np.isnan(cell) else repr(cell).removesuffix(".0") + getattr(cell, "unit", "")
 
 
 def _assemble(source: str, grid: Grid) -> Table:
     layout, notes = grid.layout, list(grid.notes)
     rows = np.arange(len(grid.columns[0])) + layout.first_run + 1
-    if layout.header_row is None:
+    named = (layout.header_row, None if layout.header_row is None else layout.header_row + 1)
+    remarks = [
+        r for r in grid.remarks if r.text and r.row - 1 not in named[: 1 + bool(layout.units)]
+    ]
+    header = names_from(remarks, layout.header, len(grid.columns))
+    if not any(header):
         notes.append("There is no header, so the columns are named column1, column2 and so on.")
     above = layout.first_run if layout.header_row is None else layout.header_row
     if above:
         notes.append(f"The table starts on row {above + 1}; the text above it was skipped.")
-    if layout.units:
-        notes.append(f"Row {layout.first_run} was read as units.")
     if grid.decimal == ",":
         notes.append("Numbers have a decimal comma.")
 
-    keep = _find_runs(grid, rows, notes)
+    keep = _find_runs(grid, rows, notes, remarks)
     if not keep.any():
         raise TableError("no rows of numbers were found below the header")
     lies_sideways = not layout.header and len(grid.columns) > keep.sum() + 1 > 2
@@ -225,11 +284,10 @@ def _assemble(source: str, grid: Grid) -> Table:
         raise TableError(
             "the names run down the first column; transpose it to one row for each run"
         )
-    columns, units = {}, {}
-    repeats = Counter(layout.header)
+    columns, names, repeats = {}, [], Counter(header)
     for n, column in enumerate(grid.columns):
-        name = layout.header[n] if n < len(layout.header) else ""
-        empty = _is_empty(column[keep])
+        name, empty = header[n], _is_empty(column[keep])
+        names.append(name)
         if not name and empty.all():
             continue
         if grid.spaced and empty.any():
@@ -238,19 +296,59 @@ def _assemble(source: str, grid: Grid) -> Table:
                 "spaces do not show which is missing; write NaN in its place"
             )
         name = f"{name} (column {n + 1})" if name and repeats[name] > 1 else name
-        name = name or f"column{n + 1}"
-        columns[name] = column[keep]
-        if n < len(layout.units) and (unit := layout.units[n].strip("[]()-– ")):
-            units[name] = unit
-    return Table(source, columns, rows[keep], grid.decimal, units, notes)
+        names[-1] = name or f"column{n + 1}"
+        columns[names[-1]] = column[keep]
+    table = Table(source, columns, rows[keep], grid.decimal, notes, remarks)
+    _gather_units(table, names, grid)
+    table.guesses += interruptions(remarks, columns, table.rows)
+    return table
+
+
+def _gather_units(table: Table, names: Sequence[str], grid: Grid) -> None:
+    """Record each unit in the header, the row below it and the remarks. `names` has gaps."""
+
+    def state(name: str, unit: str, place: str) -> None:
+        if unit and unit != name:
+            table.stated.setdefault(name, {}).setdefault(unit, place)
+
+    for name in table.names:
+        state(name, split_unit(name)[1], "its name")
+    if below := grid.layout.units:
+        row = (grid.layout.header_row or 0) + 2
+        units = is_units_row(below) or not any(" " in cell for cell in below)
+        if grid.spaced and units and len(below) != len(names):
+            raise TableError(f"row {row} needs a unit for every column; write - for none")
+        table.notes.append(f"Row {row} was read as {'units' if units else 'descriptions'}.")
+        for name, cell in zip(names, below, strict=False):
+            state(name, cell_unit(cell) if units else split_unit(cell)[1], f"row {row}")
+    for remark in table.remarks:
+        among = remark.row > table.rows[0] and remark.row < table.rows[-1]
+        for unit, columns, subject in statements(remark, names):
+            for name in columns:
+                state(name, unit, f"row {remark.row}")
+            changed = not columns and table.general_units.setdefault(subject, unit) != unit
+            new = any(table.stated.get(c, {}).get(unit) == f"row {remark.row}" for c in columns)
+            first = not columns and not any(
+                unit in earlier.text for earlier in table.remarks if earlier.row < table.rows[0]
+            )
+            if among and (changed or new or first):
+                raise TableError(
+                    f"row {remark.row} brings in the unit {unit} among the runs "
+                    f"({remark.text[:80]!r}); keep one unit to a column, and state it above them"
+                )
 
 
 def _is_empty(column: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(column == "" if column.dtype == object else np.isnan(column))
 
 
-def _find_runs(grid: Grid, rows: NDArray[np.int64], notes: list[str]) -> NDArray[np.bool_]:
-    """Mark the rows that are runs: not blank, not words alone, and not a summary at the foot."""
+def _find_runs(
+    grid: Grid, rows: NDArray[np.int64], notes: list[str], remarks: list[Remark]
+) -> NDArray[np.bool_]:
+    """Mark the rows that are runs: not blank, not words alone, and not a summary at the foot.
+
+    Rows of words join the `remarks`.
+    """
 
     def cells(n: int) -> list[str]:
         return [tidy(_as_text(column.item(n))) for column in grid.columns]
@@ -266,8 +364,11 @@ def _find_runs(grid: Grid, rows: NDArray[np.int64], notes: list[str]) -> NDArray
     for n in wordy:
         names = list(filter(None, cells(n)))
         distinct = {name for name in names if not is_gap(name)}
-        if names != header and len(distinct) >= max(2, len(header)):
+        if names == header or tuple(cells(n)) == grid.layout.units or not distinct:
+            continue
+        if len(distinct) >= max(2, len(header)) and not is_units_row(names):
             raise TableError(f"row {rows[n]} looks like a second header; keep one table to a file")
+        remarks.append(Remark.of(rows[n], cells(n), len(grid.columns), " ".join(names)))
     if wordy:
         notes.append(f"Skipped for holding no number: {rows_in_words(rows[wordy])}.")
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import Distribution, biject_to, constraints
 from torch.distributions.transforms import Transform
 
+from surrogate_uq.models.marginals import has_quantiles, is_continuous, quantiles, with_density
 from surrogate_uq.numerics.tensors import to_numpy
 
 
@@ -25,7 +26,7 @@ class Prior:
 
     @classmethod
     def of(cls, name: str, distribution: Any, like: Tensor) -> Self:
-        """From a continuous scalar distribution of SciPy (frozen), torch or Pyro."""
+        """From a continuous scalar distribution of torch or Pyro, or any with quantiles."""
         log_prob: Callable[[Tensor], Tensor]
         levels = [0.16, 0.5, 0.84]
         if isinstance(distribution, Distribution) and _is_continuous_scalar(distribution):
@@ -33,8 +34,11 @@ class Prior:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
                 marks = np.quantile(to_numpy(distribution.sample((1000,)).double()), levels)
-        elif hasattr(distribution, "logpdf") and np.shape(distribution.median()) == ():
-            marks = distribution.ppf(levels)
+        elif _has_continuous_quantiles(distribution):
+            marks, distribution = (
+                quantiles(distribution, np.array(levels)),
+                with_density(distribution),
+            )
             log_prob = _differentiable(distribution.logpdf, 1e-6 * (marks[2] - marks[0]))
             support = _constraint(*map(float, distribution.support()))
         else:
@@ -64,6 +68,13 @@ class Prior:
 def _is_continuous_scalar(distribution: Distribution) -> bool:
     shape = distribution.batch_shape + distribution.event_shape
     return not shape and distribution.support is not None and not distribution.support.is_discrete
+
+
+def _has_continuous_quantiles(distribution: Any) -> bool:
+    try:
+        return has_quantiles(distribution) and is_continuous(distribution)
+    except (TypeError, ValueError):  # as for a distribution of several numbers
+        return False
 
 
 def _constraint(low: float, high: float) -> constraints.Constraint:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -93,9 +93,9 @@ def validation_chart(name: str, validation: Validation) -> Chart:
     )
 
 
-def fit_chart(model: Surrogate, column: int) -> Chart:
-    """One output of a model of one input, over its runs."""
-    name, x = model.output_names_[column], model.X_train_[:, 0]
+def fit_chart(model: Surrogate, column: int, label: Callable[[str], str] = str) -> Chart:
+    """One output of a model of one input, over its runs. `label` adds units to names."""
+    name, x = label(model.output_names_[column]), model.X_train_[:, 0]
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1)
@@ -109,7 +109,7 @@ def fit_chart(model: Surrogate, column: int) -> Chart:
         axes.plot(grid, mean, color=BLUE)
         shown = thinned(len(y))
         _dots(axes, x[shown], y[shown], len(y), ORANGE, "runs")
-        axes.set(xlabel=short_label(model.input_names_[0]), ylabel=short_label(name))
+        axes.set(xlabel=short_label(label(model.input_names_[0])), ylabel=short_label(name))
 
     return Chart(draw, f"The runs, and the surrogate for {name} with the function's 95% band.")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from surrogate_uq import __version__
-from surrogate_uq.atomic import replacing
+from surrogate_uq.io.ownership import REPORT
 from surrogate_uq.report.page import Block, Bullets, Callout, Chart, DataTable, Page
 from surrogate_uq.report.style import svg
 
@@ -43,9 +43,9 @@ def to_html(page: Page) -> str:
 
 
 def write_html(page: Page, path: str | Path) -> None:
-    """Write the page. An existing file is replaced only once the new one is whole."""
+    """Write the page. An earlier report is replaced in one step, and any other file is refused."""
     html = to_html(page)
-    with replacing(path) as temporary:
+    with REPORT.replacing(path) as temporary:
         temporary.write_text(html, encoding="utf-8", errors="replace")
 
 

@@ -15,8 +15,8 @@ from surrogate_uq.analysis.auto import AutoSurrogate
 from surrogate_uq.analysis.failures import FailureRegion
 from surrogate_uq.analysis.local_effects import input_dependence
 from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.io.messages import Guess, listing, rows_in_words
 from surrogate_uq.io.study import Study
-from surrogate_uq.io.tables import listing, rows_in_words
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.formats import number, percent
 from surrogate_uq.report.outputs import by_output
@@ -86,6 +86,7 @@ def judge(study: Study) -> Verdict:
     """Check a study's surrogate, its data and its input distributions."""
     model = study.model
     predictions = list(_run_count(model.X_train_))
+    predictions += guessed(study.guesses)
     tested = 0 if model.validation_ is None else len(model.validation_.rows)
     if tested < min(_FEW_RUNS, len(study.rows)):
         message = f"Only {tested} runs were held out to test it; raise the time budget for more."
@@ -99,6 +100,11 @@ def judge(study: Study) -> Verdict:
         predictions += _far_misses(name, validation, study)
         predictions += _ignored_groups(name, validation, study)
     return Verdict(predictions, [*_reach(study), *_failures(study), *_assumptions(study)])
+
+
+def guessed(guesses: Iterable[Guess]) -> list[Finding]:
+    """Decisions about the data that change the answer."""
+    return [Finding("caution" if guess.doubtful else "note", guess.text) for guess in guesses]
 
 
 def held_out(model: AutoSurrogate) -> dict[str, Validation]:
@@ -193,6 +199,9 @@ def _ignored_groups(name: str, validation: Validation, study: Study) -> Iterator
 
 def _reach(study: Study) -> Iterator[Finding]:
     """Whether the input distributions ask about places where there are no runs."""
+    if not study.statistics:
+        yield Finding("caution", "The fit was interrupted before its statistics were computed.")
+        return
     X, names = study.model.X_train_, study.model.input_names_
     outside = study.extrapolating
     sample = study.inputs.sample(1024)

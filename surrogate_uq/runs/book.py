@@ -1,26 +1,46 @@
 """The runs of a campaign in memory, kept in step with its folder."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from surrogate_uq.io.failure_codes import Declared, find_codes
+from surrogate_uq.io.messages import Guess
+from surrogate_uq.io.units import Units
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs.ledger import Ledger, Result
 
 
 class Book:
-    """To be used while the ledger is locked."""
+    """To be used while the ledger is locked.
 
-    def __init__(self, ledger: Ledger, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    `results` are as the simulator gave them. Failure codes are judged anew from all of them and
+    the `earlier` runs, so a value that is later declared real loses nothing.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        earlier: tuple[Array, Array],
+        declared: Declared,
+    ) -> None:
         self.ledger, self.inputs, self.outputs = ledger, list(inputs), list(outputs)
+        self.earlier, self.declared = earlier, declared
         names = {"inputs": sorted(inputs), "outputs": sorted(outputs)}
-        new = {**names, "simulator": None, "runs": [], "steps": []}
+        new: dict[str, Any] = {**names, "simulator": None, "runs": [], "steps": []}
         self.plan: dict[str, Any] = ledger.read_plan() or new
         self.results: dict[int, Result] = {}
         self.refresh(self.planned)
         if any(self.plan[kind] != names[kind] for kind in names):
-            if self.completed or self.plan["inputs"] != names["inputs"]:
+            if (
+                any(r.completed for r in self.results.values())
+                or self.plan["inputs"] != names["inputs"]
+            ):
                 raise ValueError(
                     f"{ledger.folder} holds runs of {self.plan['inputs']} -> "
                     f"{self.plan['outputs']}, not of {names['inputs']} -> {names['outputs']}; "
@@ -60,13 +80,50 @@ class Book:
     def pending(self) -> list[int]:
         return [run for run in self.planned if run not in self.results]
 
+    def _codes(self) -> tuple[Array, list[Guess]]:
+        """For the earlier runs, and then those with a result."""
+        runs = sorted(self.results)
+        X, y = (
+            np.vstack([self.earlier[0], self.X(runs)]),
+            np.vstack([self.earlier[1], self.y(runs)]),
+        )
+        return find_codes(X, y, self.outputs, self.declared)
+
+    @property
+    def earlier_completed(self) -> NDArray[np.bool_]:
+        y = self.earlier[1]
+        return np.isfinite(y).all(1) & np.isnan(self._codes()[0][: len(y)])
+
+    @property
+    def judged(self) -> dict[int, Result]:
+        """The results, with those that hold a failure code marked as failed."""
+        codes = self._codes()[0][len(self.earlier[1]) :]
+        return {
+            run: result
+            if np.isnan(code)
+            else replace(result, status="no result", reason=f"it gave the failure code {code:g}")
+            for (run, result), code in zip(sorted(self.results.items()), codes, strict=True)
+        }
+
+    @property
+    def guesses(self) -> list[Guess]:
+        return self._codes()[1]
+
     @property
     def completed(self) -> list[int]:
-        return sorted(run for run, result in self.results.items() if result.completed)
+        return [run for run, result in self.judged.items() if result.completed]
 
     @property
     def failed(self) -> list[int]:
-        return sorted(run for run, result in self.results.items() if not result.completed)
+        return [run for run, result in self.judged.items() if not result.completed]
+
+    @property
+    def units(self) -> Units:
+        return Units(**self.plan.get("units", {}))
+
+    def take_units(self, units: Units, source: str) -> None:
+        """Remember further units, which must agree with those that the campaign has."""
+        self.plan["units"] = vars(self.units.joined(units, source))
 
     def X(self, runs: Sequence[int]) -> Array:
         """The inputs that were run, or else those that were planned."""

@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
 from surrogate_uq.analysis.columns import named_column
 from surrogate_uq.analysis.design import LARGEST_BATCH
 from surrogate_uq.analysis.goals import Goal
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.space_filling import DESIGNS
-from surrogate_uq.io.archive import save
+from surrogate_uq.io.archive import ArchiveError, archive_image, save
+from surrogate_uq.io.failure_codes import Declared
+from surrogate_uq.io.ownership import archive_of
+from surrogate_uq.io.units import Units
 from surrogate_uq.models.exact_gp import ExactGP
 from surrogate_uq.models.options import require_choice, require_count, require_positive
 from surrogate_uq.models.progress import Progress, silent
@@ -47,7 +51,7 @@ def _too_few(book: Book) -> str:
     if not book.failed:
         return f"{message}; raise the budget"
     run = book.failed[0]
-    result, folder = book.results[run], book.ledger.run_folder(run)
+    result, folder = book.judged[run], book.ledger.run_folder(run)
     return f"{message}. Run {run}, in {folder}: {result.status} ({result.reason})"
 
 
@@ -76,6 +80,11 @@ class Campaign:
         Runs that exist already, as (X, y). They cost nothing of the budget.
     timeout
         Seconds that one run may take.
+    failed_values, real_values
+        Output values that mark a failed run, and repeated values that do not. Codes such as
+        -9999 are found without being named.
+    units
+        Those of the earlier runs, as `select_runs` gives them. Results in others are refused.
     """
 
     def __init__(
@@ -100,6 +109,9 @@ class Campaign:
         earlier: tuple[Any, Any] | None = None,
         timeout: float | None = None,
         seed: int = 0,
+        failed_values: Sequence[float] = (),
+        real_values: Sequence[float] = (),
+        units: Units | None = None,
     ) -> None:
         self.simulator = Function(simulator) if callable(simulator) else simulator
         if not isinstance(self.simulator, Function | Program | None):
@@ -125,8 +137,9 @@ class Campaign:
         self.tolerance = Tolerance(tolerance, relative_tolerance)
         self.ledger = Ledger(Path(folder).absolute())
         model = ExactGP() if model is None else model
-        known = self._checked_runs(*(earlier or ([], [])))
-        self.planner = Planner(self.inputs, aim, model, known, design, seed)
+        self.earlier = self._checked_runs(*(earlier or ([], [])))
+        self.declared, self.units = Declared.of(failed_values, real_values), units or Units()
+        self.planner = Planner(self.inputs, aim, model, design, seed)
 
     def _check_names(self) -> None:
         names = [*self.inputs.names, *self.outputs, offline.RUN, offline.STATUS]
@@ -154,8 +167,18 @@ class Campaign:
 
     @contextmanager
     def _open(self) -> Iterator[Book]:
+        """The campaign's runs, once it is known that all that follows from them can be saved."""
+        try:
+            archive_image({"inputs": self.inputs, "model": clone(self.planner.model)})
+        except ArchiveError as error:
+            raise ArchiveError(f"this campaign's outcome could not be saved: {error}") from None
+        archive_of("campaign_outcome").check(self.ledger.archive)
         with self.ledger.locked():
-            yield Book(self.ledger, self.inputs.names, self.outputs)
+            book = Book(self.ledger, self.inputs.names, self.outputs, self.earlier, self.declared)
+            if self.ledger.runs_table.exists():
+                offline.write_runs(book)  # which refuses a file that is not the campaign's own
+            book.take_units(self.units, "the table of earlier runs")
+            yield book
 
     def run(
         self,
@@ -210,9 +233,17 @@ class Campaign:
         with self._open() as book:
             return self._batch(book, book.pending)
 
-    def tell(self, runs: ArrayLike, y: ArrayLike, X: ArrayLike | None = None) -> int:
+    def tell(
+        self,
+        runs: ArrayLike,
+        y: ArrayLike,
+        X: ArrayLike | None = None,
+        *,
+        units: Units | None = None,
+    ) -> int:
         """Record results by run number, in any order; NaN marks a failed run. Return how many
-        were new. `X` gives the inputs as they were really set, if they were rounded.
+        were new. `X` gives the inputs as they were really set, if they were rounded, and `units`
+        those that their table states.
         """
         numbers = np.ravel(runs).tolist()
         unknown = np.full((len(numbers), len(self.inputs.names)), np.nan)
@@ -222,7 +253,9 @@ class Campaign:
             raise ValueError(f"each of the {len(numbers)} runs needs {self.outputs}") from None
         with self._open() as book:
             spread = self.inputs.sample(256).std(0)
+            book.take_units(units or Units(), "the table of results")
             count = offline.take_results(book, numbers, inputs, outputs, spread)
+            book.save()
             offline.write_runs(book)
         return count
 
@@ -247,13 +280,14 @@ class Campaign:
         self.ledger.stop_request.unlink(missing_ok=True)
         if retry_failed or not book.completed:  # if all have failed, the set-up was at fault
             book.reopen(book.failed)
+            offline.write_runs(book)
 
     def _start_size(self) -> int:
         if self.start is not None:
             return self.start
         usual = max(10 * len(self._varying), 12)
         size = usual if self.budget is None else min(usual, max(self.budget * 2 // 5, 6))
-        return max(size - len(self.planner.earlier[0]), 0)
+        return max(size - len(self.earlier[0]), 0)
 
     def _run_pending(self, book: Book, pool: Executor, progress: Progress) -> None:
         assert self.simulator is not None and self.budget is not None
@@ -271,5 +305,5 @@ class Campaign:
 
     def _assess(self, book: Book, model: Surrogate) -> Outcome:
         outcome = assess(book, self.planner, model, self.tolerance, self.budget)
-        save(outcome, self.ledger.folder / "campaign.h5")
+        save(outcome, self.ledger.archive)
         return outcome

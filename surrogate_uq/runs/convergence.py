@@ -51,7 +51,7 @@ def assess(
     book.plan.setdefault("start", len(book.completed))
     book.save()
     reached = len(steps) > 1 and all(tolerance.met(goal, s) for s in steps[-2:])
-    results = book.results
+    results = book.judged
     return Outcome(
         goal=goal,
         estimate=estimate,
@@ -65,4 +65,6 @@ def assess(
         start=len(runs.y) - len(book.completed) + book.plan["start"],
         failed=runs.failed,
         failures={run: f"{results[run].status}: {results[run].reason}" for run in book.failed},
+        units=book.units,
+        guesses=tuple(book.guesses),
     )

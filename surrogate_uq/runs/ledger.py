@@ -60,6 +60,7 @@ class Ledger:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the campaign. The system frees the lock when its holder dies."""
+        self._refuse_foreign_files()
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.folder / "campaign.lock").acquire(timeout=0)
@@ -69,6 +70,32 @@ class Ledger:
             ) from None
         with lock:
             yield
+
+    def _refuse_foreign_files(self) -> None:
+        """Files with the campaign's names, which it would empty, delete, move or take as runs."""
+        markers, foreign = [self.stop_request], list[Path]()
+        if self.read_plan() is None:
+            markers.append(self.folder / "campaign.lock")
+            foreign += self.folder.glob(f"runs/{'[0-9]' * 5}")
+        foreign += [
+            path for path in markers if path.is_dir() or (path.exists() and path.stat().st_size)
+        ]
+        foreign += [
+            path for path in (self.folder / "runs", self.folder / "results") if path.is_file()
+        ]
+        if foreign:
+            raise FileExistsError(
+                f"{foreign[0]} exists, and this campaign did not write it; move it, or use "
+                "another folder"
+            )
+
+    @property
+    def runs_table(self) -> Path:
+        return self.folder / "runs.csv"
+
+    @property
+    def archive(self) -> Path:
+        return self.folder / "campaign.h5"
 
     def run_folder(self, run: int) -> Path:
         return self.folder / "runs" / f"{run:05d}"
@@ -93,7 +120,7 @@ class Ledger:
 
     def read_plan(self) -> dict[str, Any] | None:
         plan = _read_json(self.folder / "campaign.json")
-        if plan is None and any(self.folder.glob("results/*.json")):
+        if plan is None and any(self.folder.glob(f"results/{'[0-9]' * 5}.json")):
             raise ValueError(f"{self.folder} has results but no campaign.json; restore that file")
         if plan is not None and not (isinstance(plan, dict) and plan.get("format") == FORMAT):
             raise ValueError(f"{self.folder / 'campaign.json'} is not one that this release reads")

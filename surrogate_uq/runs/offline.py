@@ -1,17 +1,18 @@
 """Runs made by other means: a table goes out with run numbers, and comes back with results."""
 
-import csv
-import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TextIO
+from typing import NamedTuple
 
 import numpy as np
 
-from surrogate_uq.atomic import replacing
-from surrogate_uq.io.predictions import inert
-from surrogate_uq.io.tables import Table, TableError, listing, match_name
+from surrogate_uq.io.messages import TableError, listing
+from surrogate_uq.io.ownership import FileKind
+from surrogate_uq.io.status import status_columns
+from surrogate_uq.io.tables import Table
+from surrogate_uq.io.units import Units
+from surrogate_uq.io.written_tables import Row, inert, table_kind, write_table
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs.book import Book
 from surrogate_uq.runs.ledger import Result
@@ -29,29 +30,42 @@ class Batch:
     input_names: Sequence[str]
     output_names: Sequence[str]
 
-    def write_csv(self, file: TextIO) -> None:
-        """A table with an empty column for each output."""
-        writer, blank = csv.writer(file, lineterminator="\n"), [""] * len(self.output_names)
-        writer.writerow(map(inert, [RUN, *self.input_names, *self.output_names]))
-        writer.writerows(
-            [run, *x, *blank] for run, x in zip(self.runs, self.X.tolist(), strict=True)
-        )
+    def table(self, with_outputs: bool = True) -> tuple[list[str], list[Row]]:
+        """A header and rows, with an empty column for each output."""
+        outputs = list(self.output_names) * with_outputs
+        pairs = zip(self.runs, self.X.tolist(), strict=True)
+        rows: list[Row] = [[run, *x, *[None] * len(outputs)] for run, x in pairs]
+        return [RUN, *self.input_names, *outputs], rows
 
-    def write_json(self, file: TextIO) -> None:
-        """A list with one object for each run."""
-        rows = ([run, *x] for run, x in zip(self.runs, self.X.tolist(), strict=True))
-        keys = [RUN, *self.input_names]
-        print(json.dumps([dict(zip(keys, row, strict=True)) for row in rows], indent=2), file=file)
+
+def runs_table(book: Book) -> FileKind:
+    """The kind of this campaign's runs.csv, which holds nothing that the book lacks."""
+
+    def is_known(cells: dict[str, str]) -> bool:
+        run, status = int(cells.pop(RUN)), cells.pop(STATUS)
+        numbers = {name: float(cell) for name, cell in cells.items() if cell != "nan"}
+        if (result := book.results.get(run)) is None or (
+            result.completed and status != "completed"
+        ):
+            return run in book.planned  # its result was withdrawn, or it was run again
+        recorded = {inert(name): value for name, value in (result.inputs | result.outputs).items()}
+        return numbers == recorded or set(numbers) == inputs
+
+    def recognises(header: list[str], rows: Iterator[Row]) -> bool:
+        named = {RUN, STATUS, *inputs} < set(header)
+        return named and all(is_known(dict(zip(header, row, strict=True))) for row in rows if row)
+
+    inputs = set(map(inert, book.inputs))
+    return table_kind("this campaign's table of runs", recognises)
 
 
 def write_runs(book: Book) -> None:
     """Every finished run to runs.csv, a table that `surrogate-uq fit` reads."""
-    runs, path = sorted(book.results), book.ledger.folder / "runs.csv"
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(inert, [RUN, *book.inputs, *book.outputs, STATUS]))
-        for run, x, y in zip(runs, book.X(runs).tolist(), book.y(runs).tolist(), strict=True):
-            writer.writerow([run, *x, *y, book.results[run].status])
+    runs, results = sorted(book.results), book.judged
+    values = np.hstack([book.X(runs), book.y(runs)]).tolist()
+    rows = [[run, *each, results[run].status] for run, each in zip(runs, values, strict=True)]
+    header = [RUN, *book.inputs, *book.outputs, STATUS]
+    write_table(runs_table(book), book.ledger.runs_table, header, rows)
 
 
 def spellings(names: Sequence[str]) -> list[str]:
@@ -60,16 +74,23 @@ def spellings(names: Sequence[str]) -> list[str]:
 
 
 def _column(table: Table, name: str) -> str | None:
-    return match_name(name, table.names) or match_name(inert(name), table.names)
+    return table.match(name) or table.match(inert(name))
+
+
+class Returned(NamedTuple):
+    runs: list[float]
+    X: Array  # NaN for inputs that the table lacks
+    y: Array  # NaN for failed runs
+    units: Units
 
 
 def read_results(
-    table: Table, input_names: Sequence[str], output_names: Sequence[str]
-) -> tuple[list[float], Array, Array]:
-    """The run numbers, inputs and outputs of the rows that have an answer.
-
-    A row with every output empty has none yet. Inputs that the table lacks are NaN.
-    """
+    table: Table,
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+    finished: Mapping[str, Collection[str]],
+) -> Returned:
+    """The rows that have an answer. One with every output empty has none yet."""
     runs = table.numbers(RUN)
     outputs = [_column(table, name) or table.find(name) for name in output_names]
     y = np.column_stack([table.numbers(name) for name in outputs])
@@ -79,7 +100,13 @@ def read_results(
         raise TableError(f"{table.source}, row {row}: the result has no number in {RUN!r}")
     inputs = [_column(table, name) for name in input_names]
     X = np.column_stack([table.numbers(name) if name else runs * np.nan for name in inputs])
-    return runs[answered].tolist(), X[answered], y[answered]
+    named = zip([*input_names, *output_names], [*inputs, *outputs], strict=True)
+    used = {name: column for name, column in named if column}
+    others = [name for name in table.names if name not in [*used.values(), table.find(RUN)]]
+    for status in status_columns(table, others, np.isfinite(y.sum(1)), finished):
+        y[status.unfinished] = np.nan
+        table.guesses += filter(None, [status.guess])
+    return Returned(runs[answered].tolist(), X[answered], y[answered], table.units_of(used))
 
 
 def take_results(book: Book, runs: Sequence[float], X: Array, y: Array, spread: Array) -> int:
@@ -88,7 +115,7 @@ def take_results(book: Book, runs: Sequence[float], X: Array, y: Array, spread: 
         raise ValueError(f"the campaign has no run {listing(unknown)}; it has 1 to {len(book)}")
     if twice := [int(run) for run, count in Counter(runs).items() if count > 1]:
         raise ValueError(f"there are two results for run {listing(twice)}")
-    numbers, new = list(map(int, runs)), {}
+    numbers, new, completed = list(map(int, runs)), {}, set(book.completed)
     for run, planned, given, values in zip(numbers, book.X(numbers), X, y, strict=True):
         if (far := np.abs(given - planned) > _ROUNDING * spread + 1e-9 * np.abs(planned)).any():
             k = far.argmax()
@@ -97,13 +124,13 @@ def take_results(book: Book, runs: Sequence[float], X: Array, y: Array, spread: 
                 "planned; is this another campaign's table, or were its columns sorted apart?"
             )
         known, complete = book.results.get(run), bool(np.isfinite(values).all())
-        if known and known.completed:
-            if not np.allclose(values, book.y([run])[0], rtol=1e-6, atol=0):
-                raise ValueError(
-                    f"run {run} already has another result, {known.outputs}; to replace it, "
-                    f"delete its file in {book.ledger.folder / 'results'}"
-                )
-        elif complete or not known:
+        same = np.allclose(values, book.y([run])[0], rtol=1e-6, atol=0)
+        if known and run in completed and not same:
+            raise ValueError(
+                f"run {run} already has another result, {known.outputs}; to replace it, "
+                f"delete its file in {book.ledger.folder / 'results'}"
+            )
+        if not known or (complete and not same):
             x = np.where(np.isnan(given), planned, given)
             inputs = dict(zip(book.inputs, x.tolist(), strict=True))
             outputs = dict(zip(book.outputs, values.tolist(), strict=True))

@@ -1,9 +1,11 @@
 """What a campaign found. `surrogate-uq run` saves it as campaign.h5."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from surrogate_uq.analysis.goals import Goal
 from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.io.messages import Guess
+from surrogate_uq.io.units import Units
 from surrogate_uq.models.estimate import Estimate
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
@@ -27,6 +29,8 @@ class Outcome:
     start: int  # how many of the model's runs were not chosen by it
     failed: Array  # the inputs of the failed runs
     failures: dict[int, str]  # what went wrong, by run
+    units: Units = field(default_factory=Units)  # as the tables of runs stated them
+    guesses: tuple[Guess, ...] = ()  # about values that may mark failed runs
 
     def __repr__(self) -> str:
         label = self.goal.label(self.model)

@@ -30,14 +30,13 @@ class Planner:
     inputs: Inputs
     goal: Goal
     model: Surrogate  # copies of it are fitted
-    earlier: tuple[Array, Array]  # runs from outside the book; NaN marks those that failed
     design: str
     seed: int
 
     def known(self, book: Book) -> KnownRuns:
         """The earlier runs, and then the book's."""
-        (X, y), runs = self.earlier, book.completed
-        good = np.isfinite(y).all(1)
+        (X, y), runs = book.earlier, book.completed
+        good = book.earlier_completed
         return KnownRuns(
             np.vstack([X[good], book.X(runs)]),
             np.vstack([y[good], book.y(runs)]),
@@ -65,7 +64,7 @@ class Planner:
             pending, failed = book.X(book.pending), self.known(book).failed
             return next_runs(model, self.inputs, n, self.goal, pending, failed, rng)
         tails = self.goal.name == "probability"
-        taken = np.vstack([self.earlier[0], book.X(book.planned)])
+        taken = np.vstack([book.earlier[0], book.X(book.planned)])
         if not len(taken):
             return space_filling(self.inputs, n, self.design, tails=tails, random_state=self.seed)
         pool = space_filling(self.inputs, 8 * n + 64, "sobol", tails=tails, random_state=rng)

@@ -21,8 +21,6 @@ from surrogate_uq.runs.supervisor import STDOUT, Job, python_command
 Names = tuple[str, ...]
 _SCRIPT = re.compile(r".{1,250}\.(py|sh|m|jl|R|pl|awk|tcl)")
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}:\n]+?)\s*(?::([^{}\n]*))?\}\}")
-# The whole word is taken, so that 1,5 is refused and not read as 1.
-_NAMED_VALUE = r"""(?<![\w.]){name}["']?[ \t]*[=:][ \t]*["']?((?:[^\s,;}}\]"']|,(?=\d))+)"""
 
 
 def _digest(*parts: object) -> str:
@@ -99,7 +97,7 @@ class Function:
         outputs: Names,
         limit: float | None,
     ) -> Job:
-        patterns = {name: rf"^{k} (.*)" for k, name in enumerate(outputs)}
+        patterns: dict[str, str | None] = {name: rf"^{k} (.*)" for k, name in enumerate(outputs)}
         command = python_command("surrogate_uq.runs.call")
         call = pickle.dumps((*self._located, inputs, outputs))
         return Job(ledger, run, inputs, command, OUTPUT_FILE, patterns, limit, stdin=call)
@@ -112,8 +110,8 @@ class Program:
     `{{name}}` in a word of `command` or in a template stands for that input, `{{run}}` for the
     run's number and `{{study}}` for `base`. Each template is written to the run's folder under its
     own name, less any ".template"; `files` are copied there as they are. Each output is the last
-    "name = value" in the file `output` (by default, what the program prints), or else group 1 of
-    the last match of its regular expression in `patterns`.
+    "name = value" under exactly its name in the file `output` (by default, what the program
+    prints), or else group 1 of the last match of its regular expression in `patterns`.
     """
 
     command: Sequence[str | os.PathLike[str]]
@@ -209,10 +207,7 @@ class Program:
     ) -> Job:
         values = {"run": run, **inputs}
         command = [self._executable, *(self._fill(os.fspath(w), values) for w in self.command[1:])]
-        patterns = {
-            name: self.patterns.get(name, _NAMED_VALUE.format(name=re.escape(name)))
-            for name in outputs
-        }
+        patterns = {name: self.patterns.get(name) for name in outputs}
         written = {
             name: self._fill(text, values).encode(errors="surrogateescape")
             for name, text in self._templates.items()

@@ -16,16 +16,18 @@ from surrogate_uq.analysis.columns import (
 )
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.io.distributions import read_toml, stated_inputs
+from surrogate_uq.io.messages import listing
 from surrogate_uq.io.runs import select_runs
-from surrogate_uq.io.tables import listing, read_table
+from surrogate_uq.io.tables import read_table
 from surrogate_uq.models.options import require_choice
 from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import resolve_device
 from surrogate_uq.runs.campaign import Campaign
+from surrogate_uq.runs.ledger import Ledger
 from surrogate_uq.runs.simulators import Function, Program
 
 _MODELS = {"exact": "ExactGP", "deep": "DeepGP", "sparse": "SparseGP", "auto": "AutoSurrogate"}
-_OPTIONS = ("outputs", "budget", "start", "design", "batch", "seed")
+_OPTIONS = ("outputs", "budget", "start", "design", "batch", "seed", "failed_values", "real_values")
 _GOAL = ("output", "quantile", "above", "below", "tolerance", "relative_tolerance")
 _OTHERS = ("inputs", "correlation", "simulator", "goal", "model", "earlier", "folder")
 
@@ -55,11 +57,13 @@ def _simulator(table: object, base: Path) -> tuple[Function | Program | None, An
     return Program(**entries, base=base), timeout
 
 
-def _earlier(path: Path, inputs: Inputs, outputs: list[str]) -> tuple[Any, Any]:
-    table = read_table(path)
+def _earlier(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The campaign's options for a table of earlier runs."""
+    table, outputs = read_table(path), options["outputs"]
+    declared = {key: options.get(key, ()) for key in ("failed_values", "real_values")}
     fixed = {k: v for k, v in inputs.marginals.items() if isinstance(v, int | float)}
     used = [name for name in inputs.names if name not in fixed or name in table.names]
-    runs = select_runs(table, outputs, use=used)
+    runs = select_runs(table, outputs, use=used, **declared)
     columns = dict(zip(runs.input_names, np.vstack([runs.X, runs.failed]).T, strict=True))
     X = np.empty((len(runs.X) + len(runs.failed), len(inputs.names)))
     for k, name in enumerate(inputs.names):
@@ -68,7 +72,8 @@ def _earlier(path: Path, inputs: Inputs, outputs: list[str]) -> tuple[Any, Any]:
             X[:, k] = columns.get(column, np.nanmedian(table.numbers(column)))
         else:
             X[:, k] = fixed[name]
-    return X, np.vstack([runs.y, np.full((len(runs.failed), len(outputs)), np.nan)])
+    y = np.vstack([runs.y, np.full((len(runs.failed), len(outputs)), np.nan)])
+    return {"earlier": (X, y), "units": table.units_of({n: n for n in [*used, *outputs]})}
 
 
 def read_study(
@@ -90,19 +95,25 @@ def read_study(
             goal = _section("[goal]", stated, ("statistic", *_GOAL))
             goal["goal"] = goal.pop("statistic", None)
         options = {name: study[name] for name in _OPTIONS if name in study} | goal
-        outputs = options["outputs"] = np.atleast_1d(study.get("outputs", "y")).tolist()
+        options["outputs"] = np.atleast_1d(study.get("outputs", "y")).tolist()
+        folder = folder or base / str(study.get("folder", default_folder(path).name))
         if "earlier" in study:
-            options["earlier"] = _earlier(base / str(study["earlier"]), inputs, outputs)
+            earlier = base / str(study["earlier"])
+            if earlier.resolve() == Ledger(folder).runs_table.resolve():
+                raise ValueError(
+                    f"the campaign would write its own runs over the earlier ones, in {earlier}; "
+                    "rename that file, or use another folder"
+                )
+            options |= _earlier(earlier, inputs, options)
         require_choice("model", study.get("model", "exact"), _MODELS)
         model = getattr(surrogate_uq, _MODELS[study.get("model", "exact")])(device=device)
-        folder = folder or base / str(study.get("folder", default_folder(path).name))
         return Campaign(simulator, inputs, folder, model=model, timeout=timeout, **options)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
 
 def from_model(
-    model: Surrogate, saved: object, folder: Path, inputs: Mapping[str, Any] | None, **goal: Any
+    model: Surrogate, saved: object, folder: Path, inputs: Mapping[str, Any] | None, **options: Any
 ) -> Campaign:
     """An offline campaign that continues a model, from the study that it was `saved` in, if any.
 
@@ -126,5 +137,6 @@ def from_model(
         outputs=model.output_names_,
         model=model,
         earlier=earlier,
-        **goal,
+        units=getattr(saved, "units", None),
+        **options,
     )

@@ -10,7 +10,6 @@ import json
 import math
 import os
 import pickle
-import re
 import shutil
 import signal
 import subprocess
@@ -23,8 +22,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from surrogate_uq.runs.ledger import Ledger, Result
+from surrogate_uq.runs.printed import read_outputs
 
 STDOUT, STDERR = "stdout.log", "stderr.log"
+_CLOCK_SLACK = 2.0  # seconds: some file systems keep times no more finely
 _POLL = 0.2  # seconds between looks for a request to stop
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 
@@ -38,7 +39,7 @@ class Job:
     inputs: dict[str, float]
     command: list[str]
     output_file: str
-    patterns: dict[str, str]  # by output: its value is group 1 of the last match
+    patterns: dict[str, str | None]  # by output: a regular expression, or None to go by its name
     timeout: float | None
     written: dict[str, bytes] = field(default_factory=dict)  # files to write, by name
     copied: tuple[Path, ...] = ()
@@ -86,12 +87,14 @@ def _prepare(job: Job, folder: Path) -> None:
     folder.mkdir()
     for source in job.copied:
         (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
+    (folder / job.output_file).unlink(missing_ok=True)  # one that came inside a copied folder
     for name, content in job.written.items():
         (folder / name).write_bytes(content)
 
 
 def _simulate(job: Job, folder: Path) -> Result:
     with (folder / STDOUT).open("wb") as out, (folder / STDERR).open("wb") as err:
+        started = os.fstat(out.fileno()).st_mtime  # by the file system's own clock
         process = subprocess.Popen(
             job.command, cwd=folder, stdin=subprocess.PIPE, stdout=out, stderr=err, process_group=0
         )
@@ -109,7 +112,7 @@ def _simulate(job: Job, folder: Path) -> Result:
         how = f"exit status {status}" if status > 0 else f"signal {-status}"
         return Result("crashed", job.inputs, reason=_with_last_words(how, folder))
     try:
-        return Result("completed", job.inputs, _read_outputs(job, folder))
+        return Result("completed", job.inputs, _outputs(job, folder, started))
     except ValueError as error:
         return Result("no result", job.inputs, reason=str(error))
 
@@ -138,21 +141,9 @@ def _with_last_words(how: str, folder: Path) -> str:
     return how
 
 
-def _read_outputs(job: Job, folder: Path) -> dict[str, float]:
+def _outputs(job: Job, folder: Path, started: float) -> dict[str, float]:
     path = folder / job.output_file
-    if not path.is_file():
+    written = path.is_file() and path.stat().st_mtime >= started - _CLOCK_SLACK
+    if not written or (content := path.read_bytes()) == job.written.get(job.output_file):
         raise ValueError(_with_last_words(f"it did not write {job.output_file}", folder))
-    text, outputs = path.read_text(encoding="utf-8-sig", errors="replace"), {}
-    for name, pattern in job.patterns.items():
-        found = [match[1] or "" for match in re.finditer(pattern, text, re.MULTILINE)]
-        if not found and len(job.patterns) == 1 and len(text.split()) == 1:
-            found = text.split()
-        if not found:
-            raise ValueError(f"{job.output_file} holds no value for {name}")
-        try:  # Fortran writes 1.5D+03, and drops the letter from 1.5-103
-            outputs[name] = float(re.sub(r"(?<=[\d.])([dD]|(?=[+-]\d{3}$))", "e", found[-1]))
-        except ValueError:
-            outputs[name] = math.nan
-        if not math.isfinite(outputs[name]):
-            raise ValueError(f"{name} is {found[-1][:40]!r}, not a finite number")
-    return outputs
+    return read_outputs(content.decode("utf-8-sig", "replace"), job.patterns, job.output_file)

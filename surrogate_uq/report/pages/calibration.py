@@ -10,6 +10,7 @@ from surrogate_uq.analysis.calibration import Calibration
 from surrogate_uq.analysis.columns import (
     gives_field,
 )
+from surrogate_uq.models.marginals import is_continuous, with_density
 from surrogate_uq.report import sections
 from surrogate_uq.report.charts import curve_with_band
 from surrogate_uq.report.describe import page_for
@@ -38,7 +39,8 @@ def _corner_chart(found: Calibration) -> Chart:
             if i == j:
                 _, edges, _ = axes.hist(draws[i], 40, density=True, color=SKY)
                 x = np.linspace(edges[0], edges[-1], 200)
-                axes.plot(x, found.priors.marginals[names[i]].pdf(x), color=GREY, ls="--")
+                if is_continuous(prior := found.priors.marginals[names[i]]):
+                    axes.plot(x, np.exp(with_density(prior).logpdf(x)), color=GREY, ls="--")
                 axes.set_yticks([])
             else:
                 x, y = (draws[k][:: -(-len(draws[k]) // _MOST_DOTS)] for k in (j, i))

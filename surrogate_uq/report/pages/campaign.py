@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from surrogate_uq.report.formats import interval, number
 from surrogate_uq.report.page import Block, Callout, Chart, DataTable, Level, Page, Section
 from surrogate_uq.report.pages.reliability import cautions, failure_regions
 from surrogate_uq.report.style import BLUE, GREY, ORANGE, RED, SKY, panels
+from surrogate_uq.report.verdict import guessed
 from surrogate_uq.runs.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -34,11 +36,13 @@ def _verdict(outcome: Outcome, label: str) -> Callout:
     if len(outcome.failed):
         sentence = "runs failed. Where they did, the estimate rests on the surrogate's guess."
         points.append(("caution", f"{len(outcome.failed)} {sentence}"))
+    for level, text in guessed(outcome.guesses):  # a study file has keys for the options of `fit`
+        points.append((level, re.sub(r"--(\w+)-value=(\S*\d)", r"\1_values = [\2]", text)))
     if outcome.goal.name == "accuracy":
         sentence = "This is the RMS error that the model expects, over the output's spread"
         points.append(("note", f"{sentence}; `surrogate-uq fit runs.csv` cross-validates it."))
     value = number(float(estimate.value), float(estimate.std))
-    level: Level = "caution" if any(kind == "caution" for kind, _ in points) else stop[0]
+    level = "caution" if any(kind == "caution" for kind, _ in points) else stop[0]
     return Callout(level, f"The {label} is {value} (95% interval {interval(estimate)}).", points)
 
 
@@ -72,7 +76,8 @@ def _design_chart(outcome: Outcome) -> Chart:
     departure = stats.ks_2samp(outcome.model.X_train_, usual, method="asymp").statistic
     clouds = {"start": (start, SKY), "chosen": (chosen, ORANGE), "failed": (outcome.failed, RED)}
     caption = "The runs, in the inputs where they depart most from the input distributions."
-    return scatter_chart(outcome.inputs.names, np.argsort(-departure)[:2], clouds, caption)
+    names = list(map(outcome.units.label, outcome.inputs.names))
+    return scatter_chart(names, np.argsort(-departure)[:2], clouds, caption)
 
 
 @page_for.register
@@ -108,4 +113,5 @@ def campaign_page(outcome: Outcome) -> Page:
         Section("Runs", runs),
         sections.model_section(model),
     ]
-    return Page("Campaign", f"For the {label}", parts, data)
+    units = f"; {stated}" if (stated := outcome.units.in_words()) else ""
+    return Page("Campaign", f"For the {label}{units}", parts, data)

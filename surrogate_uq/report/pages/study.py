@@ -1,12 +1,13 @@
 """The report of `surrogate-uq fit`: the verdict first, and then the evidence for it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from surrogate_uq.io.messages import listing
 from surrogate_uq.io.study import Study
-from surrogate_uq.io.tables import listing
 from surrogate_uq.report import charts, sections
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import number, percent
@@ -29,20 +30,24 @@ _FAMILY_NAMES = {
 def study_page(study: Study) -> Page:
     model, verdict = study.model, judge(study)
     outputs, inputs = model.output_names_, model.input_names_
-    warning = _warning(study, verdict)
+    label, warning = study.units.label, _warning(study, verdict)
     observed = model.y_train_.reshape(len(study.rows), -1)
     scope = "These statistics are of the underlying response, without run-to-run noise."
-    distribution = [*warning, scope, *sections.statistics_blocks(study.statistics, observed)]
+    statistics = {label(name): each for name, each in study.statistics.items()}
+    distribution = [*warning, scope, *sections.statistics_blocks(statistics, observed)]
+    analyses = [
+        *_effects(study, warning),
+        Section("Output distribution", distribution),
+        Section("Sensitivity", _sensitivity(study, warning)),
+    ]
     return Page(
         f"Surrogate for {', '.join(outputs) if len(outputs) < 4 else f'{len(outputs)} outputs'}",
         f"{model.best_name_} on {len(study.rows):,} runs of {len(inputs)} "
         f"input{'s' * (len(inputs) > 1)}, from {study.source}",
         [
             Section("Verdict", [verdict.callout()]),
-            sections.validation_section(held_out(model)),
-            *_effects(study, warning),
-            Section("Output distribution", distribution),
-            Section("Sensitivity", _sensitivity(study, warning)),
+            sections.validation_section({label(k): v for k, v in held_out(model).items()}),
+            *(analyses if statistics else []),
             sections.comparison_section(model),
             Section("Data", _data(study)),
             sections.model_section(model),
@@ -64,14 +69,15 @@ def _warning(study: Study, verdict: Verdict) -> list[Block]:
 
 
 def _effects(study: Study, warning: list[Block]) -> Iterator[Section]:
-    model, local = study.model, study.local_effects
-    runs = dict(zip(model.input_names_, model.X_train_.T, strict=True))
+    model, local, label = study.model, study.local_effects, study.units.label
+    outputs = list(map(label, model.output_names_))
+    runs = dict(zip(map(label, model.input_names_), model.X_train_.T, strict=True))
     if local is not None:
         figures = [
             charts.effects_chart(
                 f"Change in {name}",
                 {
-                    key: (x, of_output(local.curves[key], column, 1))
+                    label(key): (x, of_output(local.curves[key], column, 1))
                     for key, x in local.grids.items()
                 },
                 runs,
@@ -80,14 +86,15 @@ def _effects(study: Study, warning: list[Block]) -> Iterator[Section]:
                 "and they owe nothing to the input distributions. Of inputs that always move "
                 "together, any one may take the credit for all.",
             )
-            for column, name in sections.charted(model.output_names_)
+            for column, name in sections.charted(outputs)
         ]
         yield Section("Local effects", figures)
     if len(runs) == 1:  # the one main effect is the surrogate itself
-        fits = [charts.fit_chart(model, k) for k, _ in sections.charted(model.output_names_)]
+        fits = [charts.fit_chart(model, k, label) for k, _ in sections.charted(outputs)]
         yield Section("Response", fits)
     elif study.main_effects is not None:
-        figures = sections.main_effect_charts(study.main_effects, model.output_names_, runs)
+        effects = replace(study.main_effects, names=tuple(runs))
+        figures = sections.main_effect_charts(effects, outputs, runs)
         yield Section("Main effects", [*warning, *figures])
 
 
@@ -116,7 +123,7 @@ def _data(study: Study) -> list[Block]:
     model, inputs = study.model, study.inputs
     rows = [
         [
-            name,
+            study.units.label(name),
             "uniform (assumed)" if name in study.assumed else _distribution_in_words(marginal),
             *sections.range_cells(x),
         ]
@@ -130,12 +137,14 @@ def _data(study: Study) -> list[Block]:
             f"{inputs.correlation[i, j]:g}."
             for i, j in pairs
         )
+    stated = study.units.in_words()
+    notes = [*study.notes, *[f"Units, as the table states them: {stated}."] * bool(stated)]
     blocks: list[Block] = [
-        Bullets(study.notes) if study.notes else "Every row and column of the table was used.",
+        Bullets(notes) if notes else "Every row and column of the table was used.",
         DataTable(["Input", "Distribution", "Lowest run", "Highest run"], rows, caption, 2),
     ]
     if len(study.failed):
-        names, completed = model.input_names_, model.X_train_
+        names, completed = list(map(study.units.label, model.input_names_)), model.X_train_
         blocks.append(charts.failure_chart(names, completed, study.failed, study.failure_region))
     return blocks
 
@@ -157,6 +166,7 @@ def _results(study: Study, verdict: Verdict) -> dict[str, Any]:
         "failure_region": region and region_in_words(region, model.input_names_, model.X_train_),
         "inputs": model.input_names_,
         "outputs": outputs,
+        "units": {**study.units.general, **study.units.columns},
         "assumed_uniform": study.assumed,
         "extrapolating": study.extrapolating,
         "notes": [*study.notes, *model.notices_],

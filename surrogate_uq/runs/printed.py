@@ -1,0 +1,56 @@
+"""The outputs among what a simulator wrote. This module is loaded once for each run."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+
+# The whole word is taken, so that 1,5 is refused and not read as 1.
+_VALUE = r"""["']?[ \t]*[=:][ \t]*["']?((?:[^\s,;}\]"']|,(?=\d))+)"""
+# What may come before a name that stands alone: the start of the line or a bullet there, a mark
+# that separates items, a gap as between columns, or the item before. Anything else, as in
+# "delta-y", "max y" or "f(y", makes it part of another name.
+_BEFORE_NAME = re.compile(
+    r"""(^[\s#*>%!-]*|[,;{|]\s*|[:\]]\s+|(^|\s)\(|\t\s*|\s\s|[=:]\s*[-+.\d][^\s=:]*\s)["']?$"""
+)
+
+
+def read_outputs(text: str, patterns: Mapping[str, str | None], source: str) -> dict[str, float]:
+    """Each output's value: the last match of its pattern, or else the last under its name."""
+    outputs = {}
+    for name, pattern in patterns.items():
+        if pattern is not None:
+            found = [match[1] or "" for match in re.finditer(pattern, text, re.MULTILINE)]
+        elif len(patterns) == 1 and len(text.split()) == 1 and not re.search("[=:]", text):
+            found = text.split()
+        else:
+            found = _under_name(name, text, source)
+        if not found:
+            raise ValueError(f"{source} holds no value for {name}")
+        try:  # Fortran writes 1.5D+03, and drops the letter from 1.5-103
+            outputs[name] = float(re.sub(r"(?<=[\d.])([dD]|(?=[+-]\d{3}$))", "e", found[-1]))
+        except ValueError:
+            outputs[name] = math.nan
+        if not math.isfinite(outputs[name]):
+            raise ValueError(f"{name} is {found[-1][:40]!r}, not a finite number")
+    return outputs
+
+
+def _under_name(name: str, text: str, source: str) -> list[str]:
+    try:
+        return [str(json.loads(text)[name])]  # and not a member of that name deeper down
+    except (ValueError, LookupError, TypeError, RecursionError):
+        pass
+    exact, longer = [], ""
+    for match in re.finditer(rf"(?<!\w){re.escape(name)}{_VALUE}", text):
+        before = re.split("[\r\n]", text[max(match.start() - 80, 0) : match.start()])[-1]
+        if _BEFORE_NAME.search(before):
+            exact.append(match[1])
+        else:
+            longer = (before + match[0]).strip()
+    if longer and not exact:
+        raise ValueError(
+            f"{source} holds no value for {name}, only {longer!r}; if that is the output, give "
+            "it a regular expression in patterns"
+        )
+    return exact
