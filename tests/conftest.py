@@ -1,10 +1,12 @@
+import contextlib
+import io
 import os
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 
+from surrogate_uq.cli.main import main
 from tests.devices import NoDefaultDevice
 
 pytest.register_assert_rewrite("tests.contract")
@@ -28,5 +30,22 @@ def pytest_addoption(parser):
 def _devices(request):
     if request.node.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
-    with NoDefaultDevice() if request.config.getoption("--device-check") else nullcontext():
+    with (
+        NoDefaultDevice()
+        if request.config.getoption("--device-check")
+        else contextlib.nullcontext()
+    ):
         yield
+
+
+@pytest.fixture
+def command():
+    """Runs `surrogate-uq`, and returns its status, output and errors."""
+
+    def run(*arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = main(list(map(str, arguments)))
+        return status, out.getvalue(), err.getvalue()
+
+    return run

@@ -44,8 +44,8 @@ def _quantile_function(priors: Inputs, misfit: Misfit) -> Callable[[Tensor], Ten
     for name, prior in priors.marginals.items():
         if not has_quantiles(prior):
             raise ValueError(
-                f"the prior of {name!r} must be a distribution; to hold an input "
-                "fixed, give its value with the observations"
+                f"the prior of {name!r} must be a continuous or discrete distribution; to hold an "
+                "input fixed, give its value with the observations"
             )
     d = len(priors.names)
     levels = np.tile(special.ndtr(_SCORES)[:, None], d)

@@ -33,7 +33,8 @@ _DURATION = re.compile(
     r"(?:(?P<days>\d+)(?: days?,? |-))?(?P<clock>\d+(?::[0-5]\d){1,2})(?:[.,](?P<part>\d+))?"
 )
 _DAMAGED_NUMBER = re.compile(
-    r"[(\[<>~≈ ]*[+-]?(?:\d+[.,]\d+(?![\d.,/:_-])|\d+ ?(?:[±×⁰¹²³⁴-⁹⁻k]|[x*] ?10|\+/-|[eE][+-]))"
+    r"[(\[<>~≈ ]*[+-]?(?:\d+[.,]\d+(?![\d.,/:_-])"
+    r"|\d+ ?(?:[±×⁰¹²³⁴-⁹⁻k]|[x*] ?10|\+/-|[eE](?:[+-]|\d+\W)))"
 )
 _GROUPED = r"[1-9]\d{{0,2}}(?P<gap>[{other} '])\d{{3}}(?:(?P=gap)\d{{3}})*"
 _DIGITS = {
@@ -89,7 +90,7 @@ def read_number(cell: Cell) -> Reading | None:
         return Reading(dict.fromkeys(_DIGITS, cell), getattr(cell, "unit", ""))
     text = cell.translate(_TYPOGRAPHY).strip()
     match = _NUMBER.fullmatch(text)
-    if match is None:
+    if match is None or ":" in text:
         return _read_duration(text)
     if (unit := match["unit"]) and not (is_unit(unit) or _UNIT_SHAPE.fullmatch(unit)):
         return None

@@ -37,14 +37,14 @@ _SPELLINGS = {
 }
 _ATOMIC_UNITS = {"volume": "bohr3", "energy": "Ha"}
 _QUANTITIES = {
-    "volume": ("length", "volume", "amount"),
+    "volume": ("length", "volume"),
     "energy": ("energy", "amount"),
     "pressure": ("pressure", "energy"),
 }
 _UNKNOWN = "?"
 _PER_ATOM = re.compile(
     r"\b(?:(?:per|pro|par|each) (?:atom\w*|at|ion|site|particle|n|nat|n ?atoms?)\b"
-    r"|(?<!\d )atom(?:ic)?(?: 1)?\b(?! (?:super)?cell)|pa\b|(?<=\b[ev])pa\b)"
+    r"|(?<!\d )atom(?:ic)?(?: 1)?\b(?! (?:super)?cell)|[ev]?pa\b)"
 )
 _PER_CELL = re.compile(r"\b(?:per (?:\w+ )?(?:super)?cell|per \d+ atoms?|(?:unit |super)?cell)\b")
 _PER_OTHER = re.compile(r"\bper (formula unit|\w+)")

@@ -66,16 +66,23 @@ def text_grid(
         raise TableError(NO_NUMBERS)
     separator = max(layouts, key=lambda s: _merit(s, tried[s][0], layouts[s]))
     (rows, starts), layout = tried[separator], layouts[separator]
-    runs = [row for row in rows[layout.first_run :] if not is_comment(row)]
+    first = starts[layout.first_run]
+    body, comments = _blank_comments(text.split("\n", first)[-1], separator)
+    run = next((row for row in rows[layout.first_run :] if any(map(is_number, row))), [""])
+    if separator == _SPACES and is_number(run[0]):
+        body, footer = _cut_footer(body, extent(run))
+        comments |= footer
+    last = body.count("\n")
+    runs = [
+        row for n, row in enumerate(rows[layout.first_run :]) if not is_comment(row) and n <= last
+    ]
     layout = _allow_for_row_names(layout, runs)
 
     notes = ["The text is not UTF-8 and was read as Windows-1252."] * (encoding == "cp1252")
     decimal = decimal or _decimal_mark(runs, separator, notes)
 
-    first = starts[layout.first_run]
-    body, comments = _blank_comments(text.split("\n", first)[-1], separator)
     if comments:
-        notes.append(f"Comment lines among the runs were skipped: {len(comments)}.")
+        notes.append(f"Lines of text among or below the runs were skipped: {len(comments)}.")
     width = max([len(layout.header), *map(len, runs)])
     as_text = [n for n, name in enumerate(layout.header) if match_name(name, verbatim)]
     columns = _parse(body, separator, decimal, layout, width, as_text)
@@ -111,7 +118,7 @@ def _decimal_mark(runs: Sequence[Row], separator: str, notes: list[str]) -> str 
 def _split(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """Return the rows, and the line on which each starts."""
     if separator == _SPACES:
-        lines = [line.replace("\t", " ").strip() for line in lines]
+        lines = [re.sub(r"\s" if line[:1] in "#%" else "\t", " ", line).strip() for line in lines]
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows, starts = [], [0]
     try:
@@ -174,6 +181,20 @@ def _blank_comments(body: str, separator: str) -> tuple[str, dict[int, str]]:
     for n in comments:
         lines[n] = ""
     return "\n".join(lines), comments
+
+
+def _cut_footer(body: str, width: int) -> tuple[str, dict[int, str]]:
+    """Sentences below runs that start with a number. Spaces would split them into cells."""
+    lines = body.rsplit("\n", SAMPLE_ROWS)
+    cut = len(lines)
+    for n in range(len(lines) - 1, 0, -1):
+        cells = lines[n].split()
+        if cells and is_text(cells[0].strip('"')):
+            cut = n
+        elif len(cells) == width:
+            break
+    kept = "\n".join(lines[:cut])
+    return kept, dict(enumerate(lines[cut:], kept.count("\n") + 1))
 
 
 def _parse(

@@ -22,7 +22,7 @@ _SAMPLE_RUNS = 40
 _MARKED_UNIT = re.compile(r"[(\[].*[)\]]|[-–—]|\S*[/°^²³·]\S*|(?i:units?:?)")
 # What names do not hold: a label's colon, the end of a sentence, or a word that only joins others.
 _PROSE = re.compile(
-    r":( |$)|[!?,]$|\w{4}\.$|^=$|^(of|in|at|on|to|is|vs\.?)$"
+    r":( |$)|[!?,]$|\w{4}\.$|^=$|^@|^(of|in|at|on|to|is|vs\.?)$"
     r"|(^| )(?i:the|this|from|by|for|with|are|was|were|using|versus|and)( |$)"
 )
 
@@ -95,7 +95,7 @@ def match_name(name: str, names: Sequence[str]) -> str | None:
 
 def name_words(name: str) -> list[str]:
     """Return the words of a name in lower case: "RunOrder" and "run_order" give the same."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
@@ -107,7 +107,8 @@ def extent(row: Row) -> int:
 def is_comment(row: Row) -> bool:
     """Whether a row starts with # or %, other than as a spreadsheet error or a run's number."""
     first = str(row[0]).strip() if row else ""
-    return first.startswith(("#", "%")) and not is_gap(first) and not first[1:].isdigit()
+    marked = first.startswith(("#", "%")) and not is_gap(first) and not first[1:].isdigit()
+    return marked or first.split()[:1] in (["@"], ["@TYPE"])  # the directives of an xvg file
 
 
 def find_layout(rows: Sequence[Row]) -> Layout | None:
@@ -117,7 +118,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     hold numbers, and the header is the nearest row above that names them all.
     """
     numeric = _numeric_columns(rows)
-    runs = (n for n, row in enumerate(rows) if _is_run(row, numeric))
+    runs = (n for n, row in enumerate(rows) if _is_run(row, numeric) and not _is_setting(rows, n))
     first = next(runs, None)
     if first is None:
         return None
@@ -173,6 +174,14 @@ def _numeric_columns(rows: Sequence[Row]) -> list[int]:
 
 def _is_run(row: Row, numeric: Sequence[int]) -> bool:
     return not is_comment(row) and 2 * sum(map(is_number, _pick(row, numeric))) > len(numeric)
+
+
+def _is_setting(rows: Sequence[Row], n: int) -> bool:
+    """Whether a row of numbers lies just above the header of a table of another width."""
+    header, run = [*rows[n + 1 : n + 3], (), ()][:2]
+    width = extent(header)
+    named = width > 1 and all(map(is_text, header[:width]))
+    return named and extent(rows[n]) != width == extent(run) and any(map(is_number, run))
 
 
 def _names_all(row: Row, run: Row, numeric: Sequence[int]) -> bool:

@@ -94,9 +94,9 @@ class Predictions:
 def _check_units(table: Table, columns: dict[str, str], units: Units) -> None:
     """Refuse other units, and note those that only one side states."""
     named = {name: unit for name in columns if (unit := split_unit(name)[1])}
-    units = Units(named | dict(units.columns), units.general)
-    stated = table.units_of(columns)
-    units.joined(stated, table.source)
+    units, stated = Units(named | dict(units.columns), units.general), table.units_of(columns)
+    of_inputs = {name: unit for name, unit in units.columns.items() if name in columns}
+    Units(of_inputs, units.general).joined(stated, table.source)
     if units.columns or units.general:
         table.notes.append(f"Inputs and predictions are in the study's units: {units.in_words()}.")
     if unchecked := {name: u for name, u in stated.columns.items() if name not in units.columns}:

@@ -97,7 +97,7 @@ def names_from(remarks: Sequence[Remark], header: Sequence[str], width: int) -> 
     """The header, with longer names from a legend such as "P1 - depth [mm]".
 
     Without a header, a line that gives a subject and a unit for every column names them, as do
-    lines such as "Column 2: load".
+    lines such as "Column 2: load" and the legends of an xvg file.
     """
     names = [*header, *[""] * (width - len(header))]
     for remark in remarks:
@@ -111,6 +111,10 @@ def names_from(remarks: Sequence[Remark], header: Sequence[str], width: int) -> 
                 names = subjects
             elif match := re.fullmatch(r"(?i)col(?:umn)?\.? ?(\d+)\s*[:=-]\s*(.+)", remark.text):
                 names = [match[2] if str(n + 1) == match[1] else x for n, x in enumerate(names)]
+            elif match := re.fullmatch(r'@ (?:xaxis label|s(\d+) legend) "(.+)"', remark.text):
+                names = [
+                    match[2] if int(match[1] or -1) + 1 == n else x for n, x in enumerate(names)
+                ]
     return names
 
 

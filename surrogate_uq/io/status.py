@@ -5,6 +5,7 @@ is asked which of its values mean the first, and every other value means the sec
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -48,10 +49,13 @@ def status_columns(
         title = " ".join(name_words(name))
         if name not in given and not _could_be_status(table, name, title):
             continue
-        cells = np.array(table.text(name), dtype=object)
+        typed = table.text(name)
+        spellings = {_plain(cell): cell for cell in sorted(set(typed))}  # one for each value
+        same = {cell: spellings[_plain(cell)] for cell in set(typed)}
+        cells = np.array(list(map(same.get, typed)), dtype=object)
         counts = Counter(cells.tolist())
         if name in given:
-            said = [cell for cell in counts if cell.casefold() in map(str.casefold, given[name])]
+            said = [cell for cell in counts if _plain(cell) in map(_plain, given[name])]
             if not said:
                 raise TableError(
                     f"{table.source}: {name!r} never holds {listing(given[name])}; it holds "
@@ -74,6 +78,10 @@ def status_columns(
                 doubtful=not sure,
             )
         yield Status(name, unfinished, guess)
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _says(pattern: str, text: str) -> bool:

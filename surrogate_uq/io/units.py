@@ -41,7 +41,9 @@ _PREFIXES = {"giga": "G", "mega": "M", "kilo": "k", "hecto": "h", "centi": "c", 
 _PREFIXES |= {"micro": "μ", "nano": "n", "pico": "p", "femto": "f", "": ""}
 _POWERS = {"square": "2", "squared": "2", "sq": "2", "cubic": "3", "cubed": "3"}
 _COUNTED = {"atom", "at", "cell", "unit", "fu", "site", "formula", "rev", "cycle"}
-_FACTOR = re.compile(r"(?P<over>/|\bper\b)?[\s(]*(?P<word>a0|°?[^\W\d_]+|[°%])(?P<power>-?\d)?\)?")
+_FACTOR = re.compile(
+    r"\s*(?P<over>/|\bper\b)?[\s(]*(?P<word>a0|°?[^\W\d_]+|[°%])(?P<power>-?\d)?\)?"
+)
 _BRACKETS = re.compile(r"\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])")
 _SUFFIX = re.compile(r"(?<=\w)(?: in |\s*/\s+|, |_(?!in$|min$|day$|year$)(?=\w\w))([^\s_]+)$")
 
@@ -133,7 +135,10 @@ def split_unit(name: str) -> tuple[str, str]:
 def suffix_unit(name: str) -> str:
     """The unit that ends a name such as "depth_mm" or "T / K", or ""."""
     match = _SUFFIX.search(name)
-    return match[1] if match and is_unit(match[1]) else ""
+    if match is None or not is_unit(match[1]):
+        return ""
+    before = name[: match.start()].split("_")[1:][-1:]  # the rest of a longer unit, as in kg_m3
+    return "" if any(w in ("per", *_POWERS) or is_unit(w) for w in before) else match[1]
 
 
 @record("units")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 from surrogate_uq.runs.call import OUTPUT_FILE
@@ -74,7 +75,7 @@ class Function:
             return _digest(self.target, _contents(self._file or Path(f"{module}.py")))
         try:
             return _digest(inspect.getsource(self.target))
-        except (OSError, TypeError):
+        except (OSError, TypeError, SyntaxError, TokenError):  # the file may have changed since
             return _digest(getattr(self.target, "__qualname__", type(self.target).__name__))
 
     @cached_property

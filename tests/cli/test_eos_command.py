@@ -132,3 +132,57 @@ def test_structures_through_ase(tmp_path):
     write(tmp_path / "bare.cif", frames[0].copy())
     with pytest.raises(ValueError, match=r"no cells with energies in bare\.cif"):
         from_structures([tmp_path / "bare.cif"])
+
+
+CELL = 4 * V, 4 * E
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        *(
+            (f"volume,{name},natoms", (4 * V, E, 4 + 0 * V))
+            for name in (
+                *("Energy per atom (eV)", "energy_per_atom_eV", "E (eV/at.)", "energyPerAtom"),
+                *("E [eV atom^-1]", "per-atom energy", "epa", "E/N"),
+            )
+        ),
+        ("V,E/atom,natoms\nÅ³,eV,-", (4 * V, E, 4 + 0 * V)),
+        ("atomic volume,energy per cell,natoms", (V, 4 * E, 4 + 0 * V)),
+        ("# 4 atoms; energies are per atom\nV,E", (4 * V, E)),
+        ("V,energy of the 4-atom cell,natoms", (*CELL, 4 + 0 * V)),
+        ("volume_cubic_bohr,energy_rydberg", (V / BOHR3, E / RY)),
+        ("# V (bohr^3), E (Ry) from pw.x", (V / BOHR3, E / RY)),
+        ("# E (Ry), V (bohr^3)", (E / RY, V / BOHR3)),
+        ("# volumes in bohr^3, total energies in Hartree\nV,E", (V / BOHR3, E / RY / 2)),
+        ("# Rydberg atomic units\nV,E", (V / BOHR3, E / RY)),
+        ("# cutoff 60 Ry\nV,E", (V, E)),
+        ("V,E", ([f"{v} bohr3" for v in V / BOHR3], [f"{e} Ry" for e in E / RY])),
+        ("V,E,status", (V, E + (V[9] == V), np.where(V[9] == V, "walltime", "done"))),
+    ],
+)
+def test_units_and_atoms_however_they_are_worded(header, columns, tmp_path):
+    data = from_table(read_table(table(tmp_path / "t.csv", header, *columns)), {}, {})
+    volumes, energies, options = data.arguments()
+    fit, expected = suq.eos.fit(volumes, energies, **options), suq.eos.fit(V, E)
+    for name in ("V0", "E0", "B"):
+        assert fit.properties[name].value == pytest.approx(expected.properties[name].value, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("V,E (eV/atom)", "Give --atoms"),
+        ("V,E (eV/f.u.)", "per formula unit"),
+        ("V,E (µeV)", "--energy-unit"),
+        ("V,E (10^-3 eV)", "--energy-unit"),
+        ("volume_litres,E", "--volume-unit"),
+        ("# energies in kcal/mol\nV,E", "--energy-unit"),
+        ("# energies in Ry\nV,E (eV)", "--energy-unit"),
+        ("# lattice constants in bohr\nV,E", "--volume-unit"),
+        ("# LAMMPS units real\nV,E", "in doubt"),
+    ],
+)
+def test_a_unit_that_cannot_be_used_is_refused(header, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        from_table(read_table(table(tmp_path / "t.csv", header, V, E)), {}, {})

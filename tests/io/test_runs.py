@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,3 +107,110 @@ def test_text_that_groups_the_runs_is_kept_for_checking(select):
 def test_unusable_tables_are_refused(select, columns, options, message):
     with pytest.raises(TableError, match=message):
         select(columns, **options)
+
+
+def guesses(runs, doubtful=False):
+    return " ".join(guess.text for guess in runs.guesses if guess.doubtful >= doubtful)
+
+
+LOST = np.arange(N) % 6 == 2
+
+
+@pytest.mark.parametrize("code", [-1, 0, 1e6, -99])
+@pytest.mark.parametrize("outputs", [["y"], ["y", "heat"]])
+def test_a_value_shared_by_all_responses_marks_failed_runs(select, code, outputs):
+    responses = {"y": 1 + Y, "heat": 300 + 40 * A * B, "mass": 20 + 60 * A**2}
+    runs = select({name: np.where(LOST, code, v) for name, v in responses.items()}, outputs)
+    assert runs.input_names == ("a", "b")
+    np.testing.assert_array_equal(runs.failed, np.column_stack([A, B])[LOST])
+    assert f"5 runs hold {code:.12g} in 'y'" in guesses(runs)
+
+
+def test_a_plateau_is_kept_and_named_until_it_is_declared(select):
+    columns = {"y": np.maximum(Y - 0.9, 0)}
+    assert len(select(columns).y) == N
+    assert "--failed-value=0" in guesses(select(columns), doubtful=True)
+    assert select(columns, real_values=[0]).guesses == ()
+    assert len(select(columns, failed_values=[0]).failed) == (Y <= 0.9).sum()
+    assert len(select({"y": np.where(LOST, -9999, Y)}, real_values=[-9999]).y) == N
+
+
+@pytest.mark.parametrize("y", [Y.round(1), 1.0 * (A > 0.5), np.floor(5 * Y)])
+def test_repeats_from_rounding_or_levels_are_no_codes(select, y):
+    runs = select({"y": y})
+    assert (len(runs.y), runs.guesses) == (N, ())
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("trial_status", "COMPLETED", "ABANDONED"),
+        ("state", "COMPLETE", "PRUNED"),
+        ("Status", "fertig", "abgebrochen"),
+        ("SolverStatus", 1, 3),
+        ("outcome", "Normal termination", "Walltime reached"),
+        ("message", "converged", "not converged"),
+        ("is_converged", 1, 0),
+        ("timed_out", False, True),
+        ("error_message", "", "mesh is inverted"),
+        ("remarks", "", "solver diverged at step 40"),
+    ],
+)
+def test_a_status_column_is_read_whatever_its_words(select, name, good, bad):
+    runs = select({name: [bad if lost else good for lost in LOST]})
+    np.testing.assert_array_equal(runs.failed, np.column_stack([A, B])[LOST])
+    assert (runs.input_names, repr(name) in guesses(runs)) == (("a", "b"), True)
+
+
+@pytest.mark.parametrize(
+    ("name", "usual", "rare"),
+    [("check", "PASS", "FAIL"), ("state", "solid", "liquid"), ("Zustand", "fertig", "offen")],
+)
+def test_other_text_drops_no_run_unless_declared(select, name, usual, rare):
+    columns = {name: np.where(LOST, rare, usual)}
+    assert (len(select(columns).y), f"--finished '{name}=" in guesses(select(columns))) == (N, True)
+    assert len(select(columns, finished={name: [usual]}).failed) == LOST.sum()
+
+
+def test_a_status_without_a_usual_value_is_refused(select):
+    with pytest.raises(TableError, match="which of 'rot' and 'grün' in 'status'"):
+        select({"status": ["rot", "grün"] * 15})
+
+
+@pytest.mark.parametrize("name", ["blades", "pipe_ID", "run"])
+@pytest.mark.parametrize("counter", [np.arange(N) + 1, SHUFFLED - 99])
+def test_a_counter_is_an_input_if_the_outputs_depend_on_it(select, name, counter):
+    assert select({name: counter}).input_names == ("a", "b")
+    runs = select({name: counter, "y": Y + np.sqrt(counter) / 4})
+    assert (runs.input_names, repr(name) in guesses(runs)) == (("a", "b", name), True)
+
+
+def test_a_swept_counter_is_the_input_of_its_curves(select):
+    angle = np.arange(N)
+    polar = {"a": angle, "b": 0.01 + 4e-4 * angle**2, "y": np.sin(angle / 12)}
+    assert select(polar).input_names == ("a",)
+    sweep = {"a": angle, "b": np.linspace(2, 3.1, N), "y": np.sin(angle / 12)}
+    assert select(sweep).input_names == ("b",)
+
+
+def test_further_results_are_not_inputs(select):
+    columns = {"mass": 3 + A * np.exp(B), "strain": Y / 200}
+    runs = select(columns)
+    assert runs.input_names == ("a", "b")
+    assert "'mass' was left out" in guesses(runs) and "'strain' was left out" in guesses(runs)
+    assert select(columns, described=["mass"]).input_names == ("a", "b", "mass")
+    assert select({"b": A + 0.2 * B}).input_names == ("a", "b")  # correlated, and no more
+
+
+def test_the_bookkeeping_of_a_designed_experiment_is_not_an_input(tmp_path):
+    corners = np.array(list(itertools.product([-1, 1], repeat=3)))
+    X = np.vstack([corners, 1.682 * np.eye(3), -1.682 * np.eye(3), np.zeros((6, 3))])
+    table = pd.DataFrame(X * [10, 5, 0.5] + [150, 30, 2], columns=["Heat", "Hold", "Dose"])
+    table.insert(0, "PtType", np.repeat([1, -1, 0], [8, 6, 6]))
+    table.insert(0, "StdOrder", np.arange(1, 21))
+    table["Yield"] = 70 + X @ [5, 3, 2] - X**2 @ [2, 1.5, 1] + 0.2 * A[:20]
+    table.sample(frac=1, random_state=0).to_csv(tmp_path / "t.csv", index=False)
+    assert select_runs(read_table(tmp_path / "t.csv")).input_names == ("Heat", "Hold", "Dose")
+    half = pd.DataFrame(np.c_[corners, corners.prod(1)], columns=list("ABCD"))
+    half.assign(y=corners @ [1, 2, 4] + A[:8]).to_csv(tmp_path / "t.csv", index=False)
+    assert select_runs(read_table(tmp_path / "t.csv")).input_names == tuple("ABCD")

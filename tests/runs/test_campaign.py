@@ -140,3 +140,27 @@ def test_a_faulty_study_gets_one_line(tmp_path, command, text, message):
     status, _, err = command("run", tmp_path / "study.toml")
     assert (status, message in err, err.count("\n")) == (1, True, 1)
     assert not (tmp_path / "study-campaign").exists()
+
+
+def test_a_failure_code_is_a_failed_run_until_it_is_declared_real(tmp_path):
+    def run(**options):
+        simulator = awk('print "y =", (x > 0.7 ? -9999 : sin(3 * x))')
+        return suq.Campaign(
+            simulator, UNIT, tmp_path, budget=10, start=10, model=QUICK, **options
+        ).run()
+
+    assert list(run().failures.values()) == ["no result: it gave the failure code -9999"] * 3
+    assert (pd.read_csv(tmp_path / "runs.csv").status != "completed").sum() == 3
+    assert (run(real_values=[-9999]).model.y_train_ == -9999).sum() == 3
+
+
+def test_a_returned_table_is_read_by_the_same_rule(tmp_path, command):
+    study, sheet = tmp_path / "study.toml", tmp_path / "lab.csv"
+    study.write_text(STUDY)
+    command("suggest", study, "-n", 12, "-o", sheet)
+    table = pd.read_csv(sheet).assign(status=["stalled", *["done"] * 11])
+    table["'=y"] = [0.1, 1e30, *table.a[2:]]
+    table.to_csv(sheet, index=False)
+    assert list(
+        json.loads(command("suggest", study, "--results", sheet, "--json")[1])["failures"]
+    ) == ["1", "2"]

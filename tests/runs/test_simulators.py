@@ -42,6 +42,10 @@ def test_templates_are_filled_exactly_and_no_word_meets_a_shell(tmp_path):
         ("y = 1\ny = NaN", "not a finite number"),
         ("y = 1,5", "not a finite number"),
         ("all done", "no value for y"),
+        *((f"y = 0.81\n{name} = 3e-7", 0.81) for name in ("delta-y", "max y", "d/y", "f(y", "a.y")),
+        ("[12:00] INFO: x = 1 y = 0.81, dy = 2", 0.81),
+        ('{"y": 0.81, "residuals": {"y": 3e-7}}', 0.81),
+        ("delta y = 3e-7", "only 'delta y = 3e-7'"),
     ],
 )
 def test_outputs_as_programs_print_them(tmp_path, text, expected):
@@ -111,3 +115,22 @@ def test_an_edit_to_any_file_of_the_simulator_is_noticed(tmp_path, edited):
     (tmp_path / edited).write_text("changed")
     changed = [old != new for old, new in zip(before, fingerprints(), strict=True)]
     assert changed == [edited != "log", edited == "model.py"]
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("true", None),
+        ("touch case/out.txt", None),
+        ("cp -p {{study}}/case/out.txt case/", None),
+        ("ln -s {{study}}/case/out.txt case/", None),
+        ("echo y = 7 >> case/out.txt", 7),
+    ],
+)
+def test_a_result_comes_only_from_what_this_run_wrote(tmp_path, script, expected):
+    (tmp_path / "case").mkdir()
+    (tmp_path / "case/out.txt").write_text("y = 7\n")
+    os.utime(tmp_path / "case/out.txt", (1e9, 1e9))
+    program = Program(["sh", "-c", script], files=["case"], output="case/out.txt", base=tmp_path)
+    assert run_once(program, tmp_path).outputs.get("y") == expected
+    assert (tmp_path / "case/out.txt").read_text() == "y = 7\n"
