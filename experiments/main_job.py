@@ -9,7 +9,8 @@ import numpy as np
 import surrogate_uq as suq
 from problems import Simulated
 from surrogate_uq.cli.main import main
-from surrogate_uq.report.formats import interval, number
+from surrogate_uq.core.messages import number
+from surrogate_uq.report.formats import interval
 from surrogate_uq.report.page import DataTable, Page, Section
 from surrogate_uq.report.render import to_text
 

@@ -17,7 +17,7 @@ from scipy.sparse.linalg import splu
 from problems.problem import Array, Problem, Split
 from problems.public_data import data_file
 from problems.random_fields import channel_fields, gaussian_fields
-from surrogate_uq.models.fields.symmetry import Reflection
+from surrogate_uq.fields.symmetry import Reflection
 
 REFLECTIONS = (Reflection(axis=0, about=0.5), Reflection(axis=1))
 _SOURCE = "github.com/cics-nd/sgplvm-inverse, elliptic/data (Atkinson and Zabaras, 2019)"

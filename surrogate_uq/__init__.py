@@ -10,66 +10,68 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from surrogate_uq import eos as eos
-    from surrogate_uq.analysis.auto import AutoSurrogate as AutoSurrogate
-    from surrogate_uq.analysis.calibration import calibrate as calibrate
-    from surrogate_uq.analysis.design import suggest as suggest
-    from surrogate_uq.analysis.effects import main_effects as main_effects
-    from surrogate_uq.analysis.field_surrogate import FieldSurrogate as FieldSurrogate
+    from surrogate_uq.analysis.calibration.posterior import calibrate as calibrate
+    from surrogate_uq.analysis.design.suggest import suggest as suggest
     from surrogate_uq.analysis.inputs import Inputs as Inputs
-    from surrogate_uq.analysis.propagation import propagate as propagate
-    from surrogate_uq.analysis.reliability import failure_probability as failure_probability
-    from surrogate_uq.analysis.sensitivity import sobol as sobol
+    from surrogate_uq.analysis.reliability.probability import (
+        failure_probability as failure_probability,
+    )
     from surrogate_uq.analysis.space_filling import space_filling as space_filling
+    from surrogate_uq.analysis.statistics.main_effects import main_effects as main_effects
+    from surrogate_uq.analysis.statistics.propagation import propagate as propagate
+    from surrogate_uq.analysis.statistics.sensitivity import sobol as sobol
     from surrogate_uq.analysis.validation import cross_validate as cross_validate
+    from surrogate_uq.auto.estimator import AutoSurrogate as AutoSurrogate
+    from surrogate_uq.core.estimate import Estimate as Estimate
+    from surrogate_uq.core.paths import Paths as Paths
+    from surrogate_uq.core.posterior import Posterior as Posterior
+    from surrogate_uq.core.surrogate import Surrogate as Surrogate
+    from surrogate_uq.fields.estimator import FieldSurrogate as FieldSurrogate
+    from surrogate_uq.fields.symmetry import Reflection as Reflection
     from surrogate_uq.io.archive import ArchiveError as ArchiveError
     from surrogate_uq.io.archive import load as load
     from surrogate_uq.io.archive import save as save
-    from surrogate_uq.models.bounded_output import BoundedOutput as BoundedOutput
-    from surrogate_uq.models.deep_gp import DeepGP as DeepGP
-    from surrogate_uq.models.derivative_gp import DerivativeGP as DerivativeGP
-    from surrogate_uq.models.estimate import Estimate as Estimate
-    from surrogate_uq.models.exact_gp import ExactGP as ExactGP
-    from surrogate_uq.models.fields.symmetry import Reflection as Reflection
-    from surrogate_uq.models.gplvm import GPLVM as GPLVM
-    from surrogate_uq.models.parametric import ParametricModel as ParametricModel
-    from surrogate_uq.models.paths import Paths as Paths
-    from surrogate_uq.models.posterior import Posterior as Posterior
-    from surrogate_uq.models.regression import ConvergenceError as ConvergenceError
-    from surrogate_uq.models.sparse_gp import SparseGP as SparseGP
-    from surrogate_uq.models.surrogate import Surrogate as Surrogate
+    from surrogate_uq.models.bounded.estimator import BoundedOutput as BoundedOutput
+    from surrogate_uq.models.deep.estimator import DeepGP as DeepGP
+    from surrogate_uq.models.derivative.estimator import DerivativeGP as DerivativeGP
+    from surrogate_uq.models.exact.estimator import ExactGP as ExactGP
+    from surrogate_uq.models.gplvm.estimator import GPLVM as GPLVM
+    from surrogate_uq.models.parametric.estimator import ParametricModel as ParametricModel
+    from surrogate_uq.models.parametric.problem import ConvergenceError as ConvergenceError
+    from surrogate_uq.models.sparse.estimator import SparseGP as SparseGP
     from surrogate_uq.runs.campaign import Campaign as Campaign
     from surrogate_uq.runs.simulators import Program as Program
 
 _MODULES = {
     "ArchiveError": "io.archive",
-    "AutoSurrogate": "analysis.auto",
-    "BoundedOutput": "models.bounded_output",
+    "AutoSurrogate": "auto.estimator",
+    "BoundedOutput": "models.bounded.estimator",
     "Campaign": "runs.campaign",
-    "ConvergenceError": "models.regression",
-    "DeepGP": "models.deep_gp",
-    "DerivativeGP": "models.derivative_gp",
-    "Estimate": "models.estimate",
-    "ExactGP": "models.exact_gp",
-    "FieldSurrogate": "analysis.field_surrogate",
-    "GPLVM": "models.gplvm",
+    "ConvergenceError": "models.parametric.problem",
+    "DeepGP": "models.deep.estimator",
+    "DerivativeGP": "models.derivative.estimator",
+    "Estimate": "core.estimate",
+    "ExactGP": "models.exact.estimator",
+    "FieldSurrogate": "fields.estimator",
+    "GPLVM": "models.gplvm.estimator",
     "Inputs": "analysis.inputs",
-    "ParametricModel": "models.parametric",
-    "Paths": "models.paths",
-    "Posterior": "models.posterior",
+    "ParametricModel": "models.parametric.estimator",
+    "Paths": "core.paths",
+    "Posterior": "core.posterior",
     "Program": "runs.simulators",
-    "Reflection": "models.fields.symmetry",
-    "SparseGP": "models.sparse_gp",
-    "Surrogate": "models.surrogate",
-    "calibrate": "analysis.calibration",
+    "Reflection": "fields.symmetry",
+    "SparseGP": "models.sparse.estimator",
+    "Surrogate": "core.surrogate",
+    "calibrate": "analysis.calibration.posterior",
     "cross_validate": "analysis.validation",
-    "failure_probability": "analysis.reliability",
+    "failure_probability": "analysis.reliability.probability",
     "load": "io.archive",
-    "main_effects": "analysis.effects",
-    "propagate": "analysis.propagation",
+    "main_effects": "analysis.statistics.main_effects",
+    "propagate": "analysis.statistics.propagation",
     "save": "io.archive",
-    "sobol": "analysis.sensitivity",
+    "sobol": "analysis.statistics.sensitivity",
     "space_filling": "analysis.space_filling",
-    "suggest": "analysis.design",
+    "suggest": "analysis.design.suggest",
 }
 __all__ = [*_MODULES, "eos"]
 

@@ -13,11 +13,11 @@ from problems.energy_curves import shipped
 from problems.manifolds import curved_sheet, hide_half
 from problems.random_fields import gaussian_fields
 from surrogate_uq.cli.main import main
-from surrogate_uq.numerics.ard import ArdModel
-from surrogate_uq.numerics.deep.coordinates import Coordinates
-from surrogate_uq.numerics.deep.stack import Problem
-from surrogate_uq.numerics.deep.start import latent_start
-from surrogate_uq.numerics.evidence import Evidence
+from surrogate_uq.kernels.ard import ArdModel
+from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
+from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.start import latent_start
+from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html
 from tests.contract import design, rmse, smooth

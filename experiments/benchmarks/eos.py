@@ -18,7 +18,7 @@ from problems import energy_curves, nist
 from problems.borehole import BOREHOLE
 from problems.public_data import data_file
 from surrogate_uq.eos.units import GPA
-from surrogate_uq.numerics.diagnostics import effective_size, rhat
+from surrogate_uq.numerics.sampling.diagnostics import effective_size, rhat
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.formats import plus_minus
 

@@ -16,10 +16,10 @@ from experiments.benchmarks.scoring import gaussian_scores, our_scores
 from problems.manifolds import curved_sheet
 from problems.problem import Split
 from problems.smooth import SMOOTH
-from surrogate_uq.numerics.capture import captured
-from surrogate_uq.numerics.deep.coordinates import Coordinates
-from surrogate_uq.numerics.deep.stack import Problem
-from surrogate_uq.numerics.deep.start import latent_start
+from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
+from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.start import latent_start
+from surrogate_uq.numerics.runtime.capture import captured
 
 PAGE = "gpu"
 TIMES_OURS = 3  # the time that GPyTorch is given

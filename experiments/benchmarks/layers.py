@@ -18,9 +18,9 @@ from problems.kraichnan_orszag import KRAICHNAN_ORSZAG
 from problems.manifolds import curved_sheet, frey_faces, hide_half, motion_capture, oil_flow
 from problems.problem import Array, Simulated
 from problems.step import STEP
-from surrogate_uq.numerics.deep.coordinates import Coordinates
-from surrogate_uq.numerics.deep.stack import Problem
-from surrogate_uq.numerics.deep.start import latent_start
+from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
+from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.start import latent_start
 
 table = partial(write_table, "layers")
 

@@ -17,11 +17,11 @@ import surrogate_uq as suq
 from experiments.benchmarks.harness import ROOT, timed, write_table
 from problems.borehole import BOREHOLE
 from problems.manifolds import curved_sheet
-from surrogate_uq.numerics.deep.coordinates import Coordinates
-from surrogate_uq.numerics.deep.stack import Problem
-from surrogate_uq.numerics.deep.start import latent_start
-from surrogate_uq.numerics.deep.training import improve
-from surrogate_uq.numerics.ranks import ALONE, Ranks
+from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
+from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.start import latent_start
+from surrogate_uq.models.deep.collapsed.training import improve
+from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 
 ROWS, NEW_ROWS, ITERATIONS = 100_000, 1000, 10
 MODELS = [

@@ -7,7 +7,7 @@ from torch import Tensor
 import surrogate_uq as suq
 from surrogate_uq.eos import FORMS, Fit
 from surrogate_uq.eos.units import GPA
-from surrogate_uq.numerics.roots import expand, find_roots
+from surrogate_uq.numerics.optimise.roots import expand, find_roots
 from surrogate_uq.numerics.tensors import Array
 
 _POLYNOMIALS = {"sj": -1 / 3, "poly3": 1.0}  # cubics in this power of V

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.models.expansion import ExpandedValues
-from surrogate_uq.models.paths import Paths
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.core.expansion import ExpandedValues
+from surrogate_uq.core.paths import Paths
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
 
 Output = str | int | tuple[int, ...] | None  # a name, a number, or a place on a field's grid

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
-from surrogate_uq.models.marginals import quantiles
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.core.marginals import quantiles
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, resolve_seed, sobol_points
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record

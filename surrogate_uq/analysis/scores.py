@@ -1,6 +1,6 @@
 """How well a model predicted runs that it had not seen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.models.posterior import Posterior
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import strata
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -115,6 +115,16 @@ class Validation:
             f"{s}={getattr(self, s)!r}" for s in ("rmse", "crps", "nlpd", "coverage")
         )
         return f"Validation({self.method}: {scores})"
+
+
+def by_output(validation: Validation, names: Sequence[str]) -> dict[str, Validation]:
+    """Split a validation into one for each output."""
+    rows, per_run = len(validation.rows), [field.name for field in fields(validation)[2:]]
+    arrays = {key: getattr(validation, key).reshape(rows, -1) for key in per_run}
+    return {
+        name: replace(validation, **{key: values[:, k] for key, values in arrays.items()})
+        for k, name in enumerate(names)
+    }
 
 
 def _sampling_estimate(value: Array, draws: Array) -> Estimate:

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from surrogate_uq.analysis.inputs import Inputs
-from surrogate_uq.models.options import require_choice, require_count
+from surrogate_uq.core.options import require_choice, require_count
 from surrogate_uq.numerics.random import RandomState, resolve_seed, sobol_points
 from surrogate_uq.numerics.tensors import Array
 

@@ -10,8 +10,8 @@ from sklearn.model_selection import KFold
 from sklearn.utils.validation import check_array, check_consistent_length
 
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.models.options import require_count
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.core.options import require_count
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array, to_numpy
 

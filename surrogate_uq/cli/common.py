@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 if TYPE_CHECKING:
+    from surrogate_uq.core.progress import Progress
+    from surrogate_uq.core.surrogate import Surrogate
     from surrogate_uq.io.tables import Table
-    from surrogate_uq.models.progress import Progress
-    from surrogate_uq.models.surrogate import Surrogate
     from surrogate_uq.report.page import Page
 
 S = TypeVar("S")
@@ -46,8 +46,8 @@ def open_table(path: Path, arguments: argparse.Namespace, verbatim: Sequence[str
 
 def open_model(archive: Path, device: str = "cpu") -> tuple[Any, Surrogate]:
     """What an archive holds, and the fitted surrogate in it."""
+    from surrogate_uq.core.surrogate import Surrogate
     from surrogate_uq.io.archive import load
-    from surrogate_uq.models.surrogate import Surrogate
 
     content = load(archive, device)
     model = getattr(content, "model", content)

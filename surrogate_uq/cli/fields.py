@@ -93,11 +93,11 @@ def fit(arguments: argparse.Namespace, folder: StudyFolder) -> None:
     runs = select_fields(file, arguments.outputs, arguments.use, arguments.low_fidelity)
     with progress_bar() as progress:
         progress("loading", 0.0)
-        from surrogate_uq.analysis.field_surrogate import FieldSurrogate
-        from surrogate_uq.io.field_study import analyse_field_study, fit_field_study
-        from surrogate_uq.models.fields.symmetry import Reflection
+        from surrogate_uq.fields.estimator import FieldSurrogate
+        from surrogate_uq.fields.symmetry import Reflection
         from surrogate_uq.report.pages.fields import field_study_page
         from surrogate_uq.report.render import write_html
+        from surrogate_uq.studies.field_study import analyse_field_study, fit_field_study
 
         model = FieldSurrogate(
             method=arguments.method or "auto",
@@ -125,7 +125,7 @@ def predict(arguments: argparse.Namespace) -> None:
     PREDICTED_ARRAYS.check(target, arguments.archive, arguments.table)
     file = ArrayFile(arguments.table)
 
-    from surrogate_uq.io.field_study import FieldStudy, predict_fields
+    from surrogate_uq.studies.field_study import FieldStudy, predict_fields
 
     content, model = open_model(arguments.archive, arguments.device)
     arrays, notes = predict_fields(

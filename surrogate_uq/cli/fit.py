@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from surrogate_uq.io.layout import match_name
+    from surrogate_uq.io.parsing.layout import match_name
     from surrogate_uq.io.runs import select_runs
 
     folder = StudyFolder(arguments.output_dir or Path(f"{arguments.table.stem}-study"))
@@ -84,11 +84,11 @@ def run(arguments: argparse.Namespace) -> None:
     with progress_bar() as progress:
         # An unreadable table is reported above, without the wait for torch.
         progress("loading", 0.0)
-        from surrogate_uq.analysis.auto import AutoSurrogate
+        from surrogate_uq.auto.estimator import AutoSurrogate
         from surrogate_uq.io.distributions import described_names, read_inputs
-        from surrogate_uq.io.study import analyse_study, fit_study
         from surrogate_uq.report.pages.study import study_page
         from surrogate_uq.report.render import write_html
+        from surrogate_uq.studies.study import analyse_study, fit_study
 
         runs = select_runs(
             table,

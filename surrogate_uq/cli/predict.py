@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from surrogate_uq.io.messages import rows_in_words
+    from surrogate_uq.core.messages import rows_in_words
     from surrogate_uq.io.predictions import PREDICTED_TABLE, Predictions
     from surrogate_uq.io.written_tables import print_table, table_format, write_table
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from surrogate_uq.eos.curves import Curve
 from surrogate_uq.eos.forms import PROPERTIES, Form, strain
 from surrogate_uq.eos.units import GPA
-from surrogate_uq.models.regression import Problem
-from surrogate_uq.numerics.least_squares import EPS, Regression, regress
+from surrogate_uq.models.parametric.problem import Problem
+from surrogate_uq.numerics.optimise.least_squares import EPS, Regression, regress
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 
 _FEWEST_FOR_OWN_NOISE = 6

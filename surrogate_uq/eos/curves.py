@@ -7,8 +7,8 @@ from typing import Any, Self, TypedDict, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from surrogate_uq.core.options import require_choice
 from surrogate_uq.eos.units import ENERGY_UNITS, PRESSURE_UNITS, VOLUME_UNITS
-from surrogate_uq.models.options import require_choice
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 

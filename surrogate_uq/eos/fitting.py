@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.options import require_choice
 from surrogate_uq.eos.analytic import FormRegression
 from surrogate_uq.eos.curves import Curve, CurveOptions, UndeterminedError, prepare
 from surrogate_uq.eos.forms import FORMS
-from surrogate_uq.eos.general import StrainGP
+from surrogate_uq.eos.gaussian_process import StrainGP
 from surrogate_uq.eos.results import KEPT_DRAWS, Fit, Fits
-from surrogate_uq.models import bayes
-from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.models.options import require_choice
-from surrogate_uq.models.parameters import Linearised, Parameters
-from surrogate_uq.models.parametric import METHODS
-from surrogate_uq.models.regression import ConvergenceError
+from surrogate_uq.models.parametric import bayes
+from surrogate_uq.models.parametric.estimator import METHODS
+from surrogate_uq.models.parametric.parameters import Linearised, Parameters
+from surrogate_uq.models.parametric.problem import ConvergenceError
 from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import resolve_device, to_numpy
 

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import ArrayLike
 from scipy import special
 
+from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.eos.curves import Curve
 from surrogate_uq.eos.forms import FORMS, PROPERTIES
-from surrogate_uq.eos.general import StrainGP
+from surrogate_uq.eos.gaussian_process import StrainGP
 from surrogate_uq.eos.units import GPA
-from surrogate_uq.models.bayes import Diagnostics, to_arviz
-from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.models.parametric.bayes import Diagnostics, to_arviz
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 from surrogate_uq.records import record
 

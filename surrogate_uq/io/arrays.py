@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.io.ownership import FileKind
-from surrogate_uq.io.workbooks import DAMAGED_ZIP
+from surrogate_uq.io.parsing.workbooks import DAMAGED_ZIP
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
 MOST_VALUES = 2**28  # in one array: 2 GB

@@ -8,9 +8,9 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from surrogate_uq.io.messages import TableError, listing
+from surrogate_uq.core.messages import TableError, listing
+from surrogate_uq.core.units import is_unit, quantity_of
 from surrogate_uq.io.tables import Table
-from surrogate_uq.io.units import is_unit, quantity_of
 
 ATOM, CELL = "atom", "cell"
 

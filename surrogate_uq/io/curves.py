@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from surrogate_uq.core.messages import TableError, listing, rows_in_words
 from surrogate_uq.eos.curves import CurveOptions
 from surrogate_uq.eos.units import ENERGY_UNITS, GPA, PRESSURE_UNITS, VOLUME_UNITS
 from surrogate_uq.io.curve_labels import (
@@ -19,9 +20,8 @@ from surrogate_uq.io.curve_labels import (
     unit_of,
 )
 from surrogate_uq.io.failure_codes import Declared, Mask, find_codes
-from surrogate_uq.io.messages import listing, rows_in_words
 from surrogate_uq.io.status import status_columns
-from surrogate_uq.io.tables import Table, TableError
+from surrogate_uq.io.tables import Table
 from surrogate_uq.numerics.tensors import Array
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xls", ".xlsm")

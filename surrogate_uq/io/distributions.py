@@ -21,9 +21,9 @@ import numpy as np
 from scipy import stats
 
 from surrogate_uq.analysis.inputs import Inputs
-from surrogate_uq.io.delimited import decode
-from surrogate_uq.io.layout import match_name
-from surrogate_uq.io.messages import listing
+from surrogate_uq.core.messages import listing
+from surrogate_uq.io.parsing.delimited import decode
+from surrogate_uq.io.parsing.layout import match_name
 from surrogate_uq.io.runs import Runs
 from surrogate_uq.numerics.tensors import Array
 

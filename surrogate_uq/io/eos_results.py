@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from surrogate_uq.eos.analysis import Analysis, Survey
 from surrogate_uq.eos.results import Fit, Fits
-from surrogate_uq.eos.study import Analysis, Survey
 from surrogate_uq.io.written_tables import table_kind, write_table
 
 _COLUMNS = [

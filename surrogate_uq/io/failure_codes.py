@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.io.messages import Guess, listing
+from surrogate_uq.core.messages import Guess, listing
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from scipy import stats
 
-from surrogate_uq.models.marginals import QuantileTable, has_quantiles
+from surrogate_uq.core.marginals import QuantileTable, has_quantiles
 
 _FAMILIES = (stats.rv_continuous, stats.rv_discrete)
 # SciPy's newer distributions that have public parameters. The last appeared in SciPy 1.16.

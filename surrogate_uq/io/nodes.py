@@ -15,12 +15,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.core.model import Model
 from surrogate_uq.io import foreign
-from surrogate_uq.models.model import Model
 from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import RECORDS
 
-_LAYERS_WITH_RECORDS = ("models", "analysis", "eos", "io", "runs")
+_LAYERS_WITH_RECORDS = (
+    "core",
+    "models",
+    "analysis",
+    "auto",
+    "studies",
+    "fields",
+    "eos",
+    "io",
+    "runs",
+)
 _CHECKSUM_CHUNK = 2**17  # values
 _IN_HEADER = 2**15  # bytes
 _PACKED_FROM = 128  # rows of a triangular matrix

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from surrogate_uq.core.messages import TableError, listing
+from surrogate_uq.core.units import Units, split_unit
 from surrogate_uq.io.arrays import SUFFIXES, ArrayFile
-from surrogate_uq.io.messages import TableError, listing
 from surrogate_uq.io.ownership import FileKind
 from surrogate_uq.io.tables import Table
-from surrogate_uq.io.units import Units, split_unit
 from surrogate_uq.io.written_tables import Row, table_kind
 
 if TYPE_CHECKING:
-    from surrogate_uq.models.progress import Progress
-    from surrogate_uq.models.surrogate import Surrogate
+    from surrogate_uq.core.progress import Progress
+    from surrogate_uq.core.surrogate import Surrogate
     from surrogate_uq.numerics.tensors import Array
 
 _BLOCK = 2**15  # rows

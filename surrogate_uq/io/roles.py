@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.io.layout import name_words
-from surrogate_uq.io.messages import Guess, listing
-from surrogate_uq.io.units import split_unit
+from surrogate_uq.core.messages import Guess, listing
+from surrogate_uq.core.units import split_unit
+from surrogate_uq.io.parsing.layout import name_words
 
 Array = NDArray[np.float64]
 
@@ -238,7 +238,7 @@ def _score(X: Array, y: Array) -> float:
 def _leave_one_out(X: Array, y: Array) -> tuple[float, float]:
     """The share of the variance that a Gaussian process leaves unexplained, and its log score."""
     from surrogate_uq.analysis.validation import cross_validate
-    from surrogate_uq.models.exact_gp import ExactGP
+    from surrogate_uq.models.exact.estimator import ExactGP
 
     found = cross_validate(ExactGP("matern52", hyperparameters="map"), X, y, folds="loo")
     return float(np.mean((found.mean - y) ** 2) / y.var()), float(-found.pointwise_nlpd.sum())

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
+from surrogate_uq.core.units import Units
 from surrogate_uq.io.failure_codes import Declared, find_codes, standing_out
-from surrogate_uq.io.messages import Guess, TableError, listing, rows_in_words
 from surrogate_uq.io.roles import Ruling, counts_runs, is_label, rule_on_columns
 from surrogate_uq.io.status import status_columns
 from surrogate_uq.io.tables import Table
-from surrogate_uq.io.units import Units
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]

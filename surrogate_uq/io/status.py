@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.io.layout import name_words
-from surrogate_uq.io.messages import Guess, TableError, listing, rows_in_words
+from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
+from surrogate_uq.io.parsing.layout import name_words
 from surrogate_uq.io.tables import Table
 
 Mask = NDArray[np.bool_]

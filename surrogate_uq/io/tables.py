@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.io.cells import (
+from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
+from surrogate_uq.core.units import Units, same_unit, split_unit, suffix_unit
+from surrogate_uq.io.parsing.cells import (
     Cell,
     Reading,
     Unreadable,
@@ -23,12 +25,10 @@ from surrogate_uq.io.cells import (
     read_number,
     starts_as_number,
 )
-from surrogate_uq.io.delimited import text_grid
-from surrogate_uq.io.layout import SAMPLE_ROWS, Grid, Remark, is_units_row, match_name, tidy
-from surrogate_uq.io.messages import Guess, TableError, listing, rows_in_words
-from surrogate_uq.io.remarks import cell_unit, interruptions, names_from, statements
-from surrogate_uq.io.units import Units, same_unit, split_unit, suffix_unit
-from surrogate_uq.io.workbooks import workbook_grid
+from surrogate_uq.io.parsing.delimited import text_grid
+from surrogate_uq.io.parsing.layout import SAMPLE_ROWS, Grid, Remark, is_units_row, match_name, tidy
+from surrogate_uq.io.parsing.remarks import cell_unit, interruptions, names_from, statements
+from surrogate_uq.io.parsing.workbooks import workbook_grid
 
 __all__ = ["Table", "TableError", "read_table"]
 

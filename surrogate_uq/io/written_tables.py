@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from surrogate_uq.io.cells import read_number
 from surrogate_uq.io.ownership import FileKind, suffix_of
+from surrogate_uq.io.parsing.cells import read_number
 
 Row = Sequence[Any]
 """Text, numbers and booleans. None is an empty cell."""

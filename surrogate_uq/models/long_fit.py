@@ -13,9 +13,14 @@ import torch.distributed as dist
 from torch import Tensor
 
 from surrogate_uq import __version__
-from surrogate_uq.models.model import Model
-from surrogate_uq.numerics.checkpoint import NO_CHECKPOINT, Checkpoint, DiskCheckpoint, differences
-from surrogate_uq.numerics.ranks import ALONE, Ranks
+from surrogate_uq.core.model import Model
+from surrogate_uq.numerics.runtime.checkpoint import (
+    NO_CHECKPOINT,
+    Checkpoint,
+    DiskCheckpoint,
+    differences,
+)
+from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 from surrogate_uq.numerics.tensors import resolve_device, to_numpy
 
 Distributed: TypeAlias = "bool | dist.ProcessGroup"

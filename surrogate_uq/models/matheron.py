@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from surrogate_uq.models.process import Draws
-from surrogate_uq.numerics.covariance import Covariance
+from surrogate_uq.core.process import Draws
+from surrogate_uq.kernels.covariance import Covariance
 from surrogate_uq.numerics.tensors import map_rows
 
 PATH_WIDTH = 256  # roughly the features that one member's prior paths need for one point

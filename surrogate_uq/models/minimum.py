@@ -10,9 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.numerics.optimise.roots import Expansion, find_minima
 from surrogate_uq.numerics.random import sobol_points
-from surrogate_uq.numerics.roots import Expansion, find_minima
 from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
 

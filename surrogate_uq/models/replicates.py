@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.models.scaling import snap
+from surrogate_uq.core.scaling import snap
 from surrogate_uq.numerics.random import permutation
-from surrogate_uq.numerics.ranks import Ranks
+from surrogate_uq.numerics.runtime.ranks import Ranks
 
 _SAME_OUTPUT = 1e-6  # of a standardised output
 _COMPARED_INPUTS = 4096  # of each rank

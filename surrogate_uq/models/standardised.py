@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.process import Process, ZeroProcess
+from surrogate_uq.core.scaling import Rescaled, Scaling
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.models.long_fit import Distributed, Folder, long_fit
-from surrogate_uq.models.process import Process, ZeroProcess
-from surrogate_uq.models.scaling import Rescaled, Scaling
-from surrogate_uq.models.surrogate import Surrogate
-from surrogate_uq.numerics.checkpoint import NO_CHECKPOINT, Checkpoint
-from surrogate_uq.numerics.ranks import ALONE, Ranks
+from surrogate_uq.numerics.runtime.checkpoint import NO_CHECKPOINT, Checkpoint
+from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 from surrogate_uq.numerics.tensors import to_numpy
 
 

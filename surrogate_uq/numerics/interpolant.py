@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import torch
 from torch import Tensor
 
-from surrogate_uq.numerics.kernels import squared_distance
+from surrogate_uq.numerics.distances import squared_distance
 from surrogate_uq.numerics.linalg import diagonal
 
 _MOST_DEGREE = 4

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from surrogate_uq.analysis.failures import FailureRegion
+from surrogate_uq.analysis.failure_region import FailureRegion
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.io.study import OutputStatistics
-from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.page import Chart
 from surrogate_uq.report.style import BLUE, GREY, INK, ORANGE, PALE, RED, SKY, panels
+from surrogate_uq.studies.study import OutputStatistics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

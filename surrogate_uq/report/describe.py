@@ -13,14 +13,14 @@ from importlib import import_module
 
 import numpy as np
 
-from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.report import pages
+from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.report.formats import estimate_table
 from surrogate_uq.report.page import Block, DataTable, Page, Section
 
 
 def describe(subject: object) -> Page:
     """Return the page about a model or a result."""
+    pages = import_module(f"{__package__}.pages")
     for module in pkgutil.iter_modules(pages.__path__):
         import_module(f"{pages.__name__}.{module.name}")
     return page_for(subject)

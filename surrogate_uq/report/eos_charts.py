@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import stats
 
+from surrogate_uq.eos.analysis import Analysis, NextVolume, Sweep
 from surrogate_uq.eos.forms import FORMS, PROPERTIES
 from surrogate_uq.eos.results import Fit
-from surrogate_uq.eos.study import Analysis, NextVolume, Sweep
 from surrogate_uq.eos.units import GPA
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.page import Chart

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.messages import Level, number, percent
 from surrogate_uq.numerics.tensors import Array
-from surrogate_uq.report.formats import estimate_table, number, percent
+from surrogate_uq.report.formats import estimate_table
 from surrogate_uq.report.maps import Map, map_chart, prediction_maps
-from surrogate_uq.report.page import Block, Callout, DataTable, Level
+from surrogate_uq.report.page import Block, Callout, DataTable
 
 _HEADLINES: dict[Level, str] = {
     "good": "The surrogate predicts held-out runs well.",

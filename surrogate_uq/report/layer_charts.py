@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.models.gplvm import GPLVM
-from surrogate_uq.models.layered import LayeredModel
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.models.deep.collapsed.options import LayeredModel
+from surrogate_uq.models.gplvm.estimator import GPLVM
 from surrogate_uq.report.charts import short_label, thinned
 from surrogate_uq.report.page import Chart
 from surrogate_uq.report.style import BLUE, INK, PALETTE, panels

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from surrogate_uq.models.paths import MOST_PLAIN_OUTPUTS
+from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS
 from surrogate_uq.report.page import Chart
 from surrogate_uq.report.style import panels
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from surrogate_uq.models.estimate import Estimate
+    from surrogate_uq.core.estimate import Estimate
     from surrogate_uq.numerics.tensors import Array
 
 _MOST_CURVES = 7

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
+
+from surrogate_uq.core.messages import Level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Level = Literal["good", "caution", "poor", "note"]
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def to_json(data: Mapping[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    from surrogate_uq.models.estimate import Estimate
+    from surrogate_uq.core.estimate import Estimate
 
     if isinstance(value, Estimate):
         lower, upper = value.interval(0.95)

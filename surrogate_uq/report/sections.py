@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from surrogate_uq.analysis.auto import AutoSurrogate
-from surrogate_uq.analysis.effects import MainEffects
-from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.analysis.sensitivity import SobolIndices
-from surrogate_uq.io.study import OutputStatistics
-from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.analysis.scores import Validation, by_output
+from surrogate_uq.analysis.statistics.main_effects import MainEffects
+from surrogate_uq.analysis.statistics.sensitivity import SobolIndices
+from surrogate_uq.auto.estimator import AutoSurrogate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.messages import number, percent
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report import charts
-from surrogate_uq.report.formats import estimate_table, interval, number, percent, plus_minus
-from surrogate_uq.report.outputs import MOST_CHARTED, by_output, of_output
+from surrogate_uq.report.formats import estimate_table, interval, plus_minus
+from surrogate_uq.report.outputs import MOST_CHARTED, of_output
 from surrogate_uq.report.page import Block, Bullets, Chart, DataTable, Section
+from surrogate_uq.studies.study import OutputStatistics
 
 _SCORES = ("rmse", "r2", "crps", "nlpd", "coverage")
 _SCORE_HEADER = ["RMSE", "R²", "CRPS", "NLPD", "95% band holds"]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surrogate_uq.core.messages import Guess
+from surrogate_uq.core.units import Units
 from surrogate_uq.io.failure_codes import Declared, find_codes
-from surrogate_uq.io.messages import Guess
-from surrogate_uq.io.units import Units
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs.ledger import Ledger, Result
 

@@ -15,18 +15,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from surrogate_uq.analysis.columns import named_column
-from surrogate_uq.analysis.design import LARGEST_BATCH
-from surrogate_uq.analysis.goals import Goal
+from surrogate_uq.analysis.design.goals import Goal
+from surrogate_uq.analysis.design.suggest import LARGEST_BATCH
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.space_filling import DESIGNS
+from surrogate_uq.core.options import require_choice, require_count, require_positive
+from surrogate_uq.core.progress import Progress, silent
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.core.units import Units
 from surrogate_uq.io.archive import ArchiveError, archive_image, save
 from surrogate_uq.io.failure_codes import Declared
 from surrogate_uq.io.ownership import archive_of
-from surrogate_uq.io.units import Units
-from surrogate_uq.models.exact_gp import ExactGP
-from surrogate_uq.models.options import require_choice, require_count, require_positive
-from surrogate_uq.models.progress import Progress, silent
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.models.exact.estimator import ExactGP
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs import offline
 from surrogate_uq.runs.book import Book

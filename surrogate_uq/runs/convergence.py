@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from surrogate_uq.analysis.goals import Goal
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.analysis.design.goals import Goal
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.runs.book import Book
 from surrogate_uq.runs.outcome import Outcome
 from surrogate_uq.runs.planner import Planner

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surrogate_uq.io.messages import TableError, listing
+from surrogate_uq.core.messages import TableError, listing
+from surrogate_uq.core.units import Units
 from surrogate_uq.io.ownership import FileKind
 from surrogate_uq.io.status import status_columns
 from surrogate_uq.io.tables import Table
-from surrogate_uq.io.units import Units
 from surrogate_uq.io.written_tables import Row, inert, table_kind, write_table
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs.book import Book

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from surrogate_uq.analysis.goals import Goal
+from surrogate_uq.analysis.design.goals import Goal
 from surrogate_uq.analysis.inputs import Inputs
-from surrogate_uq.io.messages import Guess
-from surrogate_uq.io.units import Units
-from surrogate_uq.models.estimate import Estimate
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.messages import Guess
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.core.units import Units
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from surrogate_uq.analysis.design import next_runs
-from surrogate_uq.analysis.goals import Goal
+from surrogate_uq.analysis.design.goals import Goal
+from surrogate_uq.analysis.design.suggest import next_runs
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.space_filling import farthest, space_filling
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs.book import Book
 

@@ -15,12 +15,12 @@ from surrogate_uq.analysis.columns import (
     training_data,
 )
 from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.core.messages import listing
+from surrogate_uq.core.options import require_choice
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.io.distributions import read_toml, stated_inputs
-from surrogate_uq.io.messages import listing
 from surrogate_uq.io.runs import select_runs
 from surrogate_uq.io.tables import read_table
-from surrogate_uq.models.options import require_choice
-from surrogate_uq.models.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import resolve_device
 from surrogate_uq.runs.campaign import Campaign
 from surrogate_uq.runs.ledger import Ledger

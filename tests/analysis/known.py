@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from surrogate_uq.models.process import Draws, Process
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.core.process import Draws, Process
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.mixture import Mixture
 
 

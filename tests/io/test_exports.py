@@ -7,10 +7,11 @@ import pytest
 from scipy.stats import qmc
 
 from problems.energy_curves import shipped
+from surrogate_uq.core.messages import TableError
 from surrogate_uq.eos.units import ENERGY_UNITS
 from surrogate_uq.io.curves import from_table
 from surrogate_uq.io.runs import select_runs
-from surrogate_uq.io.tables import TableError, read_table
+from surrogate_uq.io.tables import read_table
 
 N = 24
 A, B = qmc.LatinHypercube(2, rng=3).random(N).T.round(6)

@@ -11,9 +11,9 @@ from scipy import stats
 
 import surrogate_uq as suq
 from problems.energy_curves import shipped_path
-from surrogate_uq.io import study as study_module
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import write_html
+from surrogate_uq.studies import study as study_module
 
 MINE = "my,own\n1,2\n"
 X = np.linspace(0, 1, 12)

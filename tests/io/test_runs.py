@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from surrogate_uq.core.messages import TableError
 from surrogate_uq.io.runs import select_runs
-from surrogate_uq.io.tables import TableError, read_table
+from surrogate_uq.io.tables import read_table
 
 N = 30
 RNG = np.random.default_rng(0)

@@ -2,7 +2,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from surrogate_uq.io.tables import TableError, read_table
+from surrogate_uq.core.messages import TableError
+from surrogate_uq.io.tables import read_table
 
 NAMES = ["T (°C)", "load", "y"]
 VALUES = np.array(

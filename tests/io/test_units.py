@@ -7,9 +7,10 @@ import numpy as np
 import openpyxl
 import pytest
 
-from surrogate_uq.io.cells import read_number
-from surrogate_uq.io.tables import TableError, read_table
-from surrogate_uq.io.units import same_unit
+from surrogate_uq.core.messages import TableError
+from surrogate_uq.core.units import same_unit
+from surrogate_uq.io.parsing.cells import read_number
+from surrogate_uq.io.tables import read_table
 
 RUNS = "".join(
     f"{k / 7:.4f},{k * 5 % 12 / 3:.3f},{k / 7 + k * 5 % 12 / 3:.5f}\n" for k in range(12)

@@ -6,9 +6,10 @@ import matplotlib
 import numpy as np
 import pytest
 
-from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.messages import number, percent
 from surrogate_uq.report.describe import describe
-from surrogate_uq.report.formats import estimate_table, number, percent, plus_minus
+from surrogate_uq.report.formats import estimate_table, plus_minus
 from surrogate_uq.report.page import Bullets, Callout, Chart, DataTable, Page, Section
 from surrogate_uq.report.render import to_html, to_json, to_text, write_html
 

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from surrogate_uq.analysis.calibration import Calibration
+from surrogate_uq.analysis.calibration.posterior import Calibration
 from surrogate_uq.analysis.columns import (
     gives_field,
 )
-from surrogate_uq.models.marginals import is_continuous, with_density
+from surrogate_uq.core.marginals import is_continuous, with_density
+from surrogate_uq.core.messages import Level
 from surrogate_uq.report import sections
 from surrogate_uq.report.charts import curve_with_band
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import estimate_table
 from surrogate_uq.report.outputs import of_output
-from surrogate_uq.report.page import Block, Callout, Chart, Level, Page, Section
+from surrogate_uq.report.page import Block, Callout, Chart, Page, Section
 from surrogate_uq.report.style import BLUE, GREY, RED, SKY, panels
 
 if TYPE_CHECKING:

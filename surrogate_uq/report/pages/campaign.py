@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import stats
 
-from surrogate_uq.analysis.reliability import FailureProbability
+from surrogate_uq.analysis.reliability.probability import FailureProbability
+from surrogate_uq.core.messages import Level, number
 from surrogate_uq.report import sections
 from surrogate_uq.report.charts import scatter_chart
 from surrogate_uq.report.describe import page_for
-from surrogate_uq.report.formats import interval, number
-from surrogate_uq.report.page import Block, Callout, Chart, DataTable, Level, Page, Section
+from surrogate_uq.report.formats import interval
+from surrogate_uq.report.page import Block, Callout, Chart, DataTable, Page, Section
 from surrogate_uq.report.pages.reliability import cautions, failure_regions
 from surrogate_uq.report.style import BLUE, GREY, ORANGE, RED, SKY, panels
-from surrogate_uq.report.verdict import guessed
 from surrogate_uq.runs.outcome import Outcome
+from surrogate_uq.studies.verdict import guessed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

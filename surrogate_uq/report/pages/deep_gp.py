@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from surrogate_uq.models.deep_gp import DeepGP
-from surrogate_uq.models.estimate import Estimate
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.models.deep.estimator import DeepGP
 from surrogate_uq.report import layer_charts
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.page import Block, Page, Section

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from surrogate_uq.models.derivative_gp import DerivativeGP
+from surrogate_uq.models.derivative.estimator import DerivativeGP
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.page import Block, Chart, DataTable, Page, Section
 from surrogate_uq.report.pages.surrogate import surrogate_page

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from surrogate_uq.core.messages import Level, number, percent
+from surrogate_uq.eos.analysis import Analysis, Survey, Sweep
 from surrogate_uq.eos.forms import PROPERTIES
 from surrogate_uq.eos.results import REJECTION_LEVEL, Fit, Fits
-from surrogate_uq.eos.study import Analysis, Survey, Sweep
 from surrogate_uq.report import eos_charts as charts
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.eos_charts import LABELS, METHOD_TITLES, TITLES
-from surrogate_uq.report.formats import estimate_table, number, percent, plus_minus
-from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Level, Page, Section
+from surrogate_uq.report.formats import estimate_table, plus_minus
+from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
 
 _MOST_ROWS = 60
 _MOST_NOTICES = 12

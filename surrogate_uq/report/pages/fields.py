@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from surrogate_uq.analysis.field_surrogate import FieldSurrogate
+from surrogate_uq.fields.estimator import FieldSurrogate
 from surrogate_uq.io.field_runs import Packing
-from surrogate_uq.io.field_study import FieldStudy
 from surrogate_uq.report import field_sections, sections
 from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.formats import plus_minus
 from surrogate_uq.report.maps import statistics_chart
 from surrogate_uq.report.page import Block, Bullets, DataTable, Page, Section
+from surrogate_uq.studies.field_study import FieldStudy
 
 
 def _comparison(model: FieldSurrogate) -> Section:

@@ -2,7 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-from surrogate_uq.models.gplvm import GPLVM
+from surrogate_uq.models.gplvm.estimator import GPLVM
 from surrogate_uq.report import layer_charts
 from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.formats import estimate_table

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from surrogate_uq.analysis.reliability import FailureProbability
+from surrogate_uq.analysis.reliability.probability import FailureProbability
 from surrogate_uq.analysis.space_filling import column_scales
+from surrogate_uq.core.messages import Level, number, percent
 from surrogate_uq.report.charts import scatter_chart
 from surrogate_uq.report.describe import page_for
-from surrogate_uq.report.formats import number, percent
-from surrogate_uq.report.page import Block, Callout, Chart, Level, Page, Section
+from surrogate_uq.report.page import Block, Callout, Chart, Page, Section
 from surrogate_uq.report.style import GREY, ORANGE, RED, SKY, panels
 
 if TYPE_CHECKING:

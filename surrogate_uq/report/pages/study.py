@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from surrogate_uq.io.messages import listing
-from surrogate_uq.io.study import Study
+from surrogate_uq.core.messages import listing, number, percent
 from surrogate_uq.report import charts, sections
 from surrogate_uq.report.describe import page_for
-from surrogate_uq.report.formats import number, percent
 from surrogate_uq.report.outputs import of_output
 from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
-from surrogate_uq.report.verdict import Verdict, held_out, judge, region_in_words
+from surrogate_uq.studies.study import Study
+from surrogate_uq.studies.verdict import Finding, Verdict, held_out, judge, region_in_words
 
+_MOST_GOOD_POINTS = 6
 _FAMILY_NAMES = {
     "norm": "normal",
     "truncnorm": "truncated normal",
@@ -45,7 +45,7 @@ def study_page(study: Study) -> Page:
         f"{model.best_name_} on {len(study.rows):,} runs of {len(inputs)} "
         f"input{'s' * (len(inputs) > 1)}, from {study.source}",
         [
-            Section("Verdict", [verdict.callout()]),
+            Section("Verdict", [_callout(verdict)]),
             sections.validation_section({label(k): v for k, v in held_out(model).items()}),
             *(analyses if statistics else []),
             sections.comparison_section(model),
@@ -54,6 +54,17 @@ def study_page(study: Study) -> Page:
         ],
         _results(study, verdict),
     )
+
+
+def _callout(verdict: Verdict) -> Callout:
+    """With many outputs, the checks that passed are only counted."""
+    points = verdict.findings
+    if (passed := sum(level == "good" for level, _ in points)) > _MOST_GOOD_POINTS:
+        points = [point for point in points if point.level != "good"]
+        points.append(Finding("good", f"{passed} checks of accuracy and error bands passed."))
+    level = verdict.prediction_level
+    mixed = level == "good" and verdict.statistics_level != "good"
+    return Callout("caution" if mixed else level, verdict.headline, points)
 
 
 def _warning(study: Study, verdict: Verdict) -> list[Block]:

@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from surrogate_uq.analysis.auto import AutoSurrogate
-from surrogate_uq.analysis.effects import MainEffects
-from surrogate_uq.analysis.propagation import Propagation
-from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.analysis.sensitivity import SobolIndices
-from surrogate_uq.io.study import output_statistics
-from surrogate_uq.models.surrogate import Surrogate
+from surrogate_uq.analysis.scores import Validation, by_output
+from surrogate_uq.analysis.statistics.main_effects import MainEffects
+from surrogate_uq.analysis.statistics.propagation import Propagation
+from surrogate_uq.analysis.statistics.sensitivity import SobolIndices
+from surrogate_uq.auto.estimator import AutoSurrogate
+from surrogate_uq.core.messages import percent
+from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report import charts, field_sections, maps, sections
 from surrogate_uq.report.describe import page_for, unfitted_page
-from surrogate_uq.report.formats import percent
-from surrogate_uq.report.outputs import by_output
 from surrogate_uq.report.page import Block, DataTable, Page, Section
-from surrogate_uq.report.verdict import held_out
+from surrogate_uq.studies.study import output_statistics
+from surrogate_uq.studies.verdict import held_out
 
 
 @page_for.register

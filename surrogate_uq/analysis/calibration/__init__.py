@@ -1,0 +1,1 @@
+"""Inferring a simulator's parameters from measurements."""

@@ -1,0 +1,183 @@
+"""The posterior of a simulator's parameters, given measurements of what it simulates."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from surrogate_uq.analysis.calibration.measurements import (
+    Measurements,
+    control_matrix,
+    parameter_columns,
+)
+from surrogate_uq.analysis.calibration.misfit import Cells, Misfit
+from surrogate_uq.analysis.calibration.sampling import draw_posterior
+from surrogate_uq.analysis.columns import (
+    width,
+)
+from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.core.estimate import Estimate, student_nodes
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.models.parametric.bayes import Diagnostics
+from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower
+from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.tensors import Array, row_blocks, to_numpy
+from surrogate_uq.records import record
+
+_CORRELATED_AT = 32  # draws at which a prediction samples the correlation of the surrogate's error
+_PREDICTIVE = 256, 4  # posterior draws behind a prediction, and draws of the prediction for each
+_NEW_CELLS = 64
+_POOR_FIT = 0.002
+
+
+@record("calibration")
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """The posterior. Draws of all its Estimates correspond, chain after chain."""
+
+    parameters: dict[str, Estimate]
+    noise_std: dict[str, Estimate]  # by output, where it was learned
+    discrepancy_std: dict[str, Estimate]  # by output; empty without a discrepancy
+    diagnostics: Diagnostics
+    notices: tuple[str, ...]
+    priors: Inputs
+    measurements: Measurements
+    model: Surrogate
+    scores: Array  # (draws, ·): normal scores of the noise and the discrepancy's hyperparameters
+    seed: int
+
+    @cached_property
+    def _misfit(self) -> Misfit:
+        columns = parameter_columns(self.model, self.priors.names)
+        return Misfit.of(self.model, columns, self.measurements, bool(self.discrepancy_std))
+
+    @cached_property
+    def _thinned(self) -> tuple[Array, Tensor]:
+        rows = np.random.default_rng(self.seed).permutation(len(self.scores))[: _PREDICTIVE[0]]
+        theta = np.column_stack([each.draws[rows] for each in self.parameters.values()])
+        return theta, self._misfit.tensor(self.scores[rows])
+
+    def predict(self, controls: Any = None, noise: bool = True) -> Estimate:
+        """The posterior predictive distribution at each row of `controls`, (n,) or (n, outputs).
+
+        It is that of a new measurement, or with `noise=False` of the real system, discrepancy
+        included. `controls` defaults to those of the measurements. Each entry's draws are its own:
+        they are not joint across rows.
+        """
+        data, outputs = self.measurements, width(self.model)
+        x = data.controls if controls is None else control_matrix(controls, data.control_names)
+        rows, columns = np.divmod(np.arange(len(x) * outputs), outputs)
+        measured = self._misfit.standardised(self._misfit.cells, self._thinned[0])
+        blocks = [slice(start, start + _NEW_CELLS) for start in range(0, len(rows), _NEW_CELLS)]
+        parts = [self._conditional(x[rows[b]], columns[b], *measured, noise) for b in blocks]
+        mean, std = (np.hstack(part) for part in zip(*parts, strict=True))
+        nodes = student_nodes(int(np.prod(_PREDICTIVE)), np.inf)
+        nodes = np.random.default_rng(self.seed).permutation(nodes).reshape(-1, len(mean), 1)
+        shape = len(x), *self.model.output_shape_
+        spread = np.sqrt(mean.var(0) + np.square(std).mean(0)).reshape(shape)
+        draws = (mean + nodes * std).reshape(-1, *shape)
+        return Estimate(mean.mean(0).reshape(shape), spread, draws, 0 * spread)
+
+    def _conditional(
+        self, controls: Array, outputs: np.ndarray, mean: Tensor, std: Tensor, noise: bool
+    ) -> tuple[Array, Array]:
+        """The mean and standard deviation of new cells, for each posterior draw."""
+        misfit, (theta, scores) = self._misfit, self._thinned
+        old, n = misfit.cells, len(misfit.measured)
+        new = Cells(self.model, old.parameters, controls, outputs)
+        both = replace(
+            old, controls=np.vstack([old.controls, controls]), outputs=np.r_[old.outputs, outputs]
+        )
+        correlation = both.correlation(theta[:_CORRELATED_AT], self.seed)
+        centre, new_std = misfit.standardised(new, theta)
+        stds, variance = torch.cat([std, new_std], 1), torch.zeros_like(centre)
+        for rows in row_blocks(scores, len(both.outputs) ** 2):
+            error = stds[rows, :, None] * correlation(misfit.tensor(theta[rows])) * stds[rows, None]
+            joint = misfit.with_discrepancy(error, both, scores[rows])
+            factor, _ = cholesky(misfit.with_noise(joint[:, :n, :n], scores[rows]))
+            cross = solve_lower(factor, joint[:, :n, n:])
+            white = solve_lower(factor, (misfit.measured - mean[rows])[..., None])
+            centre[rows] += (cross * white).sum(1)
+            variance[rows] = (diagonal(joint)[:, n:] - cross.square().sum(1)).clamp_min(0)
+        if noise:
+            variance += misfit.noise_std(new, scores).square()
+        scales = misfit.scales(new)
+        return to_numpy(centre) * scales, to_numpy(variance.sqrt()) * scales
+
+    def __repr__(self) -> str:
+        return f"Calibration({self.parameters!r})"
+
+
+def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
+    cells, notices = misfit.cells, []
+    some = slice(None, None, len(theta) // 64)
+    outside = cells.model.extrapolating(cells.inputs(theta[some])).mean()
+    if outside > 0.1:
+        notices.append(
+            f"{outside:.0%} of the posterior lies outside the simulator's runs, where the "
+            "surrogate's error can explain anything. Add runs there, or allow for a biased "
+            "simulator with discrepancy=True."
+        )
+    if misfit.data.noise_std is None and len(cells.outputs) < theta.shape[1] + 3:
+        notices.append(
+            "There are too few measurements to learn their noise, so the result leans on its "
+            "prior; give noise=."
+        )
+    mean, std = misfit.standardised(cells, theta[some])
+    error = misfit.error_covariance(misfit.tensor(theta[some]), std)
+    matrix = misfit.of_measurements(error, misfit.tensor(scores[some]))
+    squares = solve_lower(cholesky(matrix)[0], (misfit.measured - mean)[..., None]).square().sum(1)
+    if stats.chi2.sf(to_numpy(squares), len(cells.outputs)).mean() < _POOR_FIT:
+        remedy = "the noise" if misfit.discrepancy else "the noise, or use discrepancy=True"
+        notices.append(
+            "No parameters reproduce the measurements within their noise, so the intervals are "
+            f"too narrow; check the priors and {remedy}."
+        )
+    return notices
+
+
+def calibrate(
+    model: Surrogate,
+    observations: Any,
+    priors: Mapping[str, Any] | Inputs,
+    *,
+    noise: Any = None,
+    discrepancy: bool = False,
+    random_state: RandomState = 0,
+) -> Calibration:
+    """The posterior of the inputs named in `priors`, with the surrogate's error included.
+
+    The model's other inputs are controls, known for each measurement. `observations` is a table
+    with a column for each control and measured output, a pair (controls, outputs), or without
+    controls the outputs alone. `noise` is the measurements' standard deviation: a number, one per
+    row, a table, or a dict by output; by default it is learned. `discrepancy` adds a Gaussian
+    process in the controls, for the simulator's bias.
+    """
+    priors = priors if isinstance(priors, Inputs) else Inputs(priors)
+    columns = parameter_columns(model, priors.names)
+    data, seed = Measurements.of(model, columns, observations, noise), resolve_seed(random_state)
+    misfit, theta, scores, diagnostics = draw_posterior(
+        Misfit.of(model, columns, data, bool(discrepancy)), priors, seed
+    )
+    noise_std, discrepancy_std = (
+        {name: Estimate.from_draws(draws) for name, draws in misfit.by_output(levels).items()}
+        for levels in misfit.levels(misfit.tensor(scores))[:2]
+    )
+    return Calibration(
+        parameters=dict(zip(priors.names, map(Estimate.from_draws, theta.T), strict=True)),
+        noise_std=noise_std,
+        discrepancy_std=discrepancy_std,
+        diagnostics=diagnostics,
+        notices=tuple(_notices(misfit, theta, scores)),
+        priors=priors,
+        measurements=data,
+        model=copy.copy(model),
+        scores=scores,
+        seed=seed,
+    )

@@ -1,0 +1,100 @@
+"""One output of a model against a threshold, seen from the inputs' standard normal scores."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from scipy import special
+
+from surrogate_uq.analysis.columns import (
+    moments,
+)
+from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.analysis.statistics.monte_carlo import batched_unit_points
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.numerics.sampling.proposal import Proposal, clusters
+from surrogate_uq.numerics.sampling.subset import subset_simulation
+from surrogate_uq.numerics.tensors import Array
+
+_CLUSTERS = (1, 4, 16)  # few suit many inputs; many follow a curved or split failure region
+_DOUBT = 2.5  # standard deviations of the surrogate within which failure is worth looking for
+_COMMON = 0.1  # a probability that needs no importance sampling
+
+
+def threshold_and_sign(above: float | None, below: float | None) -> tuple[float, int]:
+    """The threshold, and +1 if failure lies above it or −1 if below."""
+    threshold = below if above is None else above
+    if (above is None) == (below is None):
+        raise ValueError("give exactly one of above= and below=, the threshold of failure")
+    if not (isinstance(threshold, Real) and math.isfinite(threshold)):
+        raise ValueError(f"the threshold must be a finite number, not {threshold!r}")
+    return float(threshold), -1 if above is None else 1
+
+
+@dataclass(frozen=True, eq=False)
+class LimitState:
+    """The margin is sign · (output − threshold); a run fails where it is positive."""
+
+    model: Surrogate
+    inputs: Inputs
+    column: int
+    threshold: float
+    sign: int
+
+    def points(self, scores: Array) -> Array:
+        return self.inputs.from_unit_cube(special.ndtr(scores).clip(1e-16, 1 - 1e-16))
+
+    def margin(self, X: Array) -> tuple[Array, Array]:
+        """The margin's posterior mean and standard deviation."""
+        mean, variance = moments(self.model, X, [self.column])
+        return self.sign * (mean[:, 0] - self.threshold), np.sqrt(variance[:, 0])
+
+    def reliability_index(self, X: Array) -> Array:
+        """The margin in standard deviations: its normal CDF is the chance that a point fails."""
+        mean, std = self.margin(X)
+        return np.divide(mean, std, out=np.where(mean > 0, np.inf, -np.inf), where=std > 0)
+
+    def search(self, rng: np.random.Generator) -> Proposal:
+        """An importance density on the scores, for where the model fails and where it might."""
+
+        def explore(doubt: float) -> tuple[Array, float]:
+            def margin(scores: Array) -> Array:
+                mean, std = self.margin(self.points(scores))
+                return mean + doubt * std
+
+            return subset_simulation(margin, len(self.inputs.names), rng)
+
+        likely, probability = explore(0.0)
+        if probability > _COMMON:
+            return around([np.zeros_like(likely[:1])], rng)
+        return around([likely, explore(_DOUBT)[0]], rng)
+
+
+def around(clouds: Sequence[Array], rng: np.random.Generator) -> Proposal:
+    """Unit Gaussians on the clouds' clusters, and two on the origin as a defence.
+
+    The standard one bounds every weight. The wide one finds regions that the clouds have missed.
+    """
+    d = clouds[0].shape[1]
+    identity, radius = np.eye(d), np.linalg.norm(clouds[0], axis=1).mean()
+    components = [
+        (0.05, np.zeros(d), identity),
+        (0.1, np.zeros(d), max(radius / math.sqrt(d), 1.5) * identity),
+    ]
+    for cloud in clouds:
+        share = 0.85 / (len(clouds) * len(cloud) * len(_CLUSTERS))
+        components += [
+            (share * len(group), group.mean(0), identity)
+            for group in clusters(cloud, _CLUSTERS, rng)
+        ]
+    return Proposal.of(components)
+
+
+def weighted_scores(
+    proposal: Proposal, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Evenly spread draws, in independent batches, and their weights N(0, I) / proposal."""
+    scores = proposal.from_unit_cube(batched_unit_points(rng, count, 1 + proposal.means.shape[1]))
+    return scores, np.exp(-0.5 * np.square(scores).sum(1) - proposal.log_density(scores))

@@ -1,0 +1,1 @@
+"""Moments, quantiles, sensitivity indices and effects."""

@@ -1,0 +1,268 @@
+"""The distribution of a model's outputs when its inputs are uncertain."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from surrogate_uq.analysis.inputs import as_distribution
+from surrogate_uq.analysis.statistics.monte_carlo import (
+    BATCHES,
+    PathValues,
+    affordable_points,
+    batch_means,
+    batched_unit_points,
+    batches,
+    path_estimate,
+    products,
+    usual_paths,
+)
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.expansion import Expansion
+from surrogate_uq.core.options import require_count
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.numerics.random import RandomState, normal, resolve_seed
+from surrogate_uq.numerics.tensors import Array, to_numpy
+from surrogate_uq.records import record
+
+_POINTS = 2**13
+_GIVEN_POINTS = 2**16  # samples are not evenly spread, so more of them are used
+_DENSITY_BINS = 1024
+
+
+@record("propagation")
+@dataclass(frozen=True, eq=False, repr=False)
+class Propagation:
+    """Statistics of the outputs. Each is an Estimate, with one value for each output."""
+
+    values: PathValues  # (paths, points, *output shape)
+    output_names: tuple[str, ...]
+    extrapolating: float  # the share of the input distribution outside the training runs
+    seed: int
+    points_per_run: float = 0.0  # if the points come from a density learned from the runs
+
+    def _estimate(
+        self, statistic: Callable[[Array], Array], values: PathValues | None = None, **options: Any
+    ) -> Estimate:
+        """Of `values`, or else of the outputs, which then keep their names."""
+        if values is None:
+            values = self.values
+            options["labels"] = self._labels
+        return path_estimate(statistic, values, points_per_run=self.points_per_run, **options)
+
+    @property
+    def _labels(self) -> tuple[str, ...] | None:
+        return self.output_names if self.values.shape[2:] == (len(self.output_names),) else None
+
+    @cached_property
+    def mean(self) -> Estimate:
+        means = batch_means(self.values) if isinstance(self.values, Expansion) else None
+        return self._estimate(lambda values: values.mean(1), means)
+
+    @cached_property
+    def _squares(self) -> Array:
+        """An expansion's squared deviations, by batch, with Bessel's correction."""
+        assert isinstance(self.values, Expansion)
+        centred, points = self.values - self.values.mean(), self.values.shape[1]
+        return products(centred, centred).clip(0) * points / (points - 1)
+
+    def _of_variance(self, f: Callable[[Array], Array]) -> Estimate:
+        if isinstance(self.values, Expansion):
+            return self._estimate(lambda part: f(part.mean(1)), self._squares, bounds=(0, np.inf))
+        return self._estimate(lambda values: f(values.var(1, ddof=1)), bounds=(0, np.inf))
+
+    @cached_property
+    def std(self) -> Estimate:
+        return self._of_variance(np.sqrt)
+
+    @cached_property
+    def variance(self) -> Estimate:
+        return self._of_variance(np.positive)
+
+    def at(self, *index: int) -> "Propagation":
+        """The statistics of one output, such as the point `at(32, 16)` of a field."""
+        shape = self.values.shape[2:]
+        if len(index) != len(shape) or not all(
+            -n <= k < n for k, n in zip(index, shape, strict=True)
+        ):
+            raise ValueError(f"{index} is not the index of one value in an output of shape {shape}")
+        column = int(np.ravel_multi_index(index, shape, mode="wrap"))
+        if isinstance(self.values, Expansion):
+            values = to_numpy(self.values.outputs(slice(column, column + 1))[..., 0])
+        else:
+            values = self.values.reshape(*self.values.shape[:2], -1)[..., column]
+        name = self._labels[column] if self._labels else f"{self.output_names[0]}{list(index)}"
+        return replace(self, values=values, output_names=(name,))
+
+    def quantile(self, q: float) -> Estimate:
+        """The value that the output stays below with probability `q`."""
+        if not 0 < q < 1:
+            raise ValueError(f"q must be between 0 and 1, not {q!r}")
+        needed = round(2 / min(q, 1 - q))
+        if needed > self.values.shape[1]:
+            raise ValueError(
+                f"the {q:g} quantile needs at least {needed:,} points, and there are "
+                f"{self.values.shape[1]:,}; propagate again with a larger n"
+            )
+        return self._estimate(lambda values: np.quantile(values, q, axis=1))
+
+    def probability_above(self, threshold: ArrayLike) -> Estimate:
+        """The probability that the output exceeds `threshold` (a number, or one per output)."""
+        return self._probability(np.greater, threshold)
+
+    def probability_below(self, threshold: ArrayLike) -> Estimate:
+        return self._probability(np.less, threshold)
+
+    def _probability(self, compare: np.ufunc, threshold: ArrayLike) -> Estimate:
+        level = np.asarray(threshold, dtype=np.float64)
+        if level.shape not in ((), self.values.shape[2:]) or np.isnan(level).any():
+            raise ValueError(f"threshold must be a number or one per output, not {threshold!r}")
+        resolution = 1 / self.values.shape[1]  # no point past the threshold does not prove zero
+        return self._estimate(
+            lambda excess: compare(excess, 0).mean(1),
+            self.values - level,
+            bounds=(0, 1),
+            resolution=resolution,
+            labels=self._labels,
+        )
+
+    def expectation(self, f: Callable[[Array], ArrayLike]) -> Estimate:
+        """E[f(y)]. `f` takes outputs of shape (n, *output shape) and returns n values or rows."""
+        if isinstance(self.values, np.ndarray):
+            return self._estimate(lambda values: values.mean(1), _mapped(f, self.values))
+
+        def mean(part: Expansion, path: int) -> Array:
+            one = part.part(slice(path, path + 1), slice(None))
+            return _mapped(f, to_numpy(one.outputs()).reshape(one.shape))[0].mean(0)
+
+        parts, weights = zip(*batches(self.values), strict=True)
+        means = np.array([[mean(part, k) for part in parts] for k in range(self.values.shape[0])])
+        centre = np.average(means, 1, weights, keepdims=True)
+        means += centre - means.mean(1, keepdims=True)
+        return self._estimate(lambda values: values.mean(1), means)
+
+    def density(self, grid: ArrayLike) -> Estimate:
+        """A kernel density estimate at `grid`, of shape (g,) or (g, outputs).
+
+        It smooths over a width of about a tenth of the output's spread; the error bars are those
+        of the smoothed density.
+        """
+        if isinstance(self.values, Expansion) or self.values.ndim > 3:
+            raise ValueError("a field has a density at each point; use at(index).density(grid)")
+        columns = np.atleast_3d(self.values)
+        at = np.atleast_1d(np.asarray(grid, dtype=np.float64))
+        at = np.broadcast_to(at.reshape(len(at), -1), (len(at), columns.shape[2]))
+        densities = [_smoother(columns[..., k], at[:, k]) for k in range(columns.shape[2])]
+
+        def statistic(values: Array) -> Array:
+            stacked = np.stack([f(values[..., k]) for k, f in enumerate(densities)], -1)
+            return stacked.reshape(*stacked.shape[:2], *self.values.shape[2:])
+
+        return self._estimate(statistic, columns, bounds=(0, np.inf))
+
+    def __repr__(self) -> str:
+        return f"Propagation(mean={self.mean!r}, std={self.std!r})"
+
+
+def _mapped(f: Callable[[Array], ArrayLike], values: Array) -> Array:
+    """`f` of the outputs of every path at every point."""
+    paths, points, *outputs = values.shape
+    mapped = np.asarray(to_numpy(f(values.reshape(-1, *outputs).copy())), dtype=np.float64)
+    if mapped.shape[:1] != (paths * points,):
+        raise ValueError(f"f must return one value for each row; it gave shape {mapped.shape}")
+    if not np.isfinite(mapped).all():
+        raise ValueError(
+            "f is not finite at some of the surrogate's outputs, which range from "
+            f"{values.min():.4g} to {values.max():.4g}"
+        )
+    return mapped.reshape(paths, points, *mapped.shape[1:])
+
+
+def _smoother(pooled: Array, grid: Array) -> Callable[[Array], Array]:
+    """(paths, points) -> (paths, grid): a histogram of each path, smoothed by a Gaussian."""
+    spread = min(pooled[0].std(), stats.iqr(pooled[0]) / 1.34) or pooled[0].std()
+    width = max(0.6 * spread * pooled.shape[1] ** -0.2, 1e-12 * np.abs(pooled[0]).max(), 1e-150)
+    low = max(pooled.min(), grid.min() - 6 * width) - width
+    step = (max(min(pooled.max(), grid.max() + 6 * width), low) + width - low) / _DENSITY_BINS
+    centres = low + step * (np.arange(_DENSITY_BINS) + 0.5)
+    weights = stats.norm.pdf(grid, centres[:, None], max(width, step))
+
+    def density(values: Array) -> Array:
+        slots = _DENSITY_BINS + 2  # the first and last collect what lies far off the grid
+        bins = np.floor((values - low) / step + 1).clip(0, slots - 1).astype(np.intp)
+        bins += slots * np.arange(len(values))[:, None]
+        counts = np.bincount(bins.ravel(), minlength=slots * len(values)).reshape(-1, slots)
+        return counts[:, 1:-1] @ weights / values.shape[1]
+
+    return density
+
+
+def _input_points(
+    model: Surrogate, inputs: Any, n: int, rng: np.random.Generator, low_fidelity: Any
+) -> tuple[Any, dict[str, Any]]:
+    """At most about `n` inputs, and what else `model.points` needs to know of them."""
+    distribution = None if inputs is None else as_distribution(inputs, model)
+    if low_fidelity is not None and (inputs is None or distribution):
+        raise ValueError("low_fidelity outputs belong to samples of the inputs; give those too")
+    if distribution:
+        return distribution.from_unit_cube(batched_unit_points(rng, n, model.n_features_in_)), {}
+    if inputs is None:
+        if not hasattr(model, "sample_inputs"):
+            raise ValueError(f"{type(model).__name__} learns no input density; give the inputs")
+        return model.sample_inputs(n, rng), {}
+    table = inputs if hasattr(inputs, "iloc") else np.asarray(to_numpy(inputs))
+    require_count("the number of samples", len(np.atleast_1d(table)), minimum=2 * BATCHES)
+    rows = rng.permutation(len(table))[:n]
+    if low_fidelity is None:
+        return table.take(rows, axis=0), {}
+    if len(low_fidelity) != len(table):
+        raise ValueError(f"low_fidelity has {len(low_fidelity)} runs, and inputs has {len(table)}")
+    return table.take(rows, axis=0), {"low_fidelity": np.asarray(to_numpy(low_fidelity))[rows]}
+
+
+def propagate(
+    model: Surrogate,
+    inputs: Any = None,
+    *,
+    n: int | None = None,
+    paths: int | None = None,
+    noise: bool = False,
+    low_fidelity: Any = None,
+    random_state: RandomState = 0,
+) -> Propagation:
+    """Carry uncertain inputs through a fitted model.
+
+    `inputs` is a dict of SciPy distributions, an `Inputs`, or samples, with their `low_fidelity`
+    outputs if the model needs them. Without it, a FieldSurrogate uses the density that it learned.
+    `paths` functions (128; of a field, 64) are evaluated at `n` points; of more samples than that,
+    a random subset is used. With `noise`, the statistics are those of observations and not of the
+    underlying function.
+    """
+    paths = usual_paths(model) if paths is None else paths
+    require_count("paths", paths, minimum=2)
+    seed = resolve_seed(random_state)
+    rng = np.random.default_rng(seed)
+    functions = model.sample_paths(paths, rng)
+    if n is None:
+        given = not (inputs is None or as_distribution(inputs, model))
+        held = max(paths * functions.width, model.n_features_in_, math.prod(model.output_shape_))
+        n = affordable_points(_GIVEN_POINTS if given else _POINTS, held)
+    require_count("n", n, minimum=2 * BATCHES)
+    X, known = _input_points(model, inputs, n, rng, low_fidelity)
+    x = model.points(X, **known)
+    values: PathValues
+    if noise and functions.width == math.prod(model.output_shape_):
+        values = to_numpy(functions.draws.observe(x, rng)).reshape(paths, -1, *model.output_shape_)
+    else:
+        values = functions.compact(x)
+    if noise and isinstance(values, Expansion):  # the paths share one draw of the noise
+        std = functions.draws.noise_std(x)[0]
+        values = replace(values, shift=values.shift + std * normal(rng, std.shape, std))
+    outside = float(model.extrapolating(X).mean())
+    points_per_run = len(x) / len(model.X_train_) if inputs is None else 0.0
+    return Propagation(values, model.output_names_, outside, seed, points_per_run)

@@ -1,0 +1,99 @@
+"""Sobol indices: the share of the output's variance that each input causes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surrogate_uq.analysis.inputs import independent_inputs
+from surrogate_uq.analysis.statistics.monte_carlo import (
+    BATCHES,
+    PathValues,
+    affordable_points,
+    batched_unit_points,
+    path_estimate,
+    products,
+    usual_paths,
+)
+from surrogate_uq.core.estimate import Estimate, stack
+from surrogate_uq.core.expansion import Expansion
+from surrogate_uq.core.options import require_count
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.records import record
+
+_EVALUATIONS = 2**16  # of each path, by default
+
+
+@record("sobol_indices")
+@dataclass(frozen=True, eq=False)
+class SobolIndices:
+    """Estimates of shape (inputs, *output shape), which can be indexed by input name."""
+
+    first: Estimate  # the input alone
+    total: Estimate  # the input with all its interactions
+    names: tuple[str, ...]
+    extrapolating: float  # the share of the input distribution outside the training runs
+    seed: int
+
+
+def _share(terms: Array) -> Array:
+    """The ratio of the means of the two entries of the last axis; zero for a constant output."""
+    part, whole = np.moveaxis(terms.mean(1), -1, 0)
+    return np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
+
+
+def _centre(at_a: Any, at_b: Any) -> PathValues:
+    """Each path's mean over both sets of points; of a field, over the first."""
+    if isinstance(at_a, Expansion):
+        return at_a.mean()
+    level = at_a[:, :1]  # subtracted first, so that a constant output stays exactly constant
+    return level + 0.5 * (at_a - level + (at_b - level)).mean(1, keepdims=True)
+
+
+def sobol(
+    model: Surrogate,
+    inputs: Any,
+    *,
+    n: int | None = None,
+    paths: int | None = None,
+    random_state: RandomState = 0,
+) -> SobolIndices:
+    """First-order and total Sobol indices of a fitted model, for independent `inputs`.
+
+    Each of `paths` functions is evaluated at n (d + 2) points: sets A and B, and for each input,
+    A with that column from B. The estimators are those of Saltelli et al. (2010), Table 2.
+    """
+    paths = usual_paths(model) if paths is None else paths
+    require_count("paths", paths, minimum=2)
+    distribution = independent_inputs(inputs, model, "Sobol indices")
+    d = len(distribution.names)
+    seed = resolve_seed(random_state)
+    rng = np.random.default_rng(seed)
+    functions = model.sample_paths(paths, rng)
+    if n is None:
+        held = max(paths * functions.width, math.prod(model.output_shape_))
+        n = affordable_points(max(_EVALUATIONS // (d + 2), 2048), 4 * held)
+    require_count("n", n, minimum=2 * BATCHES)
+
+    def evaluate(X: Array) -> Any:
+        return functions.compact(model.points(X))
+
+    a, b = map(distribution.from_unit_cube, np.hsplit(batched_unit_points(rng, n, 2 * d), 2))
+    at_a, at_b = evaluate(a), evaluate(b)
+    centre = _centre(at_a, at_b)
+    at_a, at_b = at_a - centre, at_b - centre
+    variance = 0.5 * (products(at_a, at_a) + products(at_b, at_b))
+
+    first: list[Estimate] = []
+    total: list[Estimate] = []
+    for column in range(d):
+        change = evaluate(np.where(np.arange(d) == column, b, a)) - centre - at_a
+        alone, in_all = products(at_b, change), 0.5 * products(change, change)
+        for indices, terms in ((first, alone), (total, in_all)):
+            indices.append(path_estimate(_share, np.stack([terms, variance], -1), bounds=(0, 1)))
+    names = distribution.names
+    outside = float(model.extrapolating(a).mean())
+    return SobolIndices(stack(first, names), stack(total, names), names, outside, seed)

@@ -1,0 +1,101 @@
+"""From a user's arrays of fields to the runs that a field model learns from."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_array
+
+from surrogate_uq.analysis.validation import Rows
+from surrogate_uq.fields.architectures import Runs
+from surrogate_uq.fields.symmetry import Symmetry, images
+from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
+
+
+def checked(values: Any, name: str, allow_nan: bool = False) -> Array:
+    return check_array(
+        to_numpy(values),
+        dtype=np.float64,
+        ensure_2d=False,
+        allow_nd=True,
+        ensure_all_finite="allow-nan" if allow_nan else True,
+        input_name=name,
+    )
+
+
+def require_runs_of(shape: tuple[int, ...], values: Any, name: str) -> None:
+    if np.shape(values)[1:] != shape or not np.ndim(values):
+        advice = f"; for a single run, pass {name}[None]" if np.shape(values) == shape else ""
+        wanted = ", ".join(map(str, ("runs", *shape)))
+        raise ValueError(
+            f"{name} must have shape ({wanted}), not {tuple(np.shape(values))}{advice}"
+        )
+
+
+def cheap_outputs(function: Any, X: Array, given: Any = None) -> Array:
+    """The low-fidelity outputs at `X`: those given, or else those of `function`."""
+    if given is None and not callable(function):
+        raise ValueError(
+            "this model needs the low-fidelity outputs at these inputs: pass them as "
+            "low_fidelity=, or give it the function with set_params(low_fidelity=...)"
+        )
+    if callable(given):
+        raise ValueError("a low-fidelity function goes to the constructor; pass outputs here")
+    low = checked(function(X.copy()) if given is None else given, "low_fidelity")
+    if len(low) != len(X):
+        raise ValueError(f"low_fidelity has {len(low)} runs, and X has {len(X)}")
+    return low
+
+
+def _equal_runs(*arrays: Array) -> tuple[Rows, Rows]:
+    """The first of each set of equal runs, in the order of their values; and each run's set."""
+    table = torch.from_numpy(np.hstack([each.reshape(len(each), -1) for each in arrays]))
+    sets = to_numpy(table.unique(dim=0, return_inverse=True)[1])
+    return np.unique(sets, return_index=True)[1], sets
+
+
+class Sample(NamedTuple):
+    """The user's distinct runs, in a random order that depends on their values alone."""
+
+    runs: Runs  # these, and then each set of their symmetric images
+    rows: Rows  # where each lies in the user's data
+    same_input: Rows  # for each, the first of them that has its input
+
+    @property
+    def forms(self) -> int:
+        """How many symmetric forms each run has, its own included."""
+        return len(self.runs.x) // len(self.rows)
+
+    @property
+    def origin(self) -> Rows:
+        """The distinct run behind each of `runs`."""
+        return np.tile(np.arange(len(self.rows)), self.forms)
+
+    def without_images(self) -> "Sample":
+        return self._replace(runs=self.runs.rows(list(range(len(self.rows)))))
+
+
+def take_sample(
+    arrays: Sequence[Array],
+    symmetries: Sequence[Symmetry],
+    cheap_function: Any,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Sample:
+    """`arrays` are the inputs, the outputs and any low-fidelity outputs."""
+    rows = rng.permutation(_equal_runs(*arrays)[0])
+    X, *outputs = (each[rows] for each in arrays)
+    if callable(cheap_function):
+        others = images(symmetries, X, outputs[0])[1:]
+        copies = [(X, *outputs), *((a, b, cheap_outputs(cheap_function, a)) for a, b in others)]
+    else:
+        copies = images(symmetries, X, *outputs)
+    x, y, *low = (
+        to_tensor(np.concatenate(parts).reshape(len(copies) * len(X), -1), device)
+        for parts in zip(*copies, strict=True)
+    )
+    shapes = tuple(each.shape[1:] for each in arrays)
+    runs = Runs.of(torch.cat([x, *low], 1), y, shapes[:2], shapes[2] if low else None)
+    first, sets = _equal_runs(X)
+    return Sample(runs, rows, first[sets])

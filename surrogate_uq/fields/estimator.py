@@ -1,0 +1,284 @@
+"""A surrogate whose inputs and outputs may be fields or time series."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.analysis.validation import grouped_folds
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.options import require_choice, require_count
+from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS
+from surrogate_uq.core.posterior import Posterior
+from surrogate_uq.core.progress import Progress, silent
+from surrogate_uq.core.support import outside_data
+from surrogate_uq.core.surrogate import Surrogate, noise_stds
+from surrogate_uq.fields.architectures import METHODS, SHORT_INPUT, Builder, designs
+from surrogate_uq.fields.bands import calibrated
+from surrogate_uq.fields.data import (
+    Sample,
+    cheap_outputs,
+    checked,
+    require_runs_of,
+    take_sample,
+)
+from surrogate_uq.fields.density import InputDensity
+from surrogate_uq.fields.inversion import Inverter
+from surrogate_uq.fields.process import FieldProcess
+from surrogate_uq.fields.selection import Contest
+from surrogate_uq.fields.shared_gp import MOST_ROWS
+from surrogate_uq.fields.support import FieldSupport
+from surrogate_uq.fields.symmetry import MOST_IMAGES, Reflection, Symmetry
+from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy
+from surrogate_uq.records import record
+
+_NAMED_INPUTS = 256  # a longer input is one field with one name
+_NOT_SAVED = "a function that was not saved"
+
+
+@record("field_surrogate")
+class FieldSurrogate(Surrogate):
+    """A surrogate for arrays of shape (runs, *grid), (runs, values) or, as outputs, (runs,).
+
+    Parameters
+    ----------
+    method
+        "joint": input and output form one datum of a GP-LVM. "two_stage": the input is reduced,
+        linearly or by a GP-LVM, and the output is regressed on that. "auto": whichever of these,
+        a GP on the input's spectrum, and learned correction sweeps predicts held-out runs best.
+    symmetries
+        `Reflection`s, or functions (X, y) -> (X', y') that turn runs into other valid runs.
+        Their compositions are used too.
+    low_fidelity
+        A cheap model, as a function from an array of inputs to an array of outputs. Or pass its
+        outputs as `low_fidelity=` to `fit` and to every prediction.
+    n_components
+        Latent dimensions of "joint" and "two_stage"; by default they suit the data.
+    regressor
+        An unfitted surrogate for the second stage, fitted once for each output mode.
+    folds
+        Of the validation that chooses the design and sets the bands. 0 skips it: the first design
+        is taken, and its bands are the model's own.
+    progress
+        Called with a label and the fraction of the work that is done.
+    """
+
+    process_: FieldProcess
+    input_shape_: tuple[int, ...]
+    design_: str
+    comparison_: dict[str, Estimate]  # each design's RMSE over the outputs' spread, on one fold
+    validation_: Validation | None  # of the chosen design
+    density_: InputDensity
+    support_: FieldSupport
+
+    def __init__(
+        self,
+        method: str = "auto",
+        symmetries: Sequence[Symmetry] = (),
+        low_fidelity: Callable[[Array], ArrayLike] | None = None,
+        n_components: int | None = None,
+        regressor: Surrogate | None = None,
+        folds: int = 5,
+        progress: Progress | None = None,
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.method = method
+        self.symmetries = symmetries
+        self.low_fidelity = low_fidelity
+        self.n_components = n_components
+        self.regressor = regressor
+        self.folds = folds
+        self.progress = progress
+        self.device = device
+        self.random_state = random_state
+
+    def archived_params(self) -> dict[str, Any]:
+        """Functions are not saved. A marker stands for each, so that no refit omits it unawares."""
+        return super().archived_params() | {
+            "symmetries": [s if isinstance(s, Reflection) else _NOT_SAVED for s in self.symmetries],
+            "low_fidelity": None if self.low_fidelity is None else _NOT_SAVED,
+            "progress": None,
+        }
+
+    def _check_options(self) -> None:
+        require_choice("method", self.method, METHODS)
+        if self.n_components is not None:
+            require_count("n_components", self.n_components)
+        if self.folds != 0:
+            require_count("folds, unless it is 0,", self.folds, minimum=2)
+        if not (isinstance(self.symmetries, list | tuple) and all(map(callable, self.symmetries))):
+            raise ValueError(f"symmetries must be a list of functions, not {self.symmetries!r}")
+        if self.regressor is not None and not isinstance(self.regressor, Surrogate):
+            raise ValueError(f"regressor must be a model such as ExactGP(), not {self.regressor!r}")
+        if self.regressor is not None and self.method == "joint":
+            raise ValueError('method "joint" has no second stage; leave regressor unset')
+
+    def fit(self, X: Any, y: Any, low_fidelity: Any = None) -> Self:
+        """Learn from runs along the first axis of `X`, `y` and any `low_fidelity` outputs."""
+        with self._fitting() as rng, torch.no_grad():
+            self._take_data(X, y)
+            self.process_ = self._fit_fields(low_fidelity, rng)
+        return self
+
+    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> FieldProcess:
+        with torch.no_grad():
+            return self._fit_fields(None, rng)
+
+    def _take_data(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """The checks of every model apply to the flattened arrays."""
+        arrays = [to_numpy(each) for each in (X, y)]
+        arrays = [np.asarray(each) if isinstance(each, list | tuple) else each for each in arrays]
+        shapes: list[tuple[int, ...]] = [getattr(each, "shape", ()) for each in arrays]
+        flat = [
+            each.reshape(shape[0], math.prod(shape[1:])) if len(shape) > 2 else each
+            for each, shape in zip(arrays, shapes, strict=True)
+        ]
+        x, outputs = super()._take_data(*flat)
+        if len(shapes[0]) > 2:
+            self.X_train_ = self.X_train_.reshape(shapes[0])
+        if len(shapes[1]) > 2:
+            self.y_train_ = self.y_train_.reshape(shapes[1])
+        self.input_shape_, self.output_shape_ = self.X_train_.shape[1:], self.y_train_.shape[1:]
+        named_inputs = hasattr(self, "feature_names_in_") or x.shape[1] <= _NAMED_INPUTS
+        if len(self.input_shape_) > 1 or not named_inputs:
+            self.input_names_ = ("x",)
+        if len(self.output_shape_) > 1 or outputs.shape[1] > MOST_PLAIN_OUTPUTS:
+            self.output_names_ = ("y",)
+        return x, outputs
+
+    def _fit_fields(self, low: Any, rng: np.random.Generator) -> FieldProcess:
+        self._check_options()
+        announce, arrays = self.progress or silent, [self.X_train_, self.y_train_]
+        if low is not None or self.low_fidelity is not None:
+            arrays.append(cheap_outputs(self.low_fidelity, self.X_train_, low))
+        shuffler, device = np.random.default_rng([self.seed_, 3]), resolve_device(self.device)
+        offered = take_sample(arrays, self.symmetries, self.low_fidelity, shuffler, device)
+        folds = grouped_folds(offered.same_input, self.folds, self.seed_) if self.folds else []
+        builder = Builder(self.n_components, self.regressor)
+        contest = Contest(builder, offered, folds, self.seed_)
+        design, sample, trials, self.comparison_ = contest.choose(
+            designs(self.method, offered.runs), announce
+        )
+
+        announce(f"fitting {design.name} to all runs", 0.85)
+        runs, self.design_, self.validation_ = sample.runs, design.name, None
+        process = builder.build(design, runs, rng)
+        if trials:
+            method = f"{len(trials)} of {len(folds)} folds"
+            process, validation = calibrated(process, trials, runs, method)
+            self.validation_ = replace(validation, rows=sample.rows[validation.rows])
+        self._describe(offered.forms, sample, process)
+        x = runs.x[: len(sample.rows), : runs.inputs.size]
+        self.density_ = InputDensity.of(runs.inputs, x[np.unique(sample.same_input).tolist()], rng)
+        self.support_ = FieldSupport.of(runs.inputs.rescaled(x), x)
+        announce("done", 1.0)
+        return process
+
+    def _describe(self, offered_forms: int, sample: Sample, process: FieldProcess) -> None:
+        runs = sample.runs
+        if sample.forms < offered_forms:
+            self.notices_.append(
+                "The symmetries made held-out predictions much worse, so they were not used. "
+                "Check that the simulator has them."
+            )
+        elif sample.forms == MOST_IMAGES:
+            self.notices_.append(f"Each run is used in {MOST_IMAGES} symmetric forms, the most.")
+        if not runs.outputs.scaling.varies.any():
+            self.notices_.append("The output is the same in every run; the model is that constant.")
+        elif not runs.inputs.scaling.varies.any():
+            self.notices_.append("The input is the same in every run; its effect is unknown.")
+        if len(runs.x) > MOST_ROWS and self.regressor is None:
+            self.notices_.append(f"The GP uses {MOST_ROWS:,} of the {len(runs.x):,} runs.")
+        if process.front.low_fidelity is not None and process.front.low_fidelity.gain is None:
+            self.notices_.append(
+                f"Low-fidelity outputs of shape {runs.low_shape} cannot be laid over outputs of "
+                f"shape {self.output_shape_}, so they serve only as further inputs."
+            )
+        if self.validation_ is not None:
+            error = (self.validation_.mean - self.validation_.observed) ** 2
+            each = np.sqrt(error.reshape(len(error), -1).mean(1))
+            self.hyperparameters_["held_out_rmse"] = Estimate.of_mean(each)
+        spread = (runs.y - runs.outputs.scaling.offset).square().mean(1).sqrt()
+        self.hyperparameters_["output_spread"] = Estimate.of_mean(
+            to_numpy(spread[: len(sample.rows)])
+        )
+
+    def points(self, X: Any, *, allow_nan: bool = False, low_fidelity: Any = None) -> Tensor:
+        """`X`, checked and flattened, with any low-fidelity outputs after it in each row."""
+        return self._completed(self._inputs(X, allow_nan), low_fidelity)
+
+    def _inputs(self, X: Any, allow_nan: bool = False) -> Tensor:
+        check_is_fitted(self)
+        if len(self.input_shape_) == 1:
+            return super().points(X, allow_nan=allow_nan)
+        require_runs_of(self.input_shape_, X, "X")
+        if isinstance(X, Tensor):
+            return super().points(X.flatten(1), allow_nan=allow_nan)
+        # Copying many fields would take as long as predicting from them.
+        shared = torch.from_numpy(np.require(checked(X, "X", allow_nan), requirements=["C", "W"]))
+        return shared.flatten(1).to(resolve_device(self.device))
+
+    def _completed(self, x: Tensor, given: Any = None) -> Tensor:
+        model = self.process_.front.low_fidelity
+        if model is None:
+            if given is not None:
+                raise ValueError("low_fidelity was given, but the model was fitted without it")
+            return x
+        low = cheap_outputs(self.low_fidelity, to_numpy(x).reshape(-1, *self.input_shape_), given)
+        require_runs_of(model.layout.shape, low, "low_fidelity")
+        return torch.cat([x, self._tensor(low.reshape(len(x), -1))], 1)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the output values."""
+        mean = self.predict(X)
+        flat = (np.reshape(to_numpy(each), (len(mean), -1)) for each in (y, mean))
+        return float(r2_score(*flat, sample_weight=sample_weight))
+
+    def extrapolating(self, X: Any) -> NDArray[np.bool_]:
+        """Whether each input lies outside the runs' region, or is larger or rougher than all."""
+        x = self._inputs(X).detach()
+        if self.n_features_in_ > SHORT_INPUT:
+            return to_numpy(self.support_.outside(x))
+        return to_numpy(outside_data(x, self._tensor(self.X_train_).flatten(1)))
+
+    def sample_inputs(self, n: int = 1, random_state: RandomState = None) -> Array:
+        """`n` new inputs from the density learned from the runs."""
+        check_is_fitted(self)
+        require_count("n", n)
+        seed = self.seed_ if random_state is None else resolve_seed(random_state)
+        x = self.density_.sample(n, np.random.default_rng([seed, 1]))
+        return to_numpy(x).reshape(n, *self.input_shape_)
+
+    def invert(self, y: Any, noise: ArrayLike | None = None) -> Posterior:
+        """The posterior of the input behind each output in `y`, which is NaN where unobserved.
+
+        `noise` is the sensors' standard deviation; by default it is inferred with the input.
+        The prior is the density of `sample_inputs`. One output may be given without a runs axis.
+        """
+        check_is_fitted(self)
+        readings = np.ma.filled(np.ma.asarray(to_numpy(y), dtype=np.float64), np.nan)
+        readings = readings[None] if readings.shape == self.output_shape_ else readings
+        require_runs_of(self.output_shape_, readings, "y")
+        readings = checked(readings, "y", allow_nan=True)
+        std = None
+        if noise is not None:
+            noise = to_numpy(noise)
+            if self.output_shape_ and np.shape(noise) == self.output_shape_:  # one for each sensor
+                noise = np.asarray(noise)[None]
+            std = self._tensor(noise_stds(noise, *readings.shape, where=~np.isnan(readings)))
+        inverter = Inverter(
+            self.process_, self.density_, self._completed, np.random.default_rng([self.seed_, 2])
+        )
+        found = inverter(self._tensor(readings.reshape(len(readings), -1)), std)
+        rows = self._tensor(np.arange(len(readings))[:, None])
+        return Posterior(found, rows, False, self.input_shape_, self.seed_)

@@ -1,0 +1,146 @@
+"""What the text around a table says about it: units, longer names, and a fresh start."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surrogate_uq.core.messages import Guess, TableError
+from surrogate_uq.core.units import is_unit
+from surrogate_uq.io.parsing.cells import is_number
+from surrogate_uq.io.parsing.layout import Remark, is_units_row, match_name
+
+_ENDS = r"(?=\s*(?:[,;)]|\.(?:\s|$)|$)|\s)"
+_STATEMENT = re.compile(
+    r"(?P<open>[(\[])(?:in )?(?P<bracketed>[^(\[\])]+)[)\]](?!\s*[:=,]?\s*[-+]?\.?\d[\d.eE+-]*\W*$)"
+    rf"|(?:\bin(?: units of)?\s|(?P<colon>[:=]|(?i:(?<=\bunit)|(?<=\bunits))[,;\s]))\s*"
+    rf"(?=(?P<words>[^\s,;:=()]+(?: [^\s,;:=()]+){{0,3}}){_ENDS})"
+)
+_ABOUT_UNITS = re.compile(r"(?i)\bunits?\b(?![ _-]?cells?\b)")
+_FILLER = re.compile(r"(?i)and|&|is|are|all|both|values?|given|measured|expressed|units?|of|the")
+_MOST_QUOTED = 3
+
+
+class Statement(NamedTuple):
+    """A unit, the columns that it is stated for, and the words that came before it."""
+
+    unit: str
+    columns: tuple[str, ...]
+    subject: str
+
+
+def statements(remark: Remark, names: Sequence[str]) -> Iterator[Statement]:
+    """The units that a line states: one for each column in turn, or in a sentence."""
+    label, _, rest = remark.text.rpartition(":")
+    listed = re.split(r"[\s,;|]+", rest.strip(" ,;|"))
+    for cells in (remark.cells, listed if not label or _ABOUT_UNITS.search(label) else ()):
+        if len(cells) == len(names) > 1 and is_units_row(cells, 0.75):
+            for name, cell in zip(names, cells, strict=True):
+                yield Statement(cell_unit(cell), (name,), name)
+            return
+    yield from _in_sentence(remark.text, names)
+
+
+def cell_unit(cell: str) -> str:
+    """The unit in a cell of a row of units, or "" if it marks a column that has none."""
+    unit = cell[1:-1].strip() if re.fullmatch(r"[(\[].*[)\]]", cell) else cell
+    return "" if unit in ("1", "-", "–", "—") or _ABOUT_UNITS.fullmatch(unit.strip(":")) else unit
+
+
+def _in_sentence(text: str, names: Sequence[str]) -> Iterator[Statement]:
+    start = 0
+    for match in _STATEMENT.finditer(text):
+        if match.start() < start:
+            continue
+        before = text[start : match.start()]
+        columns = _columns_named(before, names)
+        words = (match["bracketed"] or match["words"]).rstrip(".").split()
+        phrases = [" ".join(words[:count]) for count in range(len(words), 0, -1)]
+        phrases = phrases[:1] if match["open"] else [p for p in phrases if not p.endswith(" in")]
+        unit = next(filter(is_unit, phrases), "")
+        announced = _ABOUT_UNITS.search(text[: match.end()])
+        if match["colon"] and not (announced or columns):
+            continue  # "Revision: C"
+        if not unit and len(words) == 1 and words[0][:1].isalpha():
+            # A word that is no known unit counts where its place says that it is one.
+            last = re.search(r"(?i)\bunits?\W*$", before) and not match_name(words[0], names)
+            unit = words[0] if last or (columns and (announced or match["open"] == "[")) else ""
+        if unit:
+            clause = re.findall(r"[^\W_][\w.]*", re.split(r"[,;]", before.rstrip(" ,;"))[-1])
+            subject = " ".join(word for word in clause[-4:] if not _FILLER.fullmatch(word))
+            yield Statement(unit, columns, subject or "values")
+            start = match.end() + (0 if match["open"] else len(unit))
+
+
+def _columns_named(text: str, names: Sequence[str]) -> tuple[str, ...]:
+    """The columns listed at the end of `text`, or else the one that opens its last clause."""
+    words, found = [w for w in re.split(r"[\s,;:=]+", text) if w][-12:], []
+    while words:
+        tails = (" ".join(words[k:]) for k in range(len(words)))
+        hit = next(((tail, n) for tail in tails if (n := match_name(tail, names))), None)
+        if hit is None and not _FILLER.fullmatch(words[-1]):
+            break
+        found += [hit[1]] if hit else []
+        del words[-len(hit[0].split()) if hit else -1 :]
+    clause = re.split(r"[,;]", text)[-1]
+    numbered = re.match(r"(?i)\s*(?:col(?:umn)?\.? ?(\d+)\b|(\d+)\s*[:.)])", clause)
+    if numbered and 0 < (place := int(numbered[1] or numbered[2])) <= len(names):
+        return (names[place - 1],)
+    defined = re.match(r"\s*(\S+?)\s*(?:[:=]| - )", clause)
+    opening = defined and match_name(defined[1], names)
+    return tuple(found) or ((opening,) if opening else ())
+
+
+def names_from(remarks: Sequence[Remark], header: Sequence[str], width: int) -> list[str]:
+    """The header, with longer names from a legend such as "P1 - depth [mm]".
+
+    Without a header, a line that gives a subject and a unit for every column names them, as do
+    lines such as "Column 2: load" and the legends of an xvg file.
+    """
+    names = [*header, *[""] * (width - len(header))]
+    for remark in remarks:
+        for cell in remark.cells:
+            short, dash, _ = cell.partition(" - ")
+            if dash and short in header and short in names:
+                names[names.index(short)] = cell
+        if not header:
+            subjects = [statement.subject for statement in _in_sentence(remark.text, ())]
+            if len(set(subjects)) == len(subjects) == width:
+                names = subjects
+            elif match := re.fullmatch(r"(?i)col(?:umn)?\.? ?(\d+)\s*[:=-]\s*(.+)", remark.text):
+                names = [match[2] if str(n + 1) == match[1] else x for n, x in enumerate(names)]
+            elif match := re.fullmatch(r'@ (?:xaxis label|s(\d+) legend) "(.+)"', remark.text):
+                names = [
+                    match[2] if int(match[1] or -1) + 1 == n else x for n, x in enumerate(names)
+                ]
+    return names
+
+
+def interruptions(
+    remarks: Sequence[Remark], columns: Mapping[str, NDArray[Any]], rows: NDArray[np.int64]
+) -> Iterator[Guess]:
+    """Comments between runs, which may withdraw the runs above. One that starts a series anew is
+    refused: it may also carry a setting that no column records.
+    """
+    among = [
+        remark
+        for remark in remarks
+        if rows[0] < remark.row < rows[-1]
+        and any(map(str.isalpha, remark.text))
+        and 2 * sum(map(is_number, remark.cells)) < len(columns)
+        and not all(match_name(cell, list(columns)) for cell in remark.cells if cell)
+        and not is_units_row(remark.cells)
+    ]
+    for remark in among[:_MOST_QUOTED]:
+        quoted = f"row {remark.row} says {remark.text[:200]!r}"
+        for name, column in columns.items():
+            above, below = column[rows < remark.row].tolist(), column[rows > remark.row].tolist()
+            shared = min(len(above), len(below))
+            if len(set(above)) == len(above) > 2 and above[:shared] == below[:shared]:
+                raise TableError(
+                    f"{quoted}, and {name!r} starts again below it. Delete the rows that no "
+                    "longer hold or, if all do, that line"
+                )
+        yield Guess(f"Between the runs, {quoted}. The runs on both sides of it are used.")

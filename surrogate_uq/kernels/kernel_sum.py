@@ -1,0 +1,86 @@
+"""Σₜ wₜ kₜ(zₜ, zₜ′): a weighted sum of kernel families, each on its own coordinates.
+
+Axes: S members of a batch, T terms, n points, D coordinates.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surrogate_uq.kernels.families import FAMILIES, point_gradient
+from surrogate_uq.kernels.fourier import fourier_features
+from surrogate_uq.numerics.distances import left_features, right_features
+
+_FREQUENCIES = 2048  # shared out among the members of a batch
+_MIN_FREQUENCIES = 128
+
+
+@dataclass(frozen=True, eq=False)
+class KernelSum:
+    """Coordinates are (S, T, n, D)."""
+
+    families: tuple[str, ...]
+    weights: Tensor  # (S, T)
+
+    @cached_property
+    def _factors(self) -> tuple[Tensor, ...]:
+        return self.weights[:, :, None, None].unbind(1)
+
+    def _combine(self, terms: list[Tensor]) -> Tensor:
+        total = self._factors[0] * terms[0]
+        for factor, term in zip(self._factors[1:], terms[1:], strict=True):
+            total.addcmul_(factor, term)
+        return total
+
+    def against(self, b: Tensor) -> Callable[[Tensor], Tensor]:
+        """a -> K(a, b), of shape (S, len(a), len(b))."""
+        families = [FAMILIES[name] for name in self.families]
+        columns = right_features(b).contiguous().unbind(1)
+        rights = [f.rate * right for f, right in zip(families, columns, strict=True)]
+
+        def cross(a: Tensor) -> Tensor:
+            parts = zip(families, left_features(a).unbind(1), rights, strict=True)
+            return self._combine([f.of_scaled(left.bmm(right))[0] for f, left, right in parts])
+
+        return cross
+
+    def gram(self, z: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+        """K(z, z), and the map from a symmetric ∂L/∂K to ∂L/∂z and ∂L/∂w, for use once."""
+        parts = [FAMILIES[f].with_slope(z[:, t], z[:, t]) for t, f in enumerate(self.families)]
+
+        def pullback(back: Tensor) -> tuple[Tensor, Tensor]:
+            by_w = torch.zeros_like(self.weights)  # a lone weight is fixed at one
+            if len(parts) > 1:
+                by_w = torch.stack([(back * k).sum((1, 2)) for k, _ in parts], 1)
+            by_z = [
+                point_gradient(s.mul_(back), z[:, t], z[:, t]) for t, (_, s) in enumerate(parts)
+            ]
+            return torch.stack(by_z, 1).mul_(2 * self.weights[:, :, None, None]), by_w
+
+        return self._combine([k for k, _ in parts]), pullback
+
+    def prior_paths(
+        self, count: int, dimensions: int, rng: np.random.Generator
+    ) -> Callable[[Tensor], Tensor]:
+        """`count` functions for each member: coordinates -> (S, n, count)."""
+        members = len(self.weights)
+        shape = (members, max(_MIN_FREQUENCIES, 2 * (_FREQUENCIES // (2 * members))))
+        features = [
+            fourier_features(FAMILIES[f], shape, dimensions, rng, self.weights)
+            for f in self.families
+        ]
+        coefficients = [
+            term.coefficients(count, rng) * self.weights[:, t, None, None].sqrt()
+            for t, term in enumerate(features)
+        ]
+
+        def paths(z: Tensor) -> Tensor:
+            parts = (term.series(z[:, t], coefficients[t]) for t, term in enumerate(features))
+            return reduce(add, parts)
+
+        return paths

@@ -1,0 +1,1 @@
+"""Models of outputs that cannot pass a bound."""

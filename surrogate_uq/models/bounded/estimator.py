@@ -1,0 +1,105 @@
+"""Any model, for outputs that cannot pass a bound."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import clone
+from torch import Tensor
+
+from surrogate_uq.core.process import Draws, Process
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.models.bounded.bounds import BoundedMixture, Bounds
+from surrogate_uq.models.exact.estimator import ExactGP
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.tensors import map_rows, to_numpy
+from surrogate_uq.records import record
+
+
+@record("bounded_process")
+@dataclass(frozen=True, eq=False)
+class BoundedProcess(Process):
+    """The image of `process`. Its noise acts before the map, so observations stay inside too."""
+
+    process: Process
+    bounds: Bounds
+
+    def marginals(self, x: Tensor, noise: bool) -> Mixture:
+        inner = self.process.marginals(x, noise)
+        return BoundedMixture(inner.means, inner.variances, self.bounds)
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Of an observation, which noise moves once it is mapped."""
+        return map_rows(lambda block: self.marginals(block, True).mean, x, width=64)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        inner = self.process.draw(count, rng)
+
+        def values(x: Tensor) -> Tensor:
+            return self.bounds.bound(inner.values(x))
+
+        def noise_std(x: Tensor) -> Tensor:  # to first order
+            return inner.noise_std(x) * (-self.bounds.log_slope(values(x))).exp()
+
+        return Draws(values, noise_std, lambda x, rng: self.bounds.bound(inner.observe(x, rng)))
+
+    def leave_one_out(self) -> Mixture | None:
+        inner = self.process.leave_one_out()
+        return inner and BoundedMixture(inner.means, inner.variances, self.bounds)
+
+
+@record("bounded_output")
+class BoundedOutput(Surrogate):
+    """Fits `model` to the log of the distance from one bound, or to the logit between two.
+
+    Means, bands, samples and paths are in the outputs' own units, and stay inside the bounds.
+
+    Parameters
+    ----------
+    model
+        Any unfitted model; by default ExactGP. It takes this one's device and seed.
+    lower, upper
+        The bounds, or None for an open side. Every run must lie strictly inside.
+    """
+
+    def __init__(
+        self,
+        model: Surrogate | None = None,
+        lower: float | None = 0.0,
+        upper: float | None = None,
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.model = model
+        self.lower = lower
+        self.upper = upper
+        self.device = device
+        self.random_state = random_state
+
+    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
+        lower = -math.inf if self.lower is None else float(self.lower)
+        upper = math.inf if self.upper is None else float(self.upper)
+        if not lower < upper or (math.isinf(lower) and math.isinf(upper)):
+            raise ValueError(f"give one or two bounds, in order; got {self.lower} and {self.upper}")
+        bounds = Bounds(lower, upper)
+        unbounded = bounds.unbound(y)
+        if (outside := unbounded.isinf()).any():
+            raise ValueError(
+                f"outputs must lie strictly between {lower:g} and {upper:g}, but "
+                f"{int(outside.sum())} do not, such as {float(y[outside][0]):g}; "
+                "if a bound can be reached, move it a little further out"
+            )
+        model: Any = ExactGP() if self.model is None else clone(self.model)
+        model.set_params(device=self.device, random_state=self.seed_)
+        model.fit_like(self, to_numpy(unbounded).reshape(self.y_train_.shape))
+        self.notices_ += model.notices_
+        self.hyperparameters_ = model.hyperparameters_
+        return BoundedProcess(model.process_, bounds)
+
+    def for_rows(self, rows: NDArray[np.intp]) -> Self:
+        inner = None if self.model is None else self.model.for_rows(rows)
+        return clone(self).set_params(model=inner)

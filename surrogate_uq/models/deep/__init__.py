@@ -1,0 +1,1 @@
+"""The deep Gaussian process, with a folder for each way to infer its layers."""

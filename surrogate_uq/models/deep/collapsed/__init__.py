@@ -1,0 +1,1 @@
+"""Fully Bayesian layers, trained by the partially collapsed variational bound."""

@@ -1,0 +1,1 @@
+"""Layers trained by doubly stochastic variational inference."""

@@ -1,0 +1,1 @@
+"""Hidden layers drawn by HMC, under an exact output layer."""

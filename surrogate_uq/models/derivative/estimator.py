@@ -1,0 +1,230 @@
+"""A Gaussian process that learns from values and derivatives, and predicts either."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.options import require_choice, require_count
+from surrogate_uq.core.paths import Paths
+from surrogate_uq.core.process import IndependentOutputs, Process
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.kernels.ard import ArdCovariance
+from surrogate_uq.kernels.derivatives import DerivativeCovariance, DerivativeModel
+from surrogate_uq.models.derivative.noise_prior import KindredEvidence
+from surrogate_uq.models.derivative.observations import Observations, check_orders, known_noise
+from surrogate_uq.models.derivative.process import DerivativeProcess, OwnPoints
+from surrogate_uq.models.exact.evidence import Evidence
+from surrogate_uq.models.exact.hyperparameters import Hyperparameters, infer_hyperparameters
+from surrogate_uq.models.exact.process import ExactProcess
+from surrogate_uq.models.exact.summaries import mode_and_draws
+from surrogate_uq.models.minimum import Minimum, lowest_points, search_box
+from surrogate_uq.numerics.optimise.roots import Expansion
+from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.records import record
+
+KERNELS = {
+    "auto": ("rbf", "rbf"),
+    "rbf": ("rbf",),
+    "matern52": ("matern52",),
+    "matern32": ("matern32",),
+}
+MAX_ROWS = 5000
+
+
+@record("derivative_gp")
+class DerivativeGP(Surrogate):
+    """An exact GP on any mix of values and derivatives, at any points.
+
+    `order` says, for each row and input, how often the function is differentiated: (0, 0) is a
+    value, (1, 0) a first derivative, (1, 1) a mixed one. It broadcasts to (n, d); with one input
+    it may be (n,). Each distinct order is a kind of observation with a noise of its own.
+    `predict`, `posterior` and sample paths take `order=` too; by default they give values.
+
+    Parameters
+    ----------
+    kernel : "auto" (two RBF kernels of different scales) and "rbf" allow any order, "matern52"
+        up to the second, and "matern32" the first.
+    noise : None to learn it; standard deviations (a number, or one per row); or a mapping from a
+        total order or a tuple of orders to those of that kind, the other kinds being learned.
+    hyperparameters : "posterior" averages over them, "map" takes the most probable.
+    trend : the degree of a polynomial, with unknown coefficients, that the kernel adds to.
+    lengthscale : a guess, good to a factor of two: one number, or one for each input.
+    signal : the kernel's standard deviation. Giving it, with `lengthscale` and `noise`, fixes
+        the kernel at those values, and nothing is learned.
+    mean : a known, constant prior mean, in place of the trend.
+    """
+
+    order_train_: NDArray[np.int64]
+
+    def __init__(
+        self,
+        kernel: str = "auto",
+        *,
+        noise: ArrayLike | Mapping[Any, ArrayLike] | None = None,
+        hyperparameters: str = "posterior",
+        trend: int = 0,
+        lengthscale: ArrayLike | None = None,
+        signal: float | None = None,
+        mean: float | None = None,
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.hyperparameters = hyperparameters
+        self.trend = trend
+        self.lengthscale = lengthscale
+        self.signal = signal
+        self.mean = mean
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, order: ArrayLike = 0) -> Self:
+        """Learn from `y[i]`, the derivative of order `order[i]` at `X[i]`."""
+        with self._fitting() as rng:
+            self.process_ = self._fit(*self._take_data(X, y), rng, order)
+        return self
+
+    def _check_options(self, rows: int) -> None:
+        require_choice("kernel", self.kernel, KERNELS)
+        require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
+        require_count("trend", self.trend, minimum=0)
+        if self.trend and self.mean is not None:
+            raise ValueError("give either trend or mean, not both")
+        if rows > MAX_ROWS:
+            raise ValueError(
+                f"DerivativeGP takes up to {MAX_ROWS:,} observations, not {rows:,}; keep the "
+                "derivatives of fewer runs, or fit the values with ExactGP or SparseGP"
+            )
+
+    def _fit(
+        self, x: Tensor, y: Tensor, rng: np.random.Generator, orders: ArrayLike = 0
+    ) -> Process:
+        self._check_options(len(x))
+        self.kernel_ = self.kernel
+        self.order_train_ = check_orders(orders, x.shape, KERNELS[self.kernel][0])
+        order = self._tensor(self.order_train_)
+        noise = self._tensor(known_noise(self.noise, self.order_train_, y.shape[1]))
+        if self.order_train_.any(1).all() and self.mean is None:
+            self.notices_.append("Only derivatives were observed, so the level of y is arbitrary.")
+        processes = []
+        for k, name in enumerate(self.output_names_):
+            data = Observations.of(x, order, y[:, k], noise[:, k], self.mean, self.signal)
+            if data.output.scale == 0:
+                self.notices_.append(
+                    f"{name} is the same in every run; the model is that constant."
+                )
+            fixed = self.signal is not None
+            process, estimates = (
+                (self._with_fixed_kernel(data), {}) if fixed else self._learn(data, rng)
+            )
+            if process.standard.jitter:
+                self.notices_.append(
+                    f"{name} needed a relative jitter of {process.standard.jitter:g}."
+                )
+            prefix = f"{name}." if y.shape[1] > 1 else ""
+            self.hyperparameters_ |= {prefix + key: e for key, e in estimates.items()}
+            processes.append(process)
+        return processes[0] if len(processes) == 1 else IndependentOutputs(tuple(processes))
+
+    @property
+    def _degree(self) -> int:
+        return self.trend if self.mean is None else -1
+
+    def _learn(
+        self, data: Observations, rng: np.random.Generator
+    ) -> tuple[DerivativeProcess, dict[str, Estimate]]:
+        coordinates = data.points.chunk(2, -1)[0]
+        model = DerivativeModel(
+            KERNELS[self.kernel], coordinates, self._degree, self._lengths(data)
+        )
+        known = data.known_variance if data.known_variance.any() else None
+        kind = KindredEvidence if data.learned.shape[1] > 1 else Evidence
+        evidence = kind(model, data.points, data.y, data.learned, known)
+        sample = self.hyperparameters == "posterior"
+        found = infer_hyperparameters(data.snapped(evidence), rng, sample)
+        process = data.restore(ExactProcess.of(evidence, found.vectors, rng))
+        return process, self._describe(data, model.stationary(found.theta), found)
+
+    def _lengths(self, data: Observations) -> Tensor | None:
+        """`lengthscale` in standard units, rounded so that the user's do not matter."""
+        if self.lengthscale is None:
+            return None
+        lengths = self._tensor(self.lengthscale)
+        if lengths.shape not in ((), data.inputs.scale.shape) or not (lengths > 0).all():
+            raise ValueError(
+                f"lengthscale must be positive, one or one per input: {self.lengthscale}"
+            )
+        return (lengths / data.inputs.scale).nan_to_num(posinf=1.0).float().to(lengths.dtype)
+
+    def _with_fixed_kernel(self, data: Observations) -> DerivativeProcess:
+        if (lengths := self._lengths(data)) is None or data.learned.numel():
+            raise ValueError("to fix the kernel, give lengthscale, signal and noise together")
+        one = data.y.new_ones(1)
+        covariance = DerivativeCovariance(
+            KERNELS[self.kernel][:1], lengths[None, None], one[None], self._degree
+        )
+        noise = data.known_variance[None]
+        return data.restore(ExactProcess(covariance, data.points, data.y, one, noise, 0 * one))
+
+    def _describe(
+        self, data: Observations, kernel: ArdCovariance, found: Hyperparameters
+    ) -> dict[str, Estimate]:
+        lengths = kernel.effective_lengthscales * data.inputs.scale
+        estimates = {
+            "lengthscale": mode_and_draws(lengths, self.input_names_),
+            "signal_std": mode_and_draws(found.signal_variance.sqrt() * data.output.scale),
+        }
+        for rows, variance in zip(data.learned.T, found.noise_variance.T, strict=True):
+            kind = data.points[rows.argmax()].chunk(2)[1]
+            orders = f"[{','.join(map(str, kind.long().tolist()))}]" if kind.any() else ""
+            units = data.output.scale * (data.inputs.inverse_scale**kind).prod()
+            estimates[f"noise_std{orders}"] = mode_and_draws(variance.sqrt() * units)
+        return estimates
+
+    def points(self, X: Any, *, allow_nan: bool = False, order: ArrayLike | None = None) -> Tensor:
+        """`X`, checked, with any orders after the coordinates in each row."""
+        x = super().points(X, allow_nan=allow_nan)
+        if order is None:
+            return x
+        orders = check_orders(order, x.shape, KERNELS[self.kernel_][0])
+        return torch.cat([x, self._tensor(orders)], 1)
+
+    def minimum(self, bounds: ArrayLike | None = None, paths: int = 2048) -> Minimum:
+        """The function's minimum in a box: (low, high) for each input, by default the data's."""
+        return Minimum.of(*self.path_minima(bounds, paths)[1:])
+
+    def path_minima(
+        self, bounds: ArrayLike | None, paths: int
+    ) -> tuple[OwnPoints, Expansion, Tensor]:
+        """Paths as tensors, the lowest point of each, and whether that is an interior minimum."""
+        check_is_fitted(self)
+        require_count("paths", paths, minimum=2)
+        if not isinstance(self.process_, DerivativeProcess):
+            raise ValueError("a minimum needs a model of one output")
+        check_orders(2, (1, 1), KERNELS[self.kernel_][0])
+        box = search_box(bounds, self._tensor(self.X_train_))
+        with torch.no_grad():
+            sampled = self.process_.own_points(paths, np.random.default_rng(self.seed_))
+            return sampled, *lowest_points(sampled.shared, sampled.expansion, *box)
+
+    def for_rows(self, rows: NDArray[np.intp]) -> Self:
+        if hasattr(self, "order_train_") and self.order_train_.any():
+            raise ValueError(
+                "a refit would take this model's derivatives for values; give cross_validate an "
+                "unfitted DerivativeGP and order="
+            )
+        if isinstance(self.noise, Mapping) and any(map(np.ndim, self.noise.values())):
+            raise ValueError("to refit on some of the rows, give noise as one array over all rows")
+        return super().for_rows(rows)
+
+
+@record("derivative_paths")
+class DerivativePaths(Paths):
+    """A name for `Paths` that archives of format 1 may hold."""

@@ -1,0 +1,186 @@
+"""The posterior density of an exact GP's hyperparameters.
+
+The model is y ~ N(0, σ² A), with A = K(θ) + diag(g) and g the noise relative to the signal.
+Unless some noise is known in absolute terms, σ² is integrated out under an inverse-gamma prior.
+The vector of hyperparameters is (θ, log g of each learned noise, the weights and log amplitude
+of the noise's variation if it has any, log σ² if it is kept).
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from surrogate_uq.kernels.covariance import CovarianceModel
+from surrogate_uq.kernels.low_rank import NoiseShape, SmoothBasis, noise_factor
+from surrogate_uq.numerics.linalg import (
+    cholesky,
+    diagonal,
+    inverse,
+    log_determinant,
+    solve_lower,
+    solve_upper,
+)
+from surrogate_uq.numerics.optimise.lbfgs import with_gradient
+from surrogate_uq.numerics.tensors import row_blocks
+
+NUGGET = 1e-12  # always on the diagonal, as a fraction of it: what float64 can resolve
+_PRIOR_DOF, _PRIOR_SUM = 1.0, 0.01  # σ² as if from one earlier observation of this square
+_LOG_NOISE_PRIOR = (-14.0, 8.0)
+_LOG_SIGNAL_PRIOR = (0.0, 5.0)
+_LOG_VARIATION_PRIOR = (0.0, 1.0)
+_DIFFERENCE = 0.02  # large, because an ill-conditioned A magnifies rounding in the difference
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Methods take a batch (S, k) of hyperparameter vectors."""
+
+    model: CovarianceModel
+    x: Tensor  # (n, d)
+    y: Tensor  # (n,)
+    learned: Tensor  # (n, kinds): how much of each learned noise variance each row has
+    known: Tensor | None = None  # (n,) noise variances
+    noise_basis: SmoothBasis | None = None  # the learned noise varies in its span
+
+    def rows(self, index: Tensor) -> Self:
+        known = None if self.known is None else self.known[index]
+        return replace(
+            self, x=self.x[index], y=self.y[index], learned=self.learned[index], known=known
+        )
+
+    @cached_property
+    def prior(self) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation of each hyperparameter."""
+        rest = [_LOG_NOISE_PRIOR] * self.learned.shape[1]
+        if self.noise_basis is not None:
+            rest += [(0.0, 1.0)] * len(self.noise_basis) + [_LOG_VARIATION_PRIOR]
+        rest += [_LOG_SIGNAL_PRIOR] * (self.known is not None)
+        mean, std = self.x.new_tensor(rest).view(-1, 2).unbind(1)
+        return torch.cat([self.model.prior_mean, mean]), torch.cat([self.model.prior_std, std])
+
+    @property
+    def dof(self) -> float:
+        """Degrees of freedom of σ² given the rest."""
+        return len(self.y) + _PRIOR_DOF
+
+    def split(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """θ, the learned g, and σ² (with no columns if it is integrated out)."""
+        theta, log_noise, _, log_signal = self._parts(vectors)
+        return theta, log_noise.exp(), log_signal.exp()
+
+    def _parts(self, vectors: Tensor) -> tuple[Tensor, ...]:
+        variation = 0 if self.noise_basis is None else len(self.noise_basis) + 1
+        sizes = [self.learned.shape[1], variation, int(self.known is not None)]
+        return tuple(vectors.split([len(self.model.prior_mean), *sizes], -1))
+
+    def noise_shape(self, vectors: Tensor) -> NoiseShape | None:
+        if self.noise_basis is None:
+            return None
+        variation = self._parts(vectors)[2]
+        return NoiseShape(self.noise_basis, variation[:, :-1] * variation[:, -1:].exp())
+
+    @cached_property
+    def _noise_features(self) -> Tensor | None:
+        return None if self.noise_basis is None else self.noise_basis(self.x)
+
+    def relative_noise(self, vectors: Tensor) -> Tensor:
+        """g at each row, (S, n)."""
+        _, noise, signal = self.split(vectors)
+        learned = noise @ self.learned.T
+        if (shape := self.noise_shape(vectors)) and self._noise_features is not None:
+            learned = learned * noise_factor(shape.weights, self._noise_features)
+        return learned if self.known is None else learned + self.known / signal
+
+    def _noise_gradient(self, vectors: Tensor, by_noise: Tensor) -> Tensor:
+        """From ∂L/∂g to the derivatives by all that follows θ in the vector."""
+        if self.noise_basis is None and self.known is None:
+            return self.split(vectors)[1] * (by_noise @ self.learned)
+        through_noise = with_gradient(lambda v: self.relative_noise(v) * by_noise)
+        return through_noise(vectors)[1][:, len(self.model.prior_mean) :]
+
+    def _add_noise(self, matrix: Tensor, vectors: Tensor) -> Tensor:
+        diagonal(matrix).mul_(1 + NUGGET).add_(self.relative_noise(vectors))
+        return matrix
+
+    def _matrix(self, vectors: Tensor) -> Tensor:
+        matrix = self.model.covariance(self.split(vectors)[0]).matrix(self.x)
+        return self._add_noise(matrix, vectors)
+
+    def _solve(self, matrix: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The negative log posterior, the factor of A, L⁻¹y, and the expected 1/σ²."""
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        failed = failed > 0
+        diagonal(factor).masked_fill_(failed[:, None], 1)  # so that it can still be inverted
+        white = solve_lower(factor, self.y[:, None])
+        squares = white.square().sum((1, 2))
+        if self.known is None:
+            precision = self.dof / (squares + _PRIOR_SUM)
+            misfit = -self.dof * precision.log()
+        else:
+            precision = (-vectors[:, -1]).exp()
+            misfit = squares * precision + len(self.y) * vectors[:, -1]
+        mean, std = self.prior
+        value = 0.5 * (misfit + log_determinant(factor) + ((vectors - mean) / std).square().sum(1))
+        if penalty := self.model.penalty(self.split(vectors)[0]):
+            value += penalty[0]
+        return value.masked_fill(failed, math.inf), factor, white, precision
+
+    def _batches(self, vectors: Tensor) -> list[Tensor]:
+        return [vectors[batch] for batch in row_blocks(vectors, 2 * len(self.y) ** 2)]
+
+    def value(self, vectors: Tensor) -> Tensor:
+        """The negative log posterior, up to a constant that depends on the data alone."""
+        return torch.cat([self._solve(self._matrix(v), v)[0] for v in self._batches(vectors)])
+
+    def signal_variance(self, vectors: Tensor) -> Tensor:
+        """σ², or the scale of its scaled inverse χ² posterior."""
+        return 1 / torch.cat([self._solve(self._matrix(v), v)[3] for v in self._batches(vectors)])
+
+    def __call__(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The value and its gradient."""
+        values, gradients = zip(*map(self._with_gradient, self._batches(vectors)), strict=True)
+        return torch.cat(values), torch.cat(gradients)
+
+    def _with_gradient(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        theta = self.split(vectors)[0]
+        matrix, pullback = self.model.gram(theta, self.x)
+        value, factor, white, precision = self._solve(self._add_noise(matrix, vectors), vectors)
+        del matrix
+        alpha = solve_upper(factor, white)
+        back = inverse(factor)  # 2 ∂value/∂A = A⁻¹ − α αᵀ / σ²
+        back.addcmul_(alpha * precision[:, None, None], alpha.mT, value=-1)
+        rest = self._noise_gradient(vectors, diagonal(back))
+        if self.known is not None:
+            rest[:, -1] += len(self.y) - white.square().sum((1, 2)) * precision
+        mean, std = self.prior
+        gradient = 0.5 * torch.cat([pullback(back), rest], 1) + (vectors - mean) / std.square()
+        if penalty := self.model.penalty(theta):
+            gradient[:, : theta.shape[1]] += penalty[1]
+        return value, gradient.masked_fill_(value.isinf()[:, None], 0)
+
+    def laplace_spread(self, vector: Tensor) -> Tensor:
+        """The lower factor of an approximate posterior covariance of (θ, log g, log σ²).
+
+        The precision is the prior's plus the average of the observed and the expected
+        information, ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α) / σ² with α = A⁻¹y. That is never indefinite, and it
+        takes one factorisation.
+        """
+        here = vector[None]
+        _, factor, white, precision = self._solve(self._matrix(here), here)
+        alpha = solve_upper(factor, white)
+        moved = vector + torch.diag(torch.full_like(vector, _DIFFERENCE))
+        products = torch.cat([self._matrix(v) @ alpha for v in self._batches(moved)])[..., 0]
+        slopes = solve_lower(factor[0], (products - self.y).T / _DIFFERENCE)
+        prior_std = self.prior[1]
+        if self.known is None:
+            slopes = torch.cat([slopes, white[0]], 1)
+            prior_std = torch.cat([prior_std, prior_std.new_tensor(_LOG_SIGNAL_PRIOR[1:])])
+        else:
+            slopes[:, -1:] += white[0]
+        information = (0.5 * precision * slopes.T @ slopes).nan_to_num(0, 0, 0)
+        diagonal(information).add_(prior_std**-2)
+        return cholesky(inverse(cholesky(information)[0]))[0]

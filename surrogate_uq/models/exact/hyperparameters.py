@@ -1,0 +1,174 @@
+"""Finding the mode of an exact GP's hyperparameters, and drawing from their posterior."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from surrogate_uq.models.exact.evidence import Evidence
+from surrogate_uq.numerics.optimise.lbfgs import minimise
+from surrogate_uq.numerics.random import normal, permutation, strata
+from surrogate_uq.numerics.runtime.capture import captured
+from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
+
+# The search starts on about _FIRST_ROWS rows and triples them, up to MOST_SEARCH_ROWS.
+_FIRST_ROWS = 300
+MOST_SEARCH_ROWS = 3000
+_START_NOISES = (-2.0, -6.0, -14.0)  # log g
+_RETRIED_NOISES = (-16.0, -12.0, -8.0, -5.0)
+
+# Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
+_SAMPLING_FLOPS = 6e10
+_MOST_SAMPLED_ROWS = 1500
+_LEAPFROGS = 5
+_LAPLACE_DRAWS = 256
+_FEWEST_REPORTED = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    vector: Tensor
+    value: float
+    evidence: Evidence  # of the rows that the search used
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameters:
+    """Vectors to predict with, and a larger set that describes the posterior."""
+
+    vectors: Tensor  # (S, k)
+    theta: Tensor  # (1 + draws, ·): the mode, then the draws
+    noise_variance: Tensor  # (1 + draws, kinds): σ² g
+    signal_variance: Tensor  # (1 + draws,)
+
+
+def _descend(evidence: Evidence, starts: list[Tensor], spread: Tensor, tolerance: float) -> Mode:
+    """The best end of L-BFGS from each start, in the coordinates that `spread` whitens."""
+
+    @captured
+    def objective(start: Tensor, white: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = evidence(torch.addmv(start, spread, white)[None])
+        return value[0], gradient[0] @ spread
+
+    def search(start: Tensor) -> Mode:
+        origin = torch.zeros_like(start)
+        found = minimise(partial(objective, start), origin, tolerance=tolerance, max_iterations=100)
+        return Mode(start + spread @ found.point, found.value, evidence)
+
+    return min(map(search, starts), key=lambda mode: mode.value)
+
+
+def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
+    """The best start at each trial level of noise; with no noise to learn, all, best first.
+
+    The noisiest comes first. Noise falls readily, but once tiny it has no gradient to rise by.
+    """
+    thetas = evidence.model.starts(rng)
+    k, kinds = thetas.shape[1], evidence.learned.shape[1]
+    levels = thetas.new_tensor(_START_NOISES if kinds else _START_NOISES[:1])
+    vectors = evidence.prior[0].repeat(len(levels), len(thetas), 1)
+    vectors[..., :k], vectors[..., k : k + kinds] = thetas, levels[:, None, None]
+    values = evidence.value(vectors.flatten(0, 1)).nan_to_num(math.inf).view(len(levels), -1)
+    if not kinds:
+        return list(vectors[0, values[0].argsort()])
+    return [vectors[level, best] for level, best in enumerate(values.argmin(1))]
+
+
+def _with_noise_retried(evidence: Evidence, vector: Tensor) -> Tensor:
+    """The vector, with its noise raised if these rows show some that fewer rows hid."""
+    first = len(evidence.model.prior_mean)
+    noise = slice(first, first + evidence.learned.shape[1])
+    if not (vector[noise] < _RETRIED_NOISES[-1]).any():
+        return vector
+    trials = vector.repeat(1 + len(_RETRIED_NOISES), 1)
+    trials[1:, noise] = trials[1:, noise].maximum(vector.new_tensor(_RETRIED_NOISES)[:, None])
+    return trials[evidence.value(trials).nan_to_num(math.inf).argmin()]
+
+
+def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -> Mode:
+    """The best of `restarts` searches on a subset of the rows, refined on ever more of them."""
+    order = permutation(rng, len(evidence.y), evidence.y)
+    sizes = [min(len(order), MOST_SEARCH_ROWS)]
+    while sizes[0] > 1.5 * _FIRST_ROWS:
+        sizes.insert(0, max(_FIRST_ROWS, sizes[0] // 3))
+    stage = evidence.rows(order[: sizes[0]])
+    spread = torch.diag(0.5 * evidence.prior[1].sqrt())
+    mode = _descend(stage, _starts(stage, rng)[:restarts], spread, 0.02)
+    if not math.isfinite(mode.value):
+        raise ValueError("the kernel gave no positive definite covariance matrix at any start")
+    k = len(mode.vector)
+    for size in sizes[1:]:
+        larger = evidence.rows(order[:size])
+        start = _with_noise_retried(larger, mode.vector)
+        spread = stage.laplace_spread(start)[:k, :k] * math.sqrt(len(stage.y) / size)
+        mode, stage = _descend(larger, [start], spread, size * 5e-4), larger
+    return mode
+
+
+def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) -> Tensor:
+    """σ² for each vector: where it was integrated out, stratified draws from its posterior."""
+    signal = evidence.signal_variance(vectors)
+    if evidence.known is not None or len(vectors) == 1:
+        return signal
+    chi_squared = special.chdtri(evidence.dof, strata(rng, len(vectors)))
+    return signal * signal.new_tensor(evidence.dof / chi_squared)
+
+
+def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
+    """Chains and iterations."""
+    n = len(evidence.y)
+    gradient_flops = n * n * (n + 1500) + evidence.model.overhead
+    transitions = int(_SAMPLING_FLOPS / (gradient_flops * _LEAPFROGS))
+    chains = min(max(2 ** (transitions // 6).bit_length() // 2, 4), 32)
+    return chains, min(max(transitions // chains, 2), 16)
+
+
+def described(
+    evidence: Evidence, vectors: Tensor, draws: Tensor, signal: Tensor
+) -> Hyperparameters:
+    """`draws` are the mode and then draws from the posterior, with `signal` their σ²."""
+    theta, noise, _ = evidence.split(draws)
+    return Hyperparameters(vectors, theta, noise * signal[:, None], signal)
+
+
+def laplace_hyperparameters(
+    evidence: Evidence, vector: Tensor, signal: Tensor, spread: Tensor, rng: np.random.Generator
+) -> Hyperparameters:
+    """`vector` and its σ², described by Gaussian draws with the covariance factor `spread`."""
+    steps = normal(rng, (1 + _LAPLACE_DRAWS, len(spread)), spread) @ spread.T
+    steps[0] = 0
+    first = len(evidence.model.prior_mean)
+    noise_steps = steps[:, first : first + evidence.learned.shape[1]]
+    # Where noise is undetectable, the likelihood is flat below the mode and falls above it.
+    rise = (noise_steps + steps[:, -1:]).clamp_min(0)  # of log σ² g
+    noise_steps -= rise - rise.log1p()
+    draws = vector + steps[:, : len(vector)]
+    return described(evidence, vector[None], draws, signal * steps[:, -1].exp())
+
+
+def infer_hyperparameters(
+    evidence: Evidence, rng: np.random.Generator, sample: bool = True, restarts: int = 3
+) -> Hyperparameters:
+    """The mode, and with `sample` the ends of short HMC chains that start from it.
+
+    Where the chains give too few draws to describe the posterior, the Laplace approximation does.
+    Past _MOST_SAMPLED_ROWS rows the posterior is too narrow to matter, and the mode stands for it.
+    """
+    mode = find_mode(evidence, rng, restarts)
+    evidence, vectors, k = mode.evidence, mode.vector[None], len(mode.vector)
+    spread, signal = evidence.laplace_spread(mode.vector), evidence.signal_variance(vectors)
+    if sample and len(evidence.y) <= _MOST_SAMPLED_ROWS:
+        chains, iterations = _sampling_plan(evidence)
+        state = start_chains(evidence, vectors.repeat(chains, 1), spread[:k, :k])
+        run = run_chains(captured(evidence), state, iterations, _LEAPFROGS, rng, 0.7)
+        vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
+        if len(draws) >= _FEWEST_REPORTED:
+            signal = torch.cat([signal, signal_draws(evidence, draws, rng)])
+            return described(evidence, vectors, torch.cat([mode.vector[None], draws]), signal)
+    return replace(
+        laplace_hyperparameters(evidence, mode.vector, signal, spread, rng), vectors=vectors
+    )

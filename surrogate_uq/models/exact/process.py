@@ -1,0 +1,136 @@
+"""A Gaussian process conditioned exactly on its data, averaged over S hyperparameter draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from surrogate_uq.core.process import Draws, Process
+from surrogate_uq.kernels.covariance import Covariance
+from surrogate_uq.kernels.low_rank import NoiseShape
+from surrogate_uq.models.exact.evidence import NUGGET, Evidence
+from surrogate_uq.models.exact.hyperparameters import signal_draws
+from surrogate_uq.models.matheron import PATH_WIDTH, updated_paths
+from surrogate_uq.numerics.linalg import cholesky, diagonal, inverse, solve_lower, solve_upper
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.random import normal, permutation, strata
+from surrogate_uq.numerics.tensors import map_rows
+from surrogate_uq.records import record
+
+_LOG_AMPLITUDE_STD, _FULL_AT_ROWS_PER_INPUT = 1.2, 30
+_MIN_BLOCK = 128  # points per block: fewer would make the solves slow
+
+
+@record("exact_process")
+@dataclass(frozen=True, eq=False)
+class ExactProcess(Process):
+    """One output: y = f(x) + ε, with f ~ GP(0, σ² k) and ε ~ N(0, σ² g)."""
+
+    covariance: Covariance  # k
+    x: Tensor  # (n, d)
+    y: Tensor  # (n,)
+    signal_variance: Tensor  # σ²: (S,)
+    row_noise: Tensor  # g of each training row: (S, n)
+    new_noise: Tensor  # g of a new observation: (S,)
+    given_rows: Tensor | None = None  # for each row that the user gave, its row in x
+    noise_shape: NoiseShape | None = None  # a factor on `new_noise` that varies with x
+
+    @classmethod
+    def of(cls, evidence: Evidence, vectors: Tensor, rng: np.random.Generator) -> Self:
+        """The process at S hyperparameter vectors. Given noise carries over as its mean."""
+        signal = signal_draws(evidence, vectors, rng)
+        noise = evidence.relative_noise(vectors)
+        theta, typical, _ = evidence.split(vectors)
+        shape = evidence.noise_shape(vectors)
+        new_noise = typical[:, 0] if shape else noise.mean(1)
+        covariance = evidence.model.covariance(theta)
+        return cls(covariance, evidence.x, evidence.y, signal, noise, new_noise, None, shape)
+
+    def with_varied_amplitude(self, rng: np.random.Generator) -> Self:
+        """Each member's σ² times a stratified log-normal factor, at the same absolute noise.
+
+        A stationary kernel gives a function one amplitude everywhere. Real responses are calm in
+        some places and wild in others, so their errors have heavier tails than the GP expects.
+        On few runs the hyperparameters' own uncertainty supplies those tails, and less is added.
+        """
+        rows, inputs = self.x.shape
+        spread = _LOG_AMPLITUDE_STD * min(1, rows / (inputs * _FULL_AT_ROWS_PER_INPUT))
+        normal_scores = special.ndtri(strata(rng, len(self.signal_variance)))
+        factor = self.x.new_tensor(np.exp(spread * normal_scores))
+        return replace(
+            self,
+            signal_variance=self.signal_variance * factor,
+            row_noise=self.row_noise / factor[:, None],
+            new_noise=self.new_noise / factor,
+        )
+
+    @cached_property
+    def _factorised(self) -> tuple[Tensor, float, Tensor]:
+        matrix = self.covariance.matrix(self.x)
+        prior = diagonal(matrix).clone()
+        diagonal(matrix).add_(NUGGET * prior + self.row_noise)
+        factor, jitter = cholesky(matrix)
+        return factor, jitter, (NUGGET + jitter) * prior + self.row_noise
+
+    @property
+    def jitter(self) -> float:
+        """The fraction added to the diagonal beyond the nugget, to make it positive definite."""
+        return self._factorised[1]
+
+    @cached_property
+    def _alpha(self) -> Tensor:
+        """(K + g)⁻¹ y: (S, n, 1)."""
+        factor = self._factorised[0]
+        return solve_upper(factor, solve_lower(factor, self.y[:, None]))
+
+    @cached_property
+    def _to_data(self) -> Callable[[Tensor], Tensor]:
+        return self.covariance.against(self.x)
+
+    def _noise_at(self, x: Tensor) -> Tensor:
+        """g of new observations, broadcasting to (S, n)."""
+        return self.new_noise[:, None] * (self.noise_shape(x) if self.noise_shape else 1)
+
+    def mean(self, x: Tensor) -> Tensor:
+        def block(points: Tensor) -> Tensor:
+            return self._to_data(points).bmm(self._alpha).mean(0)
+
+        return map_rows(block, x, 2 * self.row_noise.numel(), at_least=16)
+
+    def marginals(self, x: Tensor, noise: bool) -> Mixture:
+        def block(points: Tensor) -> Tensor:
+            cross = self._to_data(points)
+            explained = solve_lower(self._factorised[0], cross.mT).square_().sum(1)
+            prior = self.covariance.diagonal(points)
+            variance = (prior - explained).clamp_min(0) + NUGGET * prior * noise
+            return torch.stack([(cross @ self._alpha)[..., 0], variance], -1)
+
+        both = map_rows(block, x, 2 * self.row_noise.numel(), dim=1, at_least=_MIN_BLOCK)
+        variances = both[..., 1:] + self._noise_at(x)[..., None] * noise
+        return Mixture(both[..., :1], variances * self.signal_variance[:, None, None])
+
+    def leave_one_out(self) -> Mixture:
+        """Rasmussen and Williams (2006), equation 5.12, at each hyperparameter draw."""
+        precision = diagonal(inverse(self._factorised[0]))[..., None]
+        variances = self.signal_variance[:, None, None] / precision
+        rows = slice(None) if self.given_rows is None else self.given_rows
+        return Mixture((self.y[:, None] - self._alpha / precision)[:, rows], variances[:, rows])
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        """Matheron's rule: a prior path, plus the posterior mean of what it leaves unexplained."""
+        index = permutation(rng, len(self.signal_variance), self.x)[:count]
+        covariance, each = self.covariance.select(index), -(-count // len(index))
+        prior = covariance.prior_paths(each, self.x, rng)
+        factor, _, noise = self._factorised
+        factor, signal = factor[index], self.signal_variance[index, None, None].sqrt()
+        at_data = map_rows(prior, self.x, len(index) * PATH_WIDTH, dim=1)
+        at_data += noise[index, :, None].sqrt() * normal(rng, at_data.shape, at_data)
+        update = solve_upper(factor, solve_lower(factor, self.y[:, None] - signal * at_data))
+        return updated_paths(
+            covariance, prior, self.x, update, signal, lambda x: self._noise_at(x)[index], count
+        )

@@ -1,0 +1,1 @@
+"""The Bayesian Gaussian process latent variable model."""

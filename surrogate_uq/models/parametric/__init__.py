@@ -1,0 +1,1 @@
+"""Functions of named parameters, fitted by least squares or Bayesian regression."""

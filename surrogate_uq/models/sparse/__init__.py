@@ -1,0 +1,1 @@
+"""The sparse Gaussian process, on inducing points."""

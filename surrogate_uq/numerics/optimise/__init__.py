@@ -1,0 +1,1 @@
+"""Minimising functions, and finding their roots."""

@@ -1,0 +1,1 @@
+"""How long fits run: over several processes, from checkpoints, and as CUDA graphs."""

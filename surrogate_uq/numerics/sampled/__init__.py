@@ -1,1 +1,0 @@
-"""The deep GP whose output layer is exact, and whose hidden layers are sampled."""

@@ -1,0 +1,1 @@
+"""The main job: from runs to a model, its statistics and a verdict."""

@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import surrogate_uq as suq
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.io.distributions import read_inputs
+from surrogate_uq.io.runs import select_runs
+from surrogate_uq.io.tables import read_table
+from surrogate_uq.report.describe import describe
+from surrogate_uq.report.render import to_html, to_json, to_text
+from surrogate_uq.studies.study import run_study
+from surrogate_uq.studies.verdict import accuracy, calibration, judge
+
+A, B, NOISE = np.random.default_rng(0).random((3, 60))
+SMOOTH = np.sin(3 * A) + B
+
+
+@pytest.fixture
+def study_of(tmp_path):
+    def study_of(inputs=None, rows=60, **columns):
+        table = pd.DataFrame({"a": A, "b": B, "y": SMOOTH} | columns)
+        table[:rows].to_csv(tmp_path / "t.csv", index=False)
+        runs = select_runs(read_table(tmp_path / "t.csv"), ["y"])
+        model = suq.AutoSurrogate(candidates={"GP": suq.ExactGP("rbf", hyperparameters="map")})
+        return run_study(runs, inputs or read_inputs(None, runs)[0], model)
+
+    return study_of
+
+
+def levels(study):
+    verdict = judge(study)
+    return verdict.prediction_level, verdict.statistics_level
+
+
+def said(study):
+    return " ".join(finding.text for finding in judge(study).findings)
+
+
+def scored(error, claimed, n=400):
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=n)
+    mean = y + error * rng.normal(size=n)
+    pit, zeros = stats.norm.cdf(y, mean, claimed), np.zeros(n)
+    return Validation("", np.arange(n), y, mean, zeros + claimed, pit, zeros, zeros)
+
+
+@pytest.mark.parametrize(
+    ("error", "level"), [(0.1, "good"), (0.5, "caution"), (0.85, "poor"), (2, "poor")]
+)
+def test_accuracy_is_judged_against_the_spread(error, level):
+    assert accuracy("y", scored(error, error)).level == level
+
+
+@pytest.mark.parametrize(
+    ("claimed", "level"), [(3, "good"), (1, "good"), (0.75, "caution"), (0.4, "poor")]
+)
+def test_narrow_bands_are_called_narrow(claimed, level):
+    assert calibration("y", scored(1, claimed)).level == level
+
+
+def test_two_misses_in_twenty_runs_are_no_proof():
+    unlucky = replace(scored(1, 1, n=20), pit=np.r_[0.001, 0.999, np.linspace(0.1, 0.9, 18)])
+    assert calibration("y", unlucky).level == "note"
+
+
+def test_a_smooth_function_is_trusted_and_noise_is_not(study_of):
+    assert levels(study_of(y=SMOOTH + 0.01 * NOISE)) == ("good", "good")
+    assert judge(study_of(y=NOISE)).headline == "Do not rely on this surrogate."
+
+
+def test_a_perfect_fit_to_five_runs_is_not_trusted(study_of):
+    study = study_of(rows=5, y=A + B)
+    assert levels(study) == ("poor", "poor")
+    assert "Only 5 different runs" in said(study)
+
+
+def test_distributions_beyond_the_runs_spoil_only_the_statistics(study_of):
+    inputs = suq.Inputs({"a": stats.uniform(0.1, 0.8), "b": stats.norm(1, 0.3)})
+    study = study_of(inputs, y=SMOOTH + 0.01 * NOISE)
+    assert levels(study) == ("good", "poor")
+    assert "range of 'b'." in said(study)
+
+
+def test_independent_uniforms_over_a_correlated_table_are_extrapolation(study_of):
+    study = study_of(b=A + 0.05 * B, y=np.sin(3 * A) + 0.01 * NOISE)
+    assert levels(study) == ("good", "poor")
+    assert "never run" in said(study)
+    assert "Local effects" in to_html(describe(study))
+
+
+def test_correlated_distributions_get_no_sobol_indices(study_of):
+    marginals = dict.fromkeys("ab", stats.uniform(0.1, 0.8))
+    page = describe(study_of(suq.Inputs(marginals, [[1, 0.5], [0.5, 1]])))
+    assert page.data["sobol"] is None
+    assert "'a' and 'b' have correlation 0.5" in to_text(page)
+
+
+def test_a_faulty_run_is_named_by_its_row(study_of):
+    study = study_of(y=SMOOTH + 0.01 * NOISE + 1.0 * (np.arange(60) == 7))
+    assert levels(study)[0] != "good"
+    assert "far outside its band in row 9 " in said(study)
+
+
+def test_a_text_column_that_matters_is_pointed_out(study_of):
+    steel = NOISE > 0.5
+    study = study_of(material=np.where(steel, "steel", "wood"), y=SMOOTH + 0.1 * steel)
+    assert levels(study)[0] == "caution"
+    assert "depend on the text column 'material'" in said(study)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_constant_output_gives_a_whole_report(study_of):
+    page = describe(study_of(y=np.full(60, 2.5)))
+    assert page.data["statistics"]["y"]["mean"].value == pytest.approx(2.5)
+    assert "is the same in every held-out run" in to_html(page)
+    assert "NaN" not in to_json(page.data)
