@@ -12,7 +12,8 @@ from sklearn.base import clone
 
 import surrogate_uq as suq
 from problems.manifolds import curved_sheet
-from surrogate_uq.numerics.runtime import checkpoint, sparse
+from surrogate_uq.models.sparse import training as sparse
+from surrogate_uq.numerics.runtime import checkpoint
 from surrogate_uq.numerics.runtime.checkpoint import DiskCheckpoint
 from tests.numerics.runtime.launch import outcomes, part, results, runs
 
