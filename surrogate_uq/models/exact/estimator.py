@@ -17,7 +17,7 @@ from surrogate_uq.core.surrogate import noise_stds
 from surrogate_uq.kernels.ard import KERNEL_NAMES, ArdModel
 from surrogate_uq.kernels.gpytorch_covariance import GPyTorchModel
 from surrogate_uq.models.exact.evidence import Evidence
-from surrogate_uq.models.exact.hyperparameters import infer_hyperparameters
+from surrogate_uq.models.exact.hyperparameters import Hyperparameters, infer_hyperparameters
 from surrogate_uq.models.exact.pilot import with_varying_noise
 from surrogate_uq.models.exact.process import ExactProcess
 from surrogate_uq.models.exact.summaries import gp_estimates
@@ -33,6 +33,25 @@ _RESTARTED_ROWS_PER_INPUT = 20  # with more, one search finds the mode of a sing
 def is_gpytorch_kernel(value: object) -> bool:
     gpytorch = sys.modules.get("gpytorch")  # nobody holds one of its kernels before importing it
     return gpytorch is not None and isinstance(value, gpytorch.kernels.Kernel)
+
+
+def fitted_output(
+    evidence: Evidence,
+    found: Hyperparameters,
+    data: StandardData,
+    k: int,
+    rows: Tensor,
+    given_rows: Tensor,
+    rng: np.random.Generator,
+) -> tuple[ExactProcess, dict[str, Estimate]]:
+    """The process for column `k` of `data.y`, and its hyperparameters in the user's units.
+
+    `rows` and `given_rows` come from `distinct_rows`. The evidence holds those rows rounded by
+    `snap`; the process is conditioned on their exact values.
+    """
+    process = ExactProcess.of(evidence, found.vectors, rng).with_varied_amplitude(rng)
+    process = replace(process, x=data.x[rows], y=data.y[rows, k], given_rows=given_rows)
+    return process, gp_estimates(evidence.model, found, data, k)
 
 
 def fit_exact(
@@ -65,9 +84,7 @@ def fit_exact(
         and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
     )
     found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
-    process = ExactProcess.of(evidence, found.vectors, rng).with_varied_amplitude(rng)
-    process = replace(process, x=x, y=y, given_rows=given_rows)
-    return process, gp_estimates(model, found, data, k)
+    return fitted_output(evidence, found, data, k, rows, given_rows, rng)
 
 
 @record("exact_gp")
