@@ -6,7 +6,7 @@ Every node has a `kind` attribute. Only classes marked with `record` are ever co
 import dataclasses
 import math
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -61,7 +61,7 @@ def import_records(until: str | None = None) -> None:
             import_module(module.name)
 
 
-def _record_class(name: str) -> type:
+def _record_class(name: str) -> Callable[..., Any]:
     if name not in RECORDS:
         import_records(until=name)
     if name not in RECORDS:
@@ -203,7 +203,7 @@ class Reader:
         if kind in foreign.BUILDERS:
             return foreign.BUILDERS[kind](**members)
         cls = _record_class(kind)
-        if not issubclass(cls, Model):
+        if not (isinstance(cls, type) and issubclass(cls, Model)):
             return cls(**members)
         model = cls(**members.pop("parameters") | {"device": str(self._device)})
         model.__dict__.update(

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from surrogate_uq.analysis.columns import named_column
-from surrogate_uq.analysis.design.goals import Goal
+from surrogate_uq.analysis.design.goals import make_goal
 from surrogate_uq.analysis.design.suggest import LARGEST_BATCH
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.space_filling import DESIGNS
@@ -119,7 +119,7 @@ class Campaign:
         self.inputs = inputs if isinstance(inputs, Inputs) else Inputs(inputs)
         self.outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
         self._check_names()
-        aim = Goal.of(goal, output, quantile, above, below)
+        aim = make_goal(goal, output, quantile, above, below)
         if not aim.overall:
             aim = replace(aim, output=named_column(self.outputs, output))
         require_choice("design", design, DESIGNS)

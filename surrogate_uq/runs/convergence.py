@@ -26,7 +26,7 @@ class Tolerance:
     def met(self, goal: Goal, step: Mapping[str, Any]) -> bool:
         """An interval of no width comes from runs that were all equal, and proves nothing."""
         width = step["upper"] - step["lower"]
-        error = step["upper"] if goal.name == "accuracy" else width / 2
+        error = goal.error(step["lower"], step["upper"])
         informed = step["varies"] and width > 0 and step["value"] != 0
         return informed and error <= (self.at(step["value"]) or 0)
 

@@ -63,7 +63,7 @@ class Planner:
         if model is not None:
             pending, failed = book.X(book.pending), self.known(book).failed
             return next_runs(model, self.inputs, n, self.goal, pending, failed, rng)
-        tails = self.goal.name == "probability"
+        tails = self.goal.needs_tails
         taken = np.vstack([book.earlier[0], book.X(book.planned)])
         if not len(taken):
             return space_filling(self.inputs, n, self.design, tails=tails, random_state=self.seed)

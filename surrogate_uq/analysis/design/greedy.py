@@ -1,19 +1,20 @@
 """Choosing observations one after another, from sampled functions at a set of points.
 
-The samples' covariance stands for the posterior's. Observing a point takes a rank-one term from
+The samples' covariance estimates the posterior's. Observing a point takes a rank-one term from
 it whatever the result turns out to be, so a whole batch is chosen without refitting, and each
 choice makes its neighbours less attractive.
 
-The samples need not be Gaussian. Where a few of them stray together, as when one member of an
-ensemble suspects a ridge, one observation will tell whether they are right. The need there falls
-by how much more their sizes correlate than Gaussian ones would.
+The samples need not be Gaussian. A few of them may deviate together, as when one component of a
+mixture has a ridge that the others lack, and one observation then shows whether the ridge is real.
+So the need at a point also falls by how much more the absolute deviations there correlate with
+those at the observed point than they would for Gaussian samples.
 """
 
 import numpy as np
 
 from surrogate_uq.numerics.tensors import Array
 
-_EXHAUSTED = 1e-6  # of a point's first variance
+_EXHAUSTED = 1e-6  # a point with less than this share of its variance left is fully known
 
 
 class Uncertainty:

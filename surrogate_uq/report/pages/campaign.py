@@ -39,7 +39,7 @@ def _verdict(outcome: Outcome, label: str) -> Callout:
         points.append(("caution", f"{len(outcome.failed)} {sentence}"))
     for level, text in guessed(outcome.guesses):  # a study file has keys for the options of `fit`
         points.append((level, re.sub(r"--(\w+)-value=(\S*\d)", r"\1_values = [\2]", text)))
-    if outcome.goal.name == "accuracy":
+    if outcome.goal.is_error:
         sentence = "This is the RMS error that the model expects, over the output's spread"
         points.append(("note", f"{sentence}; `surrogate-uq fit runs.csv` cross-validates it."))
     value = number(float(estimate.value), float(estimate.std))
@@ -49,7 +49,7 @@ def _verdict(outcome: Outcome, label: str) -> Callout:
 
 def _convergence_chart(outcome: Outcome) -> Chart:
     runs, value, lower, upper = outcome.history.T
-    accuracy = outcome.goal.name == "accuracy"
+    accuracy = outcome.goal.is_error
 
     def draw(figure: Figure) -> None:
         left, right = panels(figure, 2)
@@ -58,7 +58,7 @@ def _convergence_chart(outcome: Outcome) -> Chart:
         if value.min() > 0 and upper.max() > 10 * value.min():
             left.set_yscale("log")
         left.set(xlabel="runs", title="Estimate and 95% interval")
-        error = upper if accuracy else (upper - lower) / 2
+        error = outcome.goal.error(lower, upper)
         right.plot(runs, error, "o-", color=BLUE, ms=4)
         if outcome.tolerance:
             right.axhline(outcome.tolerance, color=GREY, ls="--", label="tolerance")

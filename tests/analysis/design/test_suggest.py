@@ -4,6 +4,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist, pdist
 
 import surrogate_uq as suq
+from surrogate_uq.analysis.design.goals import make_goal
 from surrogate_uq.analysis.design.greedy import Uncertainty
 from surrogate_uq.analysis.space_filling import space_filling
 
@@ -110,3 +111,34 @@ def test_several_outputs_and_samples_to_choose_among(model):
     )
     with pytest.raises(ValueError, match="output must name"):
         suq.suggest(both, SQUARE, goal="mean")
+
+
+@pytest.mark.parametrize(
+    ("options", "label"),
+    [
+        ({}, "relative error of y"),
+        ({"name": "mean"}, "mean of y"),
+        ({"name": "std"}, "standard deviation of y"),
+        ({"quantile": 0.9}, "90% quantile of y"),
+        ({"below": 0.5}, "probability that y < 0.5"),
+    ],
+)
+def test_goals_keep_the_labels_that_campaign_folders_store(model, options, label, tmp_path):
+    goal = make_goal(**{"name": None} | options)
+    suq.save(goal, tmp_path / "goal.h5")
+    assert goal.label(model) == label and suq.load(tmp_path / "goal.h5") == goal
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"goal": "median"}, "goal must be one of"),
+        ({"goal": "mean", "above": 1}, "above belongs to the goal 'probability'"),
+        ({"quantile": 0.9, "above": 1}, "quantile belongs to the goal 'quantile'"),
+        ({"goal": "quantile"}, "quantile must be between"),
+        ({"goal": "probability"}, "above= and below="),
+    ],
+)
+def test_options_of_another_goal_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        suq.suggest(None, SQUARE, **options)
