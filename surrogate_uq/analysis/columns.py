@@ -11,6 +11,7 @@ from torch import Tensor
 
 from surrogate_uq.core.expansion import ExpandedValues
 from surrogate_uq.core.paths import Paths
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
 
@@ -75,7 +76,7 @@ def require_named_inputs(model: Surrogate, analysis: str) -> None:
 
 def input_rows(model: Surrogate, X: Any) -> Array:
     """The user's `X`, checked and flattened."""
-    return to_numpy(model.points(X)[:, : model.n_features_in_])
+    return to_numpy(model.checked_inputs(X))
 
 
 def as_inputs(model: Surrogate, rows: Array) -> Array:
@@ -115,5 +116,5 @@ def path_values(paths: Paths, rows: Array, columns: Sequence[int]) -> Array:
         return field.coefficients @ field.basis[:, chosen] + field.shift[:, chosen]
 
     with torch.no_grad():
-        x = model.points(as_inputs(model, rows))
+        x = model.pack(Points(as_inputs(model, rows)))
         return to_numpy(map_rows(block, x, len(paths) * paths.width, dim=1, at_least=64))

@@ -1,6 +1,5 @@
 """Cross-validation."""
 
-from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.utils.validation import check_array, check_consistent_length
 
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.core.options import require_count
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -37,21 +37,24 @@ def grouped_folds(
     return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in islice(held_out, first)]
 
 
+def _refit(model: Surrogate, points: Points, y: Array, rows: Rows) -> Surrogate:
+    """A copy of `model`, fitted on these rows."""
+    chosen = points.take(rows)
+    return model.for_rows(rows).fit(chosen.inputs, y[rows], **chosen.extras())
+
+
 def validate_fold(
-    model: Surrogate, X: Array, y: Array, train: Rows, test: Rows, **per_row: Array
+    model: Surrogate, points: Points, y: Array, train: Rows, test: Rows
 ) -> Validation:
     """Fit a copy of `model` on the training rows, and score it on the held-out ones."""
-    fitted: Any = model.for_rows(train)
-    fitted.fit(X[train], y[train], **{name: value[train] for name, value in per_row.items()})
-    options = {name: value[test] for name, value in per_row.items()}
-    posterior = fitted.posterior(X[test], noise=model.noise_of_rows(test), **options)
+    fitted, held = _refit(model, points, y, train), points.take(test)
+    posterior = fitted.posterior(held.inputs, model.noise_of_rows(test), **held.extras())
     return Validation.of(posterior, y[test], test, "one fold")
 
 
-def _leave_one_out(model: Surrogate, X: Array, y: Array, **per_row: Array) -> Validation:
-    rows = np.arange(len(X))
-    fitted: Any = model.for_rows(rows)
-    mixture = fitted.fit(X, y, **per_row).process_.leave_one_out()
+def _leave_one_out(model: Surrogate, points: Points, y: Array) -> Validation:
+    rows = np.arange(len(y))
+    mixture = _refit(model, points, y, rows).process_.leave_one_out()
     if mixture is None:
         raise ValueError(
             f"{type(model).__name__} has no closed-form leave-one-out; give a number of folds"
@@ -65,8 +68,9 @@ def cross_validate(
     y: Any,
     *,
     folds: Any = 5,
+    order: Any = None,
+    low_fidelity: Any = None,
     random_state: RandomState = 0,
-    **per_row: Any,
 ) -> Validation:
     """Score copies of `model` on runs left out of their fit. `model` itself is not changed.
 
@@ -81,16 +85,16 @@ def cross_validate(
         for name, a in (("X", X), ("y", y))
     )
     check_consistent_length(X, y)
-    per_row = {name: np.asarray(to_numpy(value)) for name, value in per_row.items()}
+    points = Points.aligned(X, order, low_fidelity)
+    points.require_only(model.extras, model)
     if isinstance(folds, str) and folds == "loo":
-        return _leave_one_out(model, X, y, **per_row)
-    splits: Iterable[tuple[Rows, Rows]]
+        return _leave_one_out(model, points, y)
     if hasattr(folds, "get_n_splits"):
         splits = folds.split(X, y)
     else:
         require_count('folds, unless it is "loo" or a splitter,', folds, minimum=2)
         splits = grouped_folds(X, folds, resolve_seed(random_state))
-    parts = [validate_fold(model, X, y, train, test, **per_row) for train, test in splits]
+    parts = [validate_fold(model, points, y, train, test) for train, test in splits]
     if not parts:
         raise ValueError("cross-validation needs runs at two or more different inputs")
     return Validation.joined(parts, f"{len(parts)}-fold cross-validation")

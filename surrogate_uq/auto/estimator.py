@@ -13,6 +13,7 @@ from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows, grouped_folds, validate_fold
 from surrogate_uq.auto.candidates import Candidate, default_candidates
 from surrogate_uq.core.options import require_positive
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.progress import Progress, silent
 from surrogate_uq.core.surrogate import Surrogate
@@ -155,7 +156,7 @@ class _Trial:
     def _run_next_fold(self, candidate: Candidate, progress: float) -> None:
         self.announce(f"validating {candidate.name}", progress)
         done, start = self.parts.setdefault(candidate.name, []), time.monotonic()
-        data = self.owner.X_train_, self.owner.y_train_
+        data = Points(self.owner.X_train_), self.owner.y_train_
         done.append(validate_fold(candidate.model, *data, *self.folds[len(done)]))
         self.seconds[candidate.name] = time.monotonic() - start
 

@@ -13,7 +13,7 @@ from surrogate_uq.records import record
 
 @record("expansion")
 @dataclass(frozen=True, eq=False)
-class Expansion:
+class BasisExpansion:
     """values[path, point] = shift[point] + coefficients[path, point] @ basis."""
 
     coefficients: Tensor  # (paths, points, r)
@@ -49,9 +49,9 @@ class Expansion:
         shift = first + (self.shift - first).mean(0, keepdim=True)
         return replace(self, coefficients=self.coefficients.mean(1, keepdim=True), shift=shift)
 
-    def __sub__(self, other: "Expansion | Array") -> Self:
+    def __sub__(self, other: "BasisExpansion | Array") -> Self:
         """Less an expansion in the same basis, or less one value for each output."""
-        if not isinstance(other, Expansion):
+        if not isinstance(other, BasisExpansion):
             return replace(self, shift=self.shift - self.shift.new_tensor(other).flatten())
         difference = self.coefficients - other.coefficients
         return replace(self, coefficients=difference, shift=self.shift - other.shift)
@@ -82,7 +82,7 @@ class Expansion:
 class ExpandedValues:
     """The `values` of Draws whose outputs are an expansion."""
 
-    expansion: Callable[[Tensor], Expansion]
+    expansion: Callable[[Tensor], BasisExpansion]
     rank: int  # r
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Model(BaseEstimator):
     def _tensor(self, values: Any) -> Tensor:
         return to_tensor(values, resolve_device(self.device))
 
-    def points(self, X: Any, *, allow_nan: bool = False) -> Tensor:
+    def checked_inputs(self, X: Any, *, allow_nan: bool = False) -> Tensor:
         """`X`, checked, as a float64 tensor. A DataFrame's columns are matched by name."""
         if not hasattr(self, "seed_"):
             check_is_fitted(self)

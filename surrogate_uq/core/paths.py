@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.core.expansion import ExpandedValues, Expansion
+from surrogate_uq.core.expansion import BasisExpansion, ExpandedValues
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.process import Draws
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -21,6 +22,7 @@ MOST_PLAIN_OUTPUTS = 32
 
 
 @record("paths")
+@record("derivative_paths")  # some archives hold this name; the outer one is written
 @dataclass(frozen=True, eq=False, repr=False)
 class Paths:
     """`count` functions that answer consistently wherever and however often they are evaluated."""
@@ -35,12 +37,12 @@ class Paths:
         with torch.no_grad():
             return self.model.process_.draw(self.count, np.random.default_rng(self.seed))
 
-    def __call__(self, X: Any, **known: Any) -> Any:
+    def __call__(self, X: Any, *, order: Any = None, low_fidelity: Any = None) -> Any:
         """Values of shape (count, n, *output shape). `known` may hold `low_fidelity` outputs.
 
         A tensor gives a tensor, differentiable with respect to `X`; anything else gives an array.
         """
-        x = self.model.points(X, **known)
+        x = self.model.pack(Points(X, order, low_fidelity))
         values = self.draws.values(x).reshape(self.count, len(x), *self.model.output_shape_)
         return values if isinstance(X, Tensor) else to_numpy(values)
 
@@ -56,7 +58,7 @@ class Paths:
         """The numbers that `compact` holds for each path and point."""
         return self._expanded.rank if self._expanded else math.prod(self.model.output_shape_)
 
-    def compact(self, x: Tensor) -> Array | Expansion:
+    def compact(self, x: Tensor) -> Array | BasisExpansion:
         """The values at checked points; of a large field, as an expansion in place of an array."""
         if self._expanded:
             return self._expanded.expansion(x)

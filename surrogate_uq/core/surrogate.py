@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,7 @@ from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.model import Model
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.paths import Paths
+from surrogate_uq.core.points import Extra, Points
 from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.support import outside_data
@@ -55,6 +56,8 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
 
     A model implements `_fit`. Inputs are arrays, tensors or DataFrames.
     """
+
+    extras: ClassVar[tuple[Extra, ...]] = ()  # what a row may carry besides its inputs
 
     feature_names_in_: NDArray[Any]  # only after a fit on a DataFrame
     X_train_: Array
@@ -100,25 +103,39 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         self.hyperparameters_ = {}
         return self._tensor(inputs), self._tensor(self.y_train_.reshape(len(inputs), -1))
 
-    def posterior(self, X: Any, noise: bool | ArrayLike = True, **known: Any) -> Posterior:
+    def pack(self, points: Points) -> Tensor:
+        """The user's points, checked, as the tensor that `process_` takes."""
+        points.require_only(self.extras, self)
+        x = self.checked_inputs(points.inputs)
+        return self._with_extras(x, points).packed() if self.extras else x
+
+    def _with_extras(self, x: Tensor, given: Points) -> Points:
+        """A model that has `extras` checks those given, and adds them to `x` as tensors."""
+        raise NotImplementedError
+
+    def posterior(
+        self, X: Any, noise: bool | ArrayLike = True, *, order: Any = None, low_fidelity: Any = None
+    ) -> Posterior:
         """The distribution of a new observation at each row of `X`.
 
         `noise=False` gives that of the function itself. Standard deviations (a number, or one
         per row) give that of observations with this noise. `known` is whatever else the model
         needs to know of the points, such as a FieldSurrogate's `low_fidelity` outputs.
         """
-        x = self.points(X, **known).detach().clone()
+        x = self.pack(Points(X, order, low_fidelity)).detach().clone()
         if isinstance(noise, bool | np.bool_):
             return Posterior(self.process_, x, bool(noise), self.output_shape_, self.seed_)
         std = self._tensor(noise_stds(noise, len(x), *(self.output_shape_ or (1,))))
         return Posterior(self.process_, x, False, self.output_shape_, self.seed_, std)
 
-    def predict(self, X: Any, return_std: bool = False, **known: Any) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, *, order: Any = None, low_fidelity: Any = None
+    ) -> Any:
         """The posterior mean, and optionally the standard deviation of a new observation."""
         if return_std:
-            posterior = self.posterior(X, **known)
+            posterior = self.posterior(X, order=order, low_fidelity=low_fidelity)
             return posterior.mean, posterior.std
-        x = self.points(X, **known).detach()
+        x = self.pack(Points(X, order, low_fidelity)).detach()
         return to_numpy(self.process_.mean(x)).reshape(len(x), *self.output_shape_)
 
     def sample_paths(self, count: int = 64, random_state: RandomState = None) -> Paths:
@@ -130,7 +147,7 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
 
     def extrapolating(self, X: Any) -> NDArray[np.bool_]:
         """Whether each row of `X` lies outside the region that the training runs cover."""
-        return to_numpy(outside_data(self.points(X), self._tensor(self.X_train_)))
+        return to_numpy(outside_data(self.checked_inputs(X), self._tensor(self.X_train_)))
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         """An unfitted copy for these training rows: options given per row follow their rows."""

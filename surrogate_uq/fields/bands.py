@@ -11,9 +11,10 @@ from torch import Tensor
 
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows
-from surrogate_uq.fields.architectures import REST_PATTERNS, Runs, beyond_modes
+from surrogate_uq.fields.architectures import REST_PATTERNS, beyond_modes
 from surrogate_uq.fields.basis import patterns
-from surrogate_uq.fields.layout import Layout
+from surrogate_uq.fields.data import TrainingFields
+from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.process import FieldProcess
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -27,13 +28,13 @@ _TO_WIDEN, _TO_NARROW, _VALUES_IN_A_FIELD = 20, 100, 8
 _TO_SHAPE = 15  # likewise the runs, for the differences between outputs
 
 
-class Trial(NamedTuple):
+class FoldFit(NamedTuple):
     process: FieldProcess  # fitted without `rows`
     rows: Rows
     errors: Array  # each held-out run's root mean square, in units of the outputs' spread
 
 
-def _noise_share(outputs: Layout, fields: Tensor) -> float:
+def _noise_share(outputs: FieldLayout, fields: Tensor) -> float:
     """The share of noise in these fields: all if neighbours are unrelated, none if alike."""
     if not outputs.grid or not fields.any():
         return 0.0
@@ -60,20 +61,20 @@ def _spread(errors: Tensor, std: Tensor) -> Tensor:
     return shape * ratio ** (values / (values + (_TO_WIDEN if ratio > 1 else _TO_NARROW)))
 
 
-def _narrowing(process: FieldProcess, trials: list[Trial], x: Tensor) -> float:
+def _narrowing(process: FieldProcess, fits: list[FoldFit], x: Tensor) -> float:
     """How many times narrower the final bands are than the folds', at blends of the runs."""
     pairs = x[: 2 * _PROBES]
     probes = x.mean(0) + (pairs - pairs.roll(1, 0))[::2] / math.sqrt(2)
     widths = [
         (each.marginals(probes, True).variance * process.outputs.scaling.inverse_scale**2).mean(1)
-        for each in (process, *(trial.process for trial in trials))
+        for each in (process, *(fit.process for fit in fits))
     ]
     ratios = torch.stack(widths[1:]) / widths[0]
     return float(ratios.log().mean().exp().sqrt().nan_to_num(1, 1))
 
 
 def calibrated(
-    process: FieldProcess, trials: list[Trial], runs: Runs, method: str
+    process: FieldProcess, fits: list[FoldFit], runs: TrainingFields, method: str
 ) -> tuple[FieldProcess, Validation]:
     """`process` with bands that fit the held-out errors, and those runs' scores under such bands.
 
@@ -81,8 +82,8 @@ def calibrated(
     better than it is. A factor on each output's deviations then sets the coverage.
     """
     scaling, parts = process.outputs.scaling, []
-    for fitted, rows, _ in trials:
-        x, y = runs.x[rows.tolist()], runs.y[rows.tolist()]
+    for fitted, rows, _ in fits:
+        x, y = runs.points.take(rows.tolist()).packed(), runs.y[rows.tolist()]
         bare = replace(fitted, rest=0 * fitted.rest).marginals(x, True)
         amplitude = fitted.prepare(x).amplitude
         modes = fitted.modes * fitted.outputs.scaling.scale * scaling.inverse_scale
@@ -95,11 +96,13 @@ def calibrated(
     validation = Validation.of_mixture(
         Mixture(mean[None], spread**2 * variance[None]),
         to_numpy(y).reshape(len(y), *process.outputs.shape),
-        np.concatenate([trial.rows for trial in trials]),
+        np.concatenate([fit.rows for fit in fits]),
         method,
     )
     if process.unresolved == 1:  # its width comes from in-sample residuals, and can be luck
-        spread = spread * max(_narrowing(process, trials, runs.x) / _EARNED_NARROWING, 1)
+        spread = spread * max(
+            _narrowing(process, fits, runs.points.packed()) / _EARNED_NARROWING, 1
+        )
     in_modes = process.unresolved if process.unresolved < 1 else _USEFUL_MODES / len(runs.y)
     noise_share = _noise_share(process.outputs, missed) * max(1 - in_modes, 0)
     return replace(process, rest=rest, noise_share=noise_share, spread=spread), validation

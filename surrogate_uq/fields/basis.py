@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.fields.layout import Layout
+from surrogate_uq.fields.layout import FieldLayout
 
 _RESOLVED = 1e-13  # eigenvalues of a Gram matrix below this share of the largest are rounding
 
@@ -42,7 +42,7 @@ def patterns(rows: Tensor, most: int) -> Tensor:
     return mixed * ratio.sqrt()
 
 
-def cosines(layout: Layout, most: int, like: Tensor) -> list[Tensor]:
+def cosines(layout: FieldLayout, most: int, like: Tensor) -> list[Tensor]:
     """For each grid axis, its slowest orthonormal cosines: about `most` products of them in all."""
     counts, budget = list(layout.grid), max(most / layout.channels, 1)
     for place, axis in enumerate(np.argsort(counts)):  # a short axis passes on what it cannot use

@@ -1,14 +1,18 @@
 """From a user's arrays of fields to the runs that a field model learns from."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from sklearn.utils.validation import check_array
+from torch import Tensor
 
 from surrogate_uq.analysis.validation import Rows
-from surrogate_uq.fields.architectures import Runs
+from surrogate_uq.core.points import Points
+from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.symmetry import Symmetry, images
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 
@@ -43,9 +47,7 @@ def cheap_outputs(function: Any, X: Array, given: Any = None) -> Array:
     if callable(given):
         raise ValueError("a low-fidelity function goes to the constructor; pass outputs here")
     low = checked(function(X.copy()) if given is None else given, "low_fidelity")
-    if len(low) != len(X):
-        raise ValueError(f"low_fidelity has {len(low)} runs, and X has {len(X)}")
-    return low
+    return Points.aligned(X, low_fidelity=low).low_fidelity
 
 
 def _equal_runs(*arrays: Array) -> tuple[Rows, Rows]:
@@ -55,34 +57,56 @@ def _equal_runs(*arrays: Array) -> tuple[Rows, Rows]:
     return np.unique(sets, return_index=True)[1], sets
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class TrainingFields:
+    """Runs in the user's units, each flattened to a row, and how their values are arranged."""
+
+    points: Points
+    y: Tensor
+    inputs: FieldLayout
+    outputs: FieldLayout
+    low_shape: tuple[int, ...] | None  # of one run's low-fidelity output
+
+    def take(self, rows: list[int]) -> Self:
+        """Some of the runs, with offsets and scales of their own."""
+        points, y = self.points.take(rows), self.y[rows]
+        inputs, outputs = self.inputs.rescaled(points.inputs), self.outputs.rescaled(y)
+        return replace(self, points=points, y=y, inputs=inputs, outputs=outputs)
+
+    @cached_property
+    def u(self) -> Tensor:
+        """The standardised inputs."""
+        return self.inputs.scaling.standardise(self.points.inputs)
+
+
+class DistinctRuns(NamedTuple):
     """The user's distinct runs, in a random order that depends on their values alone."""
 
-    runs: Runs  # these, and then each set of their symmetric images
+    runs: TrainingFields  # these, and then each set of their symmetric images
     rows: Rows  # where each lies in the user's data
     same_input: Rows  # for each, the first of them that has its input
 
     @property
     def forms(self) -> int:
         """How many symmetric forms each run has, its own included."""
-        return len(self.runs.x) // len(self.rows)
+        return len(self.runs.y) // len(self.rows)
 
     @property
     def origin(self) -> Rows:
         """The distinct run behind each of `runs`."""
         return np.tile(np.arange(len(self.rows)), self.forms)
 
-    def without_images(self) -> "Sample":
-        return self._replace(runs=self.runs.rows(list(range(len(self.rows)))))
+    def without_images(self) -> "DistinctRuns":
+        return self._replace(runs=self.runs.take(list(range(len(self.rows)))))
 
 
-def take_sample(
+def distinct_runs(
     arrays: Sequence[Array],
     symmetries: Sequence[Symmetry],
     cheap_function: Any,
     rng: np.random.Generator,
     device: torch.device,
-) -> Sample:
+) -> DistinctRuns:
     """`arrays` are the inputs, the outputs and any low-fidelity outputs."""
     rows = rng.permutation(_equal_runs(*arrays)[0])
     X, *outputs = (each[rows] for each in arrays)
@@ -95,7 +119,8 @@ def take_sample(
         to_tensor(np.concatenate(parts).reshape(len(copies) * len(X), -1), device)
         for parts in zip(*copies, strict=True)
     )
-    shapes = tuple(each.shape[1:] for each in arrays)
-    runs = Runs.of(torch.cat([x, *low], 1), y, shapes[:2], shapes[2] if low else None)
+    points = Points(x, low_fidelity=low[0] if low else None)
+    layouts = FieldLayout.of(x, X.shape[1:]), FieldLayout.of(y, outputs[0].shape[1:])
+    runs = TrainingFields(points, y, *layouts, outputs[1].shape[1:] if low else None)
     first, sets = _equal_runs(X)
-    return Sample(runs, rows, first[sets])
+    return DistinctRuns(runs, rows, first[sets])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.fields.basis import cosines, patterns, principal_axes
-from surrogate_uq.fields.layout import Layout, along
+from surrogate_uq.fields.layout import FieldLayout, along
 from surrogate_uq.numerics.distances import squared_distance
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
@@ -40,7 +40,7 @@ def _shrunk_covariance(rows: Tensor) -> Tensor:
     return covariance if share < 0.1 else torch.lerp(covariance, own, share)
 
 
-def _axes(layout: Layout, u: Tensor) -> tuple[Tensor, Tensor]:
+def _axes(layout: FieldLayout, u: Tensor) -> tuple[Tensor, Tensor]:
     """Orthonormal axes (m, D), and the standard deviation along each."""
     if not layout.grid:
         axes = principal_axes(u, _MOST_SCORES, _LEFT_OUT)
@@ -98,7 +98,7 @@ class InputDensity:
     factors: Tensor  # (K, m, dimensions of w)
 
     @classmethod
-    def of(cls, layout: Layout, x: Tensor, rng: np.random.Generator) -> Self:
+    def of(cls, layout: FieldLayout, x: Tensor, rng: np.random.Generator) -> Self:
         """From distinct inputs."""
         layout = layout.rescaled(x)
         u, scale = layout.scaling.standardise(x), layout.scaling.scale

@@ -17,23 +17,24 @@ from surrogate_uq.analysis.validation import grouped_folds
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.options import require_choice, require_count
 from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.progress import Progress, silent
 from surrogate_uq.core.support import outside_data
 from surrogate_uq.core.surrogate import Surrogate, noise_stds
-from surrogate_uq.fields.architectures import METHODS, SHORT_INPUT, Builder, designs
+from surrogate_uq.fields.architectures import METHODS, SHORT_INPUT, FieldModelBuilder, architectures
 from surrogate_uq.fields.bands import calibrated
 from surrogate_uq.fields.data import (
-    Sample,
+    DistinctRuns,
     cheap_outputs,
     checked,
+    distinct_runs,
     require_runs_of,
-    take_sample,
 )
 from surrogate_uq.fields.density import InputDensity
 from surrogate_uq.fields.inversion import Inverter
 from surrogate_uq.fields.process import FieldProcess
-from surrogate_uq.fields.selection import Contest
+from surrogate_uq.fields.selection import ArchitectureSearch
 from surrogate_uq.fields.shared_gp import MOST_ROWS
 from surrogate_uq.fields.support import FieldSupport
 from surrogate_uq.fields.symmetry import MOST_IMAGES, Reflection, Symmetry
@@ -66,17 +67,21 @@ class FieldSurrogate(Surrogate):
     regressor
         An unfitted surrogate for the second stage, fitted once for each output mode.
     folds
-        Of the validation that chooses the design and sets the bands. 0 skips it: the first design
+        Of the validation that chooses the architecture and sets the bands. 0 skips it: the first
         is taken, and its bands are the model's own.
     progress
         Called with a label and the fraction of the work that is done.
     """
 
+    extras = ("low_fidelity",)
+
     process_: FieldProcess
     input_shape_: tuple[int, ...]
     design_: str
-    comparison_: dict[str, Estimate]  # each design's RMSE over the outputs' spread, on one fold
-    validation_: Validation | None  # of the chosen design
+    comparison_: dict[
+        str, Estimate
+    ]  # each architecture's RMSE over the outputs' spread, on one fold
+    validation_: Validation | None  # of the chosen architecture
     density_: InputDensity
     support_: FieldSupport
 
@@ -125,14 +130,9 @@ class FieldSurrogate(Surrogate):
 
     def fit(self, X: Any, y: Any, low_fidelity: Any = None) -> Self:
         """Learn from runs along the first axis of `X`, `y` and any `low_fidelity` outputs."""
-        with self._fitting() as rng, torch.no_grad():
-            self._take_data(X, y)
-            self.process_ = self._fit_fields(low_fidelity, rng)
+        with self._fitting() as rng:
+            self.process_ = self._fit(*self._take_data(X, y), rng, low_fidelity)
         return self
-
-    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> FieldProcess:
-        with torch.no_grad():
-            return self._fit_fields(None, rng)
 
     def _take_data(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The checks of every model apply to the flattened arrays."""
@@ -156,35 +156,37 @@ class FieldSurrogate(Surrogate):
             self.output_names_ = ("y",)
         return x, outputs
 
-    def _fit_fields(self, low: Any, rng: np.random.Generator) -> FieldProcess:
+    @torch.no_grad()
+    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator, low: Any = None) -> FieldProcess:
+        """It learns from the arrays in their own shapes, in place of the flat `x` and `y`."""
         self._check_options()
         announce, arrays = self.progress or silent, [self.X_train_, self.y_train_]
         if low is not None or self.low_fidelity is not None:
             arrays.append(cheap_outputs(self.low_fidelity, self.X_train_, low))
         shuffler, device = np.random.default_rng([self.seed_, 3]), resolve_device(self.device)
-        offered = take_sample(arrays, self.symmetries, self.low_fidelity, shuffler, device)
+        offered = distinct_runs(arrays, self.symmetries, self.low_fidelity, shuffler, device)
         folds = grouped_folds(offered.same_input, self.folds, self.seed_) if self.folds else []
-        builder = Builder(self.n_components, self.regressor)
-        contest = Contest(builder, offered, folds, self.seed_)
-        design, sample, trials, self.comparison_ = contest.choose(
-            designs(self.method, offered.runs), announce
+        builder = FieldModelBuilder(self.n_components, self.regressor)
+        contest = ArchitectureSearch(builder, offered, folds, self.seed_)
+        architecture, sample, fits, self.comparison_ = contest.choose(
+            architectures(self.method, offered.runs), announce
         )
 
-        announce(f"fitting {design.name} to all runs", 0.85)
-        runs, self.design_, self.validation_ = sample.runs, design.name, None
-        process = builder.build(design, runs, rng)
-        if trials:
-            method = f"{len(trials)} of {len(folds)} folds"
-            process, validation = calibrated(process, trials, runs, method)
+        announce(f"fitting {architecture.name} to all runs", 0.85)
+        runs, self.design_, self.validation_ = sample.runs, architecture.name, None
+        process = builder.build(architecture, runs, rng)
+        if fits:
+            method = f"{len(fits)} of {len(folds)} folds"
+            process, validation = calibrated(process, fits, runs, method)
             self.validation_ = replace(validation, rows=sample.rows[validation.rows])
         self._describe(offered.forms, sample, process)
-        x = runs.x[: len(sample.rows), : runs.inputs.size]
+        x = runs.points.inputs[: len(sample.rows)]
         self.density_ = InputDensity.of(runs.inputs, x[np.unique(sample.same_input).tolist()], rng)
         self.support_ = FieldSupport.of(runs.inputs.rescaled(x), x)
         announce("done", 1.0)
         return process
 
-    def _describe(self, offered_forms: int, sample: Sample, process: FieldProcess) -> None:
+    def _describe(self, offered_forms: int, sample: DistinctRuns, process: FieldProcess) -> None:
         runs = sample.runs
         if sample.forms < offered_forms:
             self.notices_.append(
@@ -197,8 +199,8 @@ class FieldSurrogate(Surrogate):
             self.notices_.append("The output is the same in every run; the model is that constant.")
         elif not runs.inputs.scaling.varies.any():
             self.notices_.append("The input is the same in every run; its effect is unknown.")
-        if len(runs.x) > MOST_ROWS and self.regressor is None:
-            self.notices_.append(f"The GP uses {MOST_ROWS:,} of the {len(runs.x):,} runs.")
+        if len(runs.y) > MOST_ROWS and self.regressor is None:
+            self.notices_.append(f"The GP uses {MOST_ROWS:,} of the {len(runs.y):,} runs.")
         if process.front.low_fidelity is not None and process.front.low_fidelity.gain is None:
             self.notices_.append(
                 f"Low-fidelity outputs of shape {runs.low_shape} cannot be laid over outputs of "
@@ -213,30 +215,27 @@ class FieldSurrogate(Surrogate):
             to_numpy(spread[: len(sample.rows)])
         )
 
-    def points(self, X: Any, *, allow_nan: bool = False, low_fidelity: Any = None) -> Tensor:
-        """`X`, checked and flattened, with any low-fidelity outputs after it in each row."""
-        return self._completed(self._inputs(X, allow_nan), low_fidelity)
-
-    def _inputs(self, X: Any, allow_nan: bool = False) -> Tensor:
+    def checked_inputs(self, X: Any, *, allow_nan: bool = False) -> Tensor:
+        """`X`, checked, with each run flattened to a row."""
         check_is_fitted(self)
         if len(self.input_shape_) == 1:
-            return super().points(X, allow_nan=allow_nan)
+            return super().checked_inputs(X, allow_nan=allow_nan)
         require_runs_of(self.input_shape_, X, "X")
         if isinstance(X, Tensor):
-            return super().points(X.flatten(1), allow_nan=allow_nan)
+            return super().checked_inputs(X.flatten(1), allow_nan=allow_nan)
         # Copying many fields would take as long as predicting from them.
         shared = torch.from_numpy(np.require(checked(X, "X", allow_nan), requirements=["C", "W"]))
         return shared.flatten(1).to(resolve_device(self.device))
 
-    def _completed(self, x: Tensor, given: Any = None) -> Tensor:
-        model = self.process_.front.low_fidelity
+    def _with_extras(self, x: Tensor, given: Points) -> Points:
+        model, low = self.process_.front.low_fidelity, given.low_fidelity
         if model is None:
-            if given is not None:
+            if low is not None:
                 raise ValueError("low_fidelity was given, but the model was fitted without it")
-            return x
-        low = cheap_outputs(self.low_fidelity, to_numpy(x).reshape(-1, *self.input_shape_), given)
+            return Points(x)
+        low = cheap_outputs(self.low_fidelity, to_numpy(x).reshape(-1, *self.input_shape_), low)
         require_runs_of(model.layout.shape, low, "low_fidelity")
-        return torch.cat([x, self._tensor(low.reshape(len(x), -1))], 1)
+        return Points(x, low_fidelity=self._tensor(low.reshape(len(x), -1)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the output values."""
@@ -246,7 +245,7 @@ class FieldSurrogate(Surrogate):
 
     def extrapolating(self, X: Any) -> NDArray[np.bool_]:
         """Whether each input lies outside the runs' region, or is larger or rougher than all."""
-        x = self._inputs(X).detach()
+        x = self.checked_inputs(X).detach()
         if self.n_features_in_ > SHORT_INPUT:
             return to_numpy(self.support_.outside(x))
         return to_numpy(outside_data(x, self._tensor(self.X_train_).flatten(1)))
@@ -276,8 +275,9 @@ class FieldSurrogate(Surrogate):
             if self.output_shape_ and np.shape(noise) == self.output_shape_:  # one for each sensor
                 noise = np.asarray(noise)[None]
             std = self._tensor(noise_stds(noise, *readings.shape, where=~np.isnan(readings)))
+        rng = np.random.default_rng([self.seed_, 2])
         inverter = Inverter(
-            self.process_, self.density_, self._completed, np.random.default_rng([self.seed_, 2])
+            self.process_, self.density_, lambda x: self._with_extras(x, Points(x)).packed(), rng
         )
         found = inverter(self._tensor(readings.reshape(len(readings), -1)), std)
         rows = self._tensor(np.arange(len(readings))[:, None])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.fields.basis import cosines, principal_axes
-from surrogate_uq.fields.layout import Layout, along
+from surrogate_uq.fields.layout import FieldLayout, along
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
@@ -48,7 +48,7 @@ class Features(ABC):
 
 @record("column_features")
 @dataclass(frozen=True, eq=False)
-class Columns(Features):
+class RawValues(Features):
     """The values themselves."""
 
     def __call__(self, u: Tensor) -> tuple[Tensor, None]:
@@ -57,7 +57,7 @@ class Columns(Features):
 
 @record("principal_features")
 @dataclass(frozen=True, eq=False)
-class Components(Features):
+class PrincipalScores(Features):
     """Scores on the principal axes, in their natural proportions."""
 
     axes: Tensor  # (d, D)
@@ -79,12 +79,12 @@ class Components(Features):
 class Spectrum(Features):
     """Cosine coefficients. Their lengthscales are a smooth function of the frequency."""
 
-    layout: Layout
+    layout: FieldLayout
     waves: tuple[Tensor, ...]
     gain: float
 
     @classmethod
-    def of(cls, layout: Layout, u: Tensor) -> Self:
+    def of(cls, layout: FieldLayout, u: Tensor) -> Self:
         plain = cls(layout, tuple(cosines(layout, _COSINES, u)), 1.0)
         return replace(plain, gain=_unit_gain(plain(u)[0]))
 

@@ -63,7 +63,7 @@ def _pooled(each: Scaling, shape: tuple[int, ...], axes: tuple[int, ...]) -> Sca
 
 @record("field_layout")
 @dataclass(frozen=True, eq=False)
-class Layout:
+class FieldLayout:
     """Each value has its own offset. The values of a channel share one scale, unless constant."""
 
     shape: tuple[int, ...]

@@ -9,8 +9,8 @@ import torch
 from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
-from surrogate_uq.fields.features import Components
-from surrogate_uq.fields.layout import Layout, along
+from surrogate_uq.fields.features import PrincipalScores
+from surrogate_uq.fields.layout import FieldLayout, along
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.numerics.linalg import cholesky, diagonal, log_determinant, solve_lower
 from surrogate_uq.records import record
@@ -20,7 +20,9 @@ _LENGTHSCALES = (1e-3, 0.5, 2.0, 8.0, 32.0)  # in units of the inputs' overall s
 _MOST_ROWS = 256
 
 
-def _interpolators(low: Layout, outputs: Layout, like: Tensor) -> tuple[Tensor | None, ...] | None:
+def _interpolators(
+    low: FieldLayout, outputs: FieldLayout, like: Tensor
+) -> tuple[Tensor | None, ...] | None:
     """For each axis, None or a cubic spline onto the output's points. The ends coincide."""
     if low.size == outputs.size == 1:
         return ()
@@ -65,16 +67,18 @@ class LowFidelity:
     If it can be laid over the output, the regression learns only what is left after ρ times it.
     """
 
-    layout: Layout
-    features: Components
+    layout: FieldLayout
+    features: PrincipalScores
     interpolators: tuple[Tensor | None, ...] | None
     gain: Tensor | None = None  # (P,): ρ, into the output's standardised units
 
     @classmethod
-    def of(cls, low: Tensor, shape: tuple[int, ...], outputs: Layout, z: Tensor, y: Tensor) -> Self:
+    def of(
+        cls, low: Tensor, shape: tuple[int, ...], outputs: FieldLayout, z: Tensor, y: Tensor
+    ) -> Self:
         """From the runs' cheap outputs, input features `z` and standardised outputs `y`."""
-        layout = Layout.of(low, shape)
-        features = Components.of(layout.scaling.standardise(low), _FEATURES, 1e-4)
+        layout = FieldLayout.of(low, shape)
+        features = PrincipalScores.of(layout.scaling.standardise(low), _FEATURES, 1e-4)
         model = cls(layout, features, _interpolators(layout, outputs, low))
         if model.interpolators is None:
             return model

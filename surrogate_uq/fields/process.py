@@ -14,10 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.core.expansion import ExpandedValues, Expansion
+from surrogate_uq.core.expansion import BasisExpansion, ExpandedValues
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.fields.features import Features
-from surrogate_uq.fields.layout import Layout
+from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.low_fidelity import LowFidelity
 from surrogate_uq.fields.sweeps import Sweeps
 from surrogate_uq.kernels.families import FAMILIES
@@ -41,19 +42,20 @@ class Prepared(NamedTuple):
 
 @record("field_front")
 @dataclass(frozen=True, eq=False)
-class Front:
-    """All that comes before the regression. A point is an input, then any low-fidelity output."""
+class FrontEnd:
+    """All that comes before the regression. It takes packed `Points`."""
 
-    inputs: Layout
+    inputs: FieldLayout
     features: Features
     low_fidelity: LowFidelity | None = None
     sweeps: Sweeps | None = None
 
     def __call__(self, x: Tensor) -> Prepared:
-        u, low = self.inputs.scaling.standardise(x[:, : self.inputs.size]), x[:, self.inputs.size :]
+        points = Points.unpacked(x, self.inputs.size, "low_fidelity")
+        u, low = self.inputs.scaling.standardise(points.inputs), points.low_fidelity
         (z, z_std), guess, amplitude = self.features(u), None, x.new_ones(len(x), 1)
         if self.low_fidelity is not None:
-            if not low.numel():
+            if low is None:
                 raise ValueError("this analysis cannot use a model that has a low-fidelity part")
             guess = self.low_fidelity.guess(low)
             z = torch.cat([z, self.low_fidelity.scores(low)], 1)
@@ -65,8 +67,8 @@ class Front:
 @record("field_process")
 @dataclass(frozen=True, eq=False)
 class FieldProcess(Process):
-    front: Front
-    outputs: Layout
+    front: FrontEnd
+    outputs: FieldLayout
     coefficients: Process
     features_used: int  # the regression sees this many of the first features
     modes: Tensor  # (r, P), standardised
@@ -164,7 +166,7 @@ class FieldProcess(Process):
                 deviation = deviation + torch.einsum("cnj,jnr->cnr", shocks, slopes)
             return torch.cat([deviation, for_rest], -1) * at.amplitude
 
-        def expansion(x: Tensor) -> Expansion:
+        def expansion(x: Tensor) -> BasisExpansion:
             coefficients = x.new_empty(count, len(x), r + q)
             shift = x.new_empty(len(x), self.outputs.size)
             for rows in row_blocks(
@@ -173,7 +175,7 @@ class FieldProcess(Process):
                 at = self.prepare(x[rows])
                 centre = self.coefficients.mean(at.z)
                 coefficients[:, rows], shift[rows] = deviations(at, centre), self._field(at, centre)
-            return Expansion(coefficients, basis, shift, self.outputs.shape)
+            return BasisExpansion(coefficients, basis, shift, self.outputs.shape)
 
         def noise_std(x: Tensor) -> Tensor:
             def rows_std(rows: Tensor) -> Tensor:

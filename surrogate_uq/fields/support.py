@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.fields.basis import principal_axes
-from surrogate_uq.fields.layout import Layout
+from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
@@ -21,12 +21,12 @@ _SCORES = 8
 @record("field_support")
 @dataclass(frozen=True, eq=False)
 class FieldSupport:
-    layout: Layout
+    layout: FieldLayout
     whitening: Tensor  # (scores, D)
     limits: Tensor  # of each size
 
     @classmethod
-    def of(cls, layout: Layout, x: Tensor) -> Self:
+    def of(cls, layout: FieldLayout, x: Tensor) -> Self:
         u = layout.scaling.standardise(x)
         axes = principal_axes(u, max(min(_SCORES, len(x) // 8), 1), 1e-6)
         support = cls(layout, axes / (u @ axes.T).norm(dim=0).clamp_min(1e-150)[:, None], x[0, :0])

@@ -24,7 +24,7 @@ from scipy import sparse
 from torch import Tensor
 
 from surrogate_uq.fields.basis import principal_axes
-from surrogate_uq.fields.layout import Layout, along
+from surrogate_uq.fields.layout import FieldLayout, along
 from surrogate_uq.numerics.linalg import diagonal
 from surrogate_uq.records import record
 
@@ -46,14 +46,14 @@ def _orders(axes: int, highest: int) -> list[tuple[int, ...]]:
     return [(0,) * axes, *(tuple((order * unit).tolist()) for order, unit in unmixed)]
 
 
-def _products(inputs: Layout, outputs: Layout) -> list[tuple[int, int]]:
+def _products(inputs: FieldLayout, outputs: FieldLayout) -> list[tuple[int, int]]:
     """Pairs of an input factor and an output factor. Factor 0 is the constant."""
     axes = len(outputs.grid)
     counts = 1 + inputs.channels * (1 + axes), 1 + outputs.channels * (1 + 2 * axes)
     return list(product(range(counts[0]), range(counts[1])))[1:]
 
 
-def can_sweep(inputs: Layout, outputs: Layout) -> bool:
+def can_sweep(inputs: FieldLayout, outputs: FieldLayout) -> bool:
     alike = len(inputs.grid) == len(outputs.grid) and len(outputs.grid) in _MODES
     return alike and len(_products(inputs, outputs)) <= _MOST_PRODUCTS
 
@@ -72,7 +72,7 @@ def _samplers(size: int, points: int, like: Tensor) -> list[Tensor]:
 
 @record("sweep")
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class CorrectionSweep:
     terms: Tensor  # (terms, 2): the input factor and the output factor
     weights: Tensor  # (1 + terms, channels, *modes, 1): the constant first
 
@@ -82,17 +82,17 @@ class Sweep:
 class Sweeps:
     """Working arrays have the runs on their last axis, which makes the matrix products large."""
 
-    inputs: Layout
-    outputs: Layout
+    inputs: FieldLayout
+    outputs: FieldLayout
     bases: tuple[Tensor, ...]  # Φ: (modes, size) for each grid axis
-    steps: tuple[Sweep, ...] = ()
+    steps: tuple[CorrectionSweep, ...] = ()
     typical_correction: float = 1.0  # the training runs' mean square, in the last sweep
 
     @cached_property
     def _points(self) -> list[int]:
         return [min(size, _WORKING_POINTS[len(self.bases)]) for size in self.outputs.grid]
 
-    def _samplers_of(self, layout: Layout) -> list[list[Tensor]]:
+    def _samplers_of(self, layout: FieldLayout) -> list[list[Tensor]]:
         return [
             _samplers(*pair, self.bases[0]) for pair in zip(layout.grid, self._points, strict=True)
         ]
@@ -108,7 +108,7 @@ class Sweeps:
             for channel, matrices, mean in self._factors(self.outputs, 2)
         ]
 
-    def _factors(self, layout: Layout, highest: int) -> list[tuple[int, list[Tensor], Tensor]]:
+    def _factors(self, layout: FieldLayout, highest: int) -> list[tuple[int, list[Tensor], Tensor]]:
         """For each factor: its channel, its matrices, and the part that the mean field gives."""
         samplers, factors = self._samplers_of(layout), []
         for channel, orders in product(range(layout.channels), _orders(len(self.bases), highest)):
@@ -146,7 +146,7 @@ class Sweeps:
 
     @classmethod
     def of(
-        cls, inputs: Layout, outputs: Layout, u: Tensor, y: Tensor, start: Tensor | None
+        cls, inputs: FieldLayout, outputs: FieldLayout, u: Tensor, y: Tensor, start: Tensor | None
     ) -> Self:
         """Learn sweeps from `start` (or the mean) towards `y`, while they still help."""
         rows = slice(_MOST_ROWS)
@@ -163,12 +163,14 @@ class Sweeps:
         beyond = (error - _squares(target - c)).clamp_min(0)  # what no sweep can reach
         for _ in range(_MOST_SWEEPS):
             # A few hard runs would otherwise decide the weights for all.
-            say = 1 / error.maximum(error.median()).clamp_min(1e-100).sqrt()
-            say, candidates = say / say.mean(), terms.projected(c, pairs)
-            chosen, weights, left = _regress(torch.stack(candidates), target - c, say)
-            if sweeps.steps and not left + say @ beyond < (1 - _SWEEP_GAIN) * say @ error:
+            weight = 1 / error.maximum(error.median()).clamp_min(1e-100).sqrt()
+            weight, candidates = weight / weight.mean(), terms.projected(c, pairs)
+            chosen, weights, left = _regress(torch.stack(candidates), target - c, weight)
+            if sweeps.steps and not left + weight @ beyond < (1 - _SWEEP_GAIN) * weight @ error:
                 break
-            step = Sweep(u.new_tensor([pairs[k] for k in chosen], dtype=torch.int64), weights)
+            step = CorrectionSweep(
+                u.new_tensor([pairs[k] for k in chosen], dtype=torch.int64), weights
+            )
             correction = _correction(step, [candidates[k] for k in chosen])
             c = c + correction
             error = _squares(target - c) + beyond
@@ -213,25 +215,25 @@ def _squares(coefficients: Tensor) -> Tensor:
     return coefficients.square().flatten(0, -2).sum(0)
 
 
-def _correction(step: Sweep, terms: list[Tensor]) -> Tensor:
+def _correction(step: CorrectionSweep, terms: list[Tensor]) -> Tensor:
     total = torch.addcmul(step.weights[0], step.weights[1], terms[0])
     for weight, term in zip(step.weights[2:], terms[1:], strict=True):
         total.addcmul_(weight, term)
     return total
 
 
-def _regress(terms: Tensor, target: Tensor, say: Tensor) -> tuple[list[int], Tensor, float]:
+def _regress(terms: Tensor, target: Tensor, weight: Tensor) -> tuple[list[int], Tensor, float]:
     """Backward elimination among (t, *modes, n) terms, for a (channels, *modes, n) target.
 
-    `say` weighs the runs, and has a mean of one.
+    `weight` weighs the runs, and has a mean of one.
     Returns the terms chosen, their weights, and the squared error expected on as many new runs
     (generalised cross-validation). Forward selection would miss the terms of an equation, which
     help only together.
     """
     count, n = len(terms), terms.shape[-1]
     both = torch.cat([terms, target]).flatten(1, -2).transpose(0, 1)  # (modes, t + channels, n)
-    level = (both * say).mean(-1, keepdim=True)
-    both = (both - level) * say.sqrt()
+    level = (both * weight).mean(-1, keepdim=True)
+    both = (both - level) * weight.sqrt()
     size = both.norm(dim=-1, keepdim=True)
     # A mode that a term hardly reaches holds only rounding, which must not be magnified.
     size = size.maximum(1e-7 * size.amax(0)).clamp_min(1e-150)

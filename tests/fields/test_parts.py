@@ -5,11 +5,11 @@ from scipy import stats
 
 from problems.random_fields import channel_fields, gaussian_fields
 from surrogate_uq.analysis.statistics.monte_carlo import batch_means, products
-from surrogate_uq.core.expansion import Expansion
+from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.fields.basis import patterns, principal_axes
 from surrogate_uq.fields.density import InputDensity
 from surrogate_uq.fields.inversion import _UNPATTERNED, _condition, _Linear
-from surrogate_uq.fields.layout import Layout
+from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.shared_kernel import SharedEvidence, TiedModel
 from surrogate_uq.fields.sweeps import Sweeps
 from surrogate_uq.fields.symmetry import Reflection, images
@@ -21,7 +21,7 @@ def random(*shape, seed=0):
 
 def layout(values):
     flat = torch.tensor(values).flatten(1)
-    return Layout.of(flat, values.shape[1:]), flat
+    return FieldLayout.of(flat, values.shape[1:]), flat
 
 
 def test_grids_are_told_from_channels_and_vectors():
@@ -78,7 +78,8 @@ def test_symmetries_are_composed():
 def test_expansions_give_the_moments_of_their_values():
     basis = random(3, 10)
     a, b = (
-        Expansion(random(4, 43, 3, seed=s), basis, random(43, 10, seed=s), (2, 5)) for s in (1, 2)
+        BasisExpansion(random(4, 43, 3, seed=s), basis, random(43, 10, seed=s), (2, 5))
+        for s in (1, 2)
     )
     dense_a, dense_b = (each.outputs().numpy().reshape(each.shape) for each in (a, b))
     np.testing.assert_allclose(batch_means(a).mean(1), dense_a.mean(1))

@@ -7,7 +7,7 @@ import torch
 from surrogate_uq.kernels.covariance import CovarianceModel
 from surrogate_uq.kernels.derivatives import DerivativeCovariance, DerivativeModel
 from surrogate_uq.kernels.families import FAMILIES
-from surrogate_uq.models.derivative.noise_prior import KindredEvidence
+from surrogate_uq.models.derivative.noise_prior import TiedNoiseEvidence
 
 LENGTHS = torch.tensor([0.7, 1.9], dtype=torch.float64)
 HIGHEST = {"rbf": 3, "matern52": 2, "matern32": 1}
@@ -85,7 +85,7 @@ def test_the_gradient_with_kindred_noises_is_that_of_the_value():
     rng = np.random.default_rng(1)
     x, kinds = torch.tensor(rng.normal(size=(9, 2))), torch.eye(3).double().repeat(3, 1)
     points, y = torch.cat([x, kinds[:, 1:]], 1), torch.tensor(rng.normal(size=9))
-    evidence = KindredEvidence(DerivativeModel(("rbf",), x, 0), points, y, kinds)
+    evidence = TiedNoiseEvidence(DerivativeModel(("rbf",), x, 0), points, y, kinds)
     vector, steps = torch.tensor([[0.2, -0.3, -1, -7, -3]]).double(), 1e-5 * torch.eye(5).double()
     slopes = (evidence.value(vector + steps) - evidence.value(vector - steps)) / (2 * steps[0, 0])
     torch.testing.assert_close(evidence(vector)[1][0], slopes, rtol=1e-5, atol=1e-6)

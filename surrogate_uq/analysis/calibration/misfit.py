@@ -98,7 +98,7 @@ class Cells:
         errors = self._at_cells(path_values(paths, self.inputs(theta), self._columns[0].tolist()))
         errors = errors - errors.mean(0)
         errors /= np.where(np.ptp(errors, axis=0) > 0, errors.std(0), np.inf)
-        tensor = self.model.points(self.model.X_train_[:1]).new_tensor
+        tensor = self.model.checked_inputs(self.model.X_train_[:1]).new_tensor
         by_anchor = tensor(errors).transpose(0, 1)
         matrices = by_anchor.mT @ by_anchor / _PATHS
         anchors, scale = tensor(theta), tensor(column_scales(theta))
@@ -129,7 +129,7 @@ class Misfit:
     def of(cls, model: Surrogate, parameters: list[int], data: Measurements, bias: bool) -> Self:
         rows, outputs = np.nonzero(np.isfinite(data.values))
         cells = Cells(model, parameters, data.controls[rows], outputs)
-        return cls(cells, data, bias, model.points(model.X_train_[:1]))
+        return cls(cells, data, bias, model.checked_inputs(model.X_train_[:1]))
 
     def correlated_at(self, theta: Array, seed: int) -> Self:
         affordable = max(_CORRELATION_VALUES // len(self.measured) ** 2, 16)

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from surrogate_uq.core.estimate import Estimate, student_nodes
-from surrogate_uq.core.expansion import Expansion
+from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import sobol_points
@@ -21,7 +21,7 @@ BATCHES = 8
 PATHS = 128
 MOST_VALUES = 2**25  # path values that an analysis holds by default
 
-PathValues = Array | Expansion  # of shape (paths, points, ...)
+PathValues = Array | BasisExpansion  # of shape (paths, points, ...)
 
 
 def usual_paths(model: Surrogate) -> int:
@@ -41,7 +41,7 @@ def batched_unit_points(rng: np.random.Generator, count: int, dimensions: int) -
     return np.concatenate([sobol_points(rng, size, dimensions) for _ in range(BATCHES)])
 
 
-def batches(values: Expansion) -> list[tuple[Expansion, float]]:
+def batches(values: BasisExpansion) -> list[tuple[BasisExpansion, float]]:
     """The batches of points, each with its size over the mean size."""
     points = values.shape[1]
     sizes = [len(part) for part in np.array_split(np.arange(points), BATCHES)]
@@ -51,7 +51,7 @@ def batches(values: Expansion) -> list[tuple[Expansion, float]]:
     ]
 
 
-def batch_means(values: Expansion) -> Array:
+def batch_means(values: BasisExpansion) -> Array:
     """(paths, BATCHES, ...), which stand in for the points wherever only their mean counts."""
     centre = values.mean()
     means = [weight * (part - centre).mean().outputs() for part, weight in batches(values)]
@@ -63,7 +63,7 @@ def products(a: PathValues, b: PathValues) -> Array:
     """a · b at each point. Of expansions it is the means of the batches, as in `batch_means`."""
     if isinstance(a, np.ndarray):
         return a * np.asarray(b)
-    assert isinstance(b, Expansion)
+    assert isinstance(b, BasisExpansion)
     pairs = zip(batches(a), batches(b), strict=True)
     means = [w * to_numpy(p.mean_product(p if a is b else q)) for (p, w), (q, _) in pairs]
     return np.stack(means, 1).reshape(-1, BATCHES, *a.output_shape)
@@ -71,7 +71,7 @@ def products(a: PathValues, b: PathValues) -> Array:
 
 def _by_path_and_batch(statistic: Callable[[Array], Array], values: PathValues) -> list[Array]:
     """The statistic of each path, and the Monte Carlo error that its batches show."""
-    if isinstance(values, Expansion):
+    if isinstance(values, BasisExpansion):
         blocks = [_by_path_and_batch(statistic, block) for block in values.output_blocks()]
         joined = [np.concatenate(parts, -1) for parts in zip(*blocks, strict=True)]
         return [each.reshape(*each.shape[:-1], *values.output_shape) for each in joined]

@@ -23,8 +23,9 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
     usual_paths,
 )
 from surrogate_uq.core.estimate import Estimate
-from surrogate_uq.core.expansion import Expansion
+from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, normal, resolve_seed
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -61,18 +62,18 @@ class Propagation:
 
     @cached_property
     def mean(self) -> Estimate:
-        means = batch_means(self.values) if isinstance(self.values, Expansion) else None
+        means = batch_means(self.values) if isinstance(self.values, BasisExpansion) else None
         return self._estimate(lambda values: values.mean(1), means)
 
     @cached_property
     def _squares(self) -> Array:
         """An expansion's squared deviations, by batch, with Bessel's correction."""
-        assert isinstance(self.values, Expansion)
+        assert isinstance(self.values, BasisExpansion)
         centred, points = self.values - self.values.mean(), self.values.shape[1]
         return products(centred, centred).clip(0) * points / (points - 1)
 
     def _of_variance(self, f: Callable[[Array], Array]) -> Estimate:
-        if isinstance(self.values, Expansion):
+        if isinstance(self.values, BasisExpansion):
             return self._estimate(lambda part: f(part.mean(1)), self._squares, bounds=(0, np.inf))
         return self._estimate(lambda values: f(values.var(1, ddof=1)), bounds=(0, np.inf))
 
@@ -92,7 +93,7 @@ class Propagation:
         ):
             raise ValueError(f"{index} is not the index of one value in an output of shape {shape}")
         column = int(np.ravel_multi_index(index, shape, mode="wrap"))
-        if isinstance(self.values, Expansion):
+        if isinstance(self.values, BasisExpansion):
             values = to_numpy(self.values.outputs(slice(column, column + 1))[..., 0])
         else:
             values = self.values.reshape(*self.values.shape[:2], -1)[..., column]
@@ -136,7 +137,7 @@ class Propagation:
         if isinstance(self.values, np.ndarray):
             return self._estimate(lambda values: values.mean(1), _mapped(f, self.values))
 
-        def mean(part: Expansion, path: int) -> Array:
+        def mean(part: BasisExpansion, path: int) -> Array:
             one = part.part(slice(path, path + 1), slice(None))
             return _mapped(f, to_numpy(one.outputs()).reshape(one.shape))[0].mean(0)
 
@@ -152,7 +153,7 @@ class Propagation:
         It smooths over a width of about a tenth of the output's spread; the error bars are those
         of the smoothed density.
         """
-        if isinstance(self.values, Expansion) or self.values.ndim > 3:
+        if isinstance(self.values, BasisExpansion) or self.values.ndim > 3:
             raise ValueError("a field has a density at each point; use at(index).density(grid)")
         columns = np.atleast_3d(self.values)
         at = np.atleast_1d(np.asarray(grid, dtype=np.float64))
@@ -202,27 +203,13 @@ def _smoother(pooled: Array, grid: Array) -> Callable[[Array], Array]:
     return density
 
 
-def _input_points(
-    model: Surrogate, inputs: Any, n: int, rng: np.random.Generator, low_fidelity: Any
-) -> tuple[Any, dict[str, Any]]:
-    """At most about `n` inputs, and what else `model.points` needs to know of them."""
-    distribution = None if inputs is None else as_distribution(inputs, model)
-    if low_fidelity is not None and (inputs is None or distribution):
-        raise ValueError("low_fidelity outputs belong to samples of the inputs; give those too")
-    if distribution:
-        return distribution.from_unit_cube(batched_unit_points(rng, n, model.n_features_in_)), {}
-    if inputs is None:
-        if not hasattr(model, "sample_inputs"):
-            raise ValueError(f"{type(model).__name__} learns no input density; give the inputs")
-        return model.sample_inputs(n, rng), {}
-    table = inputs if hasattr(inputs, "iloc") else np.asarray(to_numpy(inputs))
-    require_count("the number of samples", len(np.atleast_1d(table)), minimum=2 * BATCHES)
-    rows = rng.permutation(len(table))[:n]
-    if low_fidelity is None:
-        return table.take(rows, axis=0), {}
-    if len(low_fidelity) != len(table):
-        raise ValueError(f"low_fidelity has {len(low_fidelity)} runs, and inputs has {len(table)}")
-    return table.take(rows, axis=0), {"low_fidelity": np.asarray(to_numpy(low_fidelity))[rows]}
+def _input_points(model: Surrogate, inputs: Any, n: int, rng: np.random.Generator) -> Array:
+    """About `n` inputs from a distribution or, if that is None, from the model's own density."""
+    if inputs is not None:
+        return inputs.from_unit_cube(batched_unit_points(rng, n, model.n_features_in_))
+    if not hasattr(model, "sample_inputs"):
+        raise ValueError(f"{type(model).__name__} learns no input density; give the inputs")
+    return model.sample_inputs(n, rng)
 
 
 def propagate(
@@ -248,21 +235,30 @@ def propagate(
     seed = resolve_seed(random_state)
     rng = np.random.default_rng(seed)
     functions = model.sample_paths(paths, rng)
+    distribution = None if inputs is None else as_distribution(inputs, model)
+    given = inputs is not None and distribution is None
     if n is None:
-        given = not (inputs is None or as_distribution(inputs, model))
         held = max(paths * functions.width, model.n_features_in_, math.prod(model.output_shape_))
         n = affordable_points(_GIVEN_POINTS if given else _POINTS, held)
     require_count("n", n, minimum=2 * BATCHES)
-    X, known = _input_points(model, inputs, n, rng, low_fidelity)
-    x = model.points(X, **known)
+    if given:
+        samples = inputs if hasattr(inputs, "iloc") else np.atleast_1d(to_numpy(inputs))
+        require_count("the number of samples", len(samples), minimum=2 * BATCHES)
+        chosen = rng.permutation(len(samples))[:n]
+        points = Points.aligned(samples, low_fidelity=low_fidelity).take(chosen)
+    elif low_fidelity is None:
+        points = Points(_input_points(model, distribution, n, rng))
+    else:
+        raise ValueError("low_fidelity outputs belong to samples of the inputs; give those too")
+    x = model.pack(points)
     values: PathValues
     if noise and functions.width == math.prod(model.output_shape_):
         values = to_numpy(functions.draws.observe(x, rng)).reshape(paths, -1, *model.output_shape_)
     else:
         values = functions.compact(x)
-    if noise and isinstance(values, Expansion):  # the paths share one draw of the noise
+    if noise and isinstance(values, BasisExpansion):  # the paths share one draw of the noise
         std = functions.draws.noise_std(x)[0]
         values = replace(values, shift=values.shift + std * normal(rng, std.shape, std))
-    outside = float(model.extrapolating(X).mean())
+    outside = float(model.extrapolating(points.inputs).mean())
     points_per_run = len(x) / len(model.X_train_) if inputs is None else 0.0
     return Propagation(values, model.output_names_, outside, seed, points_per_run)

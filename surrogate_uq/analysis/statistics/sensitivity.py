@@ -17,8 +17,9 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
     usual_paths,
 )
 from surrogate_uq.core.estimate import Estimate, stack
-from surrogate_uq.core.expansion import Expansion
+from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.tensors import Array
@@ -47,7 +48,7 @@ def _share(terms: Array) -> Array:
 
 def _centre(at_a: Any, at_b: Any) -> PathValues:
     """Each path's mean over both sets of points; of a field, over the first."""
-    if isinstance(at_a, Expansion):
+    if isinstance(at_a, BasisExpansion):
         return at_a.mean()
     level = at_a[:, :1]  # subtracted first, so that a constant output stays exactly constant
     return level + 0.5 * (at_a - level + (at_b - level)).mean(1, keepdims=True)
@@ -79,7 +80,7 @@ def sobol(
     require_count("n", n, minimum=2 * BATCHES)
 
     def evaluate(X: Array) -> Any:
-        return functions.compact(model.points(X))
+        return functions.compact(model.pack(Points(X)))
 
     a, b = map(distribution.from_unit_cube, np.hsplit(batched_unit_points(rng, n, 2 * d), 2))
     at_a, at_b = evaluate(a), evaluate(b)

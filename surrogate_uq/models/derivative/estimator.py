@@ -11,14 +11,14 @@ from torch import Tensor
 
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.options import require_choice, require_count
-from surrogate_uq.core.paths import Paths
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.process import IndependentOutputs, Process
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.kernels.ard import ArdCovariance
 from surrogate_uq.kernels.derivatives import DerivativeCovariance, DerivativeModel
-from surrogate_uq.models.derivative.noise_prior import KindredEvidence
+from surrogate_uq.models.derivative.noise_prior import TiedNoiseEvidence
 from surrogate_uq.models.derivative.observations import Observations, check_orders, known_noise
-from surrogate_uq.models.derivative.process import DerivativeProcess, OwnPoints
+from surrogate_uq.models.derivative.process import DerivativeProcess, SeparatePaths
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import Hyperparameters, infer_hyperparameters
 from surrogate_uq.models.exact.process import ExactProcess
@@ -59,6 +59,8 @@ class DerivativeGP(Surrogate):
         the kernel at those values, and nothing is learned.
     mean : a known, constant prior mean, in place of the trend.
     """
+
+    extras = ("order",)
 
     order_train_: NDArray[np.int64]
 
@@ -140,13 +142,11 @@ class DerivativeGP(Surrogate):
     def _learn(
         self, data: Observations, rng: np.random.Generator
     ) -> tuple[DerivativeProcess, dict[str, Estimate]]:
-        coordinates = data.points.chunk(2, -1)[0]
-        model = DerivativeModel(
-            KERNELS[self.kernel], coordinates, self._degree, self._lengths(data)
-        )
+        families, lengths = KERNELS[self.kernel], self._lengths(data)
+        model = DerivativeModel(families, data.points.inputs, self._degree, lengths)
         known = data.known_variance if data.known_variance.any() else None
-        kind = KindredEvidence if data.learned.shape[1] > 1 else Evidence
-        evidence = kind(model, data.points, data.y, data.learned, known)
+        kind = TiedNoiseEvidence if data.learned.shape[1] > 1 else Evidence
+        evidence = kind(model, data.points.packed(), data.y, data.learned, known)
         sample = self.hyperparameters == "posterior"
         found = infer_hyperparameters(data.snapped(evidence), rng, sample)
         process = data.restore(ExactProcess.of(evidence, found.vectors, rng))
@@ -170,8 +170,8 @@ class DerivativeGP(Surrogate):
         covariance = DerivativeCovariance(
             KERNELS[self.kernel][:1], lengths[None, None], one[None], self._degree
         )
-        noise = data.known_variance[None]
-        return data.restore(ExactProcess(covariance, data.points, data.y, one, noise, 0 * one))
+        x, noise = data.points.packed(), data.known_variance[None]
+        return data.restore(ExactProcess(covariance, x, data.y, one, noise, 0 * one))
 
     def _describe(
         self, data: Observations, kernel: ArdCovariance, found: Hyperparameters
@@ -182,19 +182,16 @@ class DerivativeGP(Surrogate):
             "signal_std": mode_and_draws(found.signal_variance.sqrt() * data.output.scale),
         }
         for rows, variance in zip(data.learned.T, found.noise_variance.T, strict=True):
-            kind = data.points[rows.argmax()].chunk(2)[1]
+            kind = data.points.order[rows.argmax()]
             orders = f"[{','.join(map(str, kind.long().tolist()))}]" if kind.any() else ""
             units = data.output.scale * (data.inputs.inverse_scale**kind).prod()
             estimates[f"noise_std{orders}"] = mode_and_draws(variance.sqrt() * units)
         return estimates
 
-    def points(self, X: Any, *, allow_nan: bool = False, order: ArrayLike | None = None) -> Tensor:
-        """`X`, checked, with any orders after the coordinates in each row."""
-        x = super().points(X, allow_nan=allow_nan)
-        if order is None:
-            return x
-        orders = check_orders(order, x.shape, KERNELS[self.kernel_][0])
-        return torch.cat([x, self._tensor(orders)], 1)
+    def _with_extras(self, x: Tensor, given: Points) -> Points:
+        if given.order is None:
+            return Points(x)
+        return Points(x, self._tensor(check_orders(given.order, x.shape, KERNELS[self.kernel_][0])))
 
     def minimum(self, bounds: ArrayLike | None = None, paths: int = 2048) -> Minimum:
         """The function's minimum in a box: (low, high) for each input, by default the data's."""
@@ -202,7 +199,7 @@ class DerivativeGP(Surrogate):
 
     def path_minima(
         self, bounds: ArrayLike | None, paths: int
-    ) -> tuple[OwnPoints, Expansion, Tensor]:
+    ) -> tuple[SeparatePaths, Expansion, Tensor]:
         """Paths as tensors, the lowest point of each, and whether that is an interior minimum."""
         check_is_fitted(self)
         require_count("paths", paths, minimum=2)
@@ -211,7 +208,7 @@ class DerivativeGP(Surrogate):
         check_orders(2, (1, 1), KERNELS[self.kernel_][0])
         box = search_box(bounds, self._tensor(self.X_train_))
         with torch.no_grad():
-            sampled = self.process_.own_points(paths, np.random.default_rng(self.seed_))
+            sampled = SeparatePaths(self.process_, paths, np.random.default_rng(self.seed_))
             return sampled, *lowest_points(sampled.shared, sampled.expansion, *box)
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
@@ -223,8 +220,3 @@ class DerivativeGP(Surrogate):
         if isinstance(self.noise, Mapping) and any(map(np.ndim, self.noise.values())):
             raise ValueError("to refit on some of the rows, give noise as one array over all rows")
         return super().for_rows(rows)
-
-
-@record("derivative_paths")
-class DerivativePaths(Paths):
-    """A name for `Paths` that archives of format 1 may hold."""

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.scaling import Scaling, snap
 from surrogate_uq.core.surrogate import noise_stds
 from surrogate_uq.kernels.derivatives import HIGHEST_ORDER
@@ -61,7 +62,7 @@ def known_noise(noise: Any, order: NDArray[np.int64], outputs: int) -> Array:
 class Observations:
     """One output's observations, where inputs and output have a spread near one."""
 
-    points: Tensor  # (n, 2d)
+    points: Points  # inputs and orders, each (n, d)
     y: Tensor  # (n,)
     known_variance: Tensor  # (n,): zero where the noise is learned
     given_rows: Tensor  # for each row that the user gave, its row here
@@ -94,15 +95,15 @@ class Observations:
         centred = (y - offset * values) * units
         scale = centred.square().mean().sqrt() if signal is None else y.new_tensor(signal)
         output = Scaling(offset, scale)
-        points = torch.cat([inputs.standardise(x), order], 1)
+        points = Points(inputs.standardise(x), order)
         standard = centred * output.inverse_scale
         variance = (noise.nan_to_num() * units * output.inverse_scale).square()
-        refuse_contradictions(points[noise == 0], standard[noise == 0], "y")
-        rows, given_rows = distinct_rows(points, standard, variance)
+        refuse_contradictions(points.packed()[noise == 0], standard[noise == 0], "y")
+        rows, given_rows = distinct_rows(points.packed(), standard, variance)
         kinds, kind = order[rows].unique(dim=0, return_inverse=True)
         membership = torch.nn.functional.one_hot(kind).to(y.dtype)
         return cls(
-            points[rows],
+            points.take(rows),
             standard[rows],
             variance[rows],
             given_rows,

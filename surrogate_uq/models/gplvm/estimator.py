@@ -208,12 +208,12 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
 
     def transform(self, Y: Any, return_std: bool = False) -> Any:
         """Where new rows lie in the latent space, each found by optimising its own posterior."""
-        rows = self._standard(self.points(Y, allow_nan=True))
+        rows = self._standard(self.checked_inputs(Y, allow_nan=True))
         return self._result(self.space_.project(rows)[0], return_std)
 
     def encode(self, Y: Any, return_std: bool = False) -> Any:
         """Nearly what `transform` gives, from one pass through the encoder."""
-        rows = self._standard(self.points(Y, allow_nan=True))
+        rows = self._standard(self.checked_inputs(Y, allow_nan=True))
         return self._result(self.space_.encode(rows)[0], return_std)
 
     def _in_user_units(self, process: Process, inputs: int) -> Process:
@@ -238,7 +238,7 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
 
     def impute(self, Y: Any) -> Posterior:
         """The distribution of the complete rows. Entries that `Y` has keep their values exactly."""
-        given = self.points(Y, allow_nan=True).detach().clone()
+        given = self.checked_inputs(Y, allow_nan=True).detach().clone()
         y = self._standard(given)
         rows = self._in_user_units(CompletedRows(self.space_, y, self.space_.project(y)[-1]), 1)
         numbers = self._tensor(np.arange(len(given))[:, None])
