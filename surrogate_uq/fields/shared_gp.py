@@ -12,9 +12,8 @@ from torch import Tensor
 from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.core.scaling import snap
 from surrogate_uq.fields.shared_kernel import SharedEvidence, TiedModel, find_shared_mode
-from surrogate_uq.models.exact.evidence import NUGGET
 from surrogate_uq.models.exact.process import ExactProcess
-from surrogate_uq.numerics.linalg import cholesky, diagonal
+from surrogate_uq.models.exact.solver import DenseSolver
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal, permutation
 from surrogate_uq.numerics.tensors import map_rows
@@ -37,12 +36,11 @@ class Band:
     @classmethod
     def of(cls, z: Tensor, y: Tensor, ties: Tensor) -> Self:
         model, first = TiedModel(z, ties), slice(_SEARCH_ROWS)
-        evidence = SharedEvidence(model, snap(z[first]), snap(y[first] / y.square().mean().sqrt()))
+        targets = snap(y[first] / y.square().mean().sqrt())
+        evidence = SharedEvidence(model, snap(z[first]), targets, torch.ones_like(z[first, :1]))
         vector = find_shared_mode(evidence, ties.shape[1])
         covariance, noise = model.covariance(vector[None, :-1]), vector[-1:].exp()
-        matrix = covariance.matrix(z)[0]
-        diagonal(matrix).mul_(1 + NUGGET).add_(noise)
-        weights = torch.cholesky_solve(y, cholesky(matrix)[0])
+        weights = DenseSolver.of(covariance, z, noise).solve(y)[0]
         unit = ExactProcess(
             covariance, z, 0 * y[:, 0], z.new_ones(1), noise.repeat(1, len(z)), noise
         )

@@ -167,20 +167,23 @@ class DerivativeCovariance(Covariance):
         shape = (members, _FREQUENCIES * min(d, 4))
         features = [fourier_features(FAMILIES[f], shape, d, rng, anchors) for f in self.families]
         coefficients = [term.coefficients(count, rng) for term in features]
+        # Each frequency gives two waves: its cosine, and that cosine a quarter turn ahead.
+        frequencies = [term.frequencies.tile(2) for term in features]
+        phases = anchors.new_tensor(np.repeat([0, math.pi / 2], shape[1]))
         trend = normal(rng, (members, self.monomials(anchors[:1]).shape[1], count), anchors)
 
         def paths(points: Tensor) -> Tensor:
             order = _split(points)[1]
             turns = order.sum(1, keepdim=True).to(points.dtype)
             total = self.monomials(points) @ trend
-            terms = zip(features, coefficients, self._terms(points), strict=True)
-            for term, weights, (z, factor) in terms:
+            terms = zip(frequencies, coefficients, self._terms(points), strict=True)
+            for omega, weights, (z, factor) in terms:
                 # Each derivative of a wave multiplies it by ω and advances it a quarter turn.
-                waves = (z @ term.frequencies + (term.phases + math.pi / 2 * turns)).cos()
+                waves = (z @ omega + (phases + math.pi / 2 * turns)).cos()
                 for axis, times in _axes(order):
-                    frequencies = term.frequencies[:, axis]
+                    along = omega[:, axis]
                     for done in range(int(times.max())):
-                        waves = waves * frequencies.where((times > done)[:, None], 1.0)
+                        waves = waves * along.where((times > done)[:, None], 1.0)
                 total = torch.addcmul(total, waves @ weights, factor[..., None])
             return total
 

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import special
 from torch import Tensor
 
@@ -19,20 +18,19 @@ _DEEPEST_TAIL = 1e-14
 class FourierFeatures:
     """φ(z), with E[φ(z)·φ(z′)] = k(z, z′) for a kernel of unit variance and lengthscale."""
 
-    frequencies: Tensor  # (..., d, 2F): each one twice
-    phases: Tensor  # (2F,): 0 for the cosine, π/2 for the sine
-    amplitudes: Tensor  # (..., 2F)
+    frequencies: Tensor  # ω: (..., d, F)
+    amplitudes: Tensor  # (..., F)
 
     def series(self, z: Tensor, coefficients: Tensor) -> Tensor:
-        """Σ coefficient · cos(frequency · z + phase) at (..., n, d) points, (..., n, count)."""
-        angles = self.frequencies.mT.chunk(2, -2)[0] @ z.mT  # products are faster with n last
+        """Σ a cos(ω · z) − b sin(ω · z) at (..., n, d) points: (..., n, count)."""
+        angles = self.frequencies.mT @ z.mT  # products are faster with n last
         of_cosines, of_sines = coefficients.mT.chunk(2, -1)
         return (of_cosines @ angles.cos() - of_sines @ angles.sin()).mT
 
     def coefficients(self, count: int, rng: np.random.Generator) -> Tensor:
-        """(..., 2F, count), for which `series` gives `count` prior functions."""
-        scale = self.amplitudes[..., None]
-        return scale * normal(rng, (*self.amplitudes.shape, count), scale)
+        """The a and then the b, (..., 2F, count), of `count` functions from the prior."""
+        scale = self.amplitudes.tile(2)[..., None]
+        return scale * normal(rng, (*scale.shape[:-1], count), scale)
 
 
 def _tail_probabilities(rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -61,9 +59,4 @@ def fourier_features(
     directions = rng.standard_normal((*shape[:-1], dimensions, shape[-1]))
     directions /= np.linalg.norm(directions, axis=-2, keepdims=True)
     frequencies = like.new_tensor(directions * np.sqrt(squared_radius)[..., None, :])
-    amplitudes = like.new_tensor(np.sqrt(mass))
-    return FourierFeatures(
-        torch.cat([frequencies, frequencies], -1),
-        like.new_tensor(np.repeat([0, math.pi / 2], shape[-1])),
-        torch.cat([amplitudes, amplitudes], -1),
-    )
+    return FourierFeatures(frequencies, like.new_tensor(np.sqrt(mass)))

@@ -47,12 +47,13 @@ def test_principal_axes_are_the_singular_vectors(shape):
 
 def test_the_shared_evidence_has_the_right_gradient():
     x, ties = random(14, 5), random(5, 3, seed=1).softmax(1)
-    evidence = SharedEvidence(TiedModel(x, ties), x, random(14, 4, seed=2) * random(4, seed=3))
+    y = random(14, 4, seed=2) * random(4, seed=3)
+    evidence = SharedEvidence(TiedModel(x, ties), x, y, x.new_ones(14, 1))
     vector = evidence.prior[0] + 0.5 * random(9, seed=4)
     vector[-1] = -3
     steps = 1e-6 * torch.eye(9, dtype=torch.float64)
-    slopes = [(evidence(vector + h)[0] - evidence(vector - h)[0]) / 2e-6 for h in steps]
-    np.testing.assert_allclose(evidence(vector)[1], slopes, rtol=1e-5, atol=1e-6)
+    slopes = (evidence.value(vector + steps) - evidence.value(vector - steps)) / 2e-6
+    np.testing.assert_allclose(evidence(vector[None])[1][0], slopes, rtol=1e-5, atol=1e-6)
 
 
 def test_sweeps_learn_a_nonlinear_boundary_value_problem():

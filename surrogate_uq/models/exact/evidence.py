@@ -9,30 +9,29 @@ of the noise's variation if it has any, log σ² if it is kept).
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from surrogate_uq.kernels.covariance import CovarianceModel
 from surrogate_uq.kernels.low_rank import NoiseShape, SmoothBasis, noise_factor
-from surrogate_uq.numerics.linalg import (
-    cholesky,
-    diagonal,
-    inverse,
-    log_determinant,
-    solve_lower,
-    solve_upper,
-)
+from surrogate_uq.models.exact.solver import DenseSolver, add_noise
+from surrogate_uq.numerics.linalg import cholesky, diagonal, inverse
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 from surrogate_uq.numerics.tensors import row_blocks
 
-NUGGET = 1e-12  # always on the diagonal, as a fraction of it: what float64 can resolve
 _PRIOR_DOF, _PRIOR_SUM = 1.0, 0.01  # σ² as if from one earlier observation of this square
-_LOG_NOISE_PRIOR = (-14.0, 8.0)
 _LOG_SIGNAL_PRIOR = (0.0, 5.0)
 _LOG_VARIATION_PRIOR = (0.0, 1.0)
 _DIFFERENCE = 0.02  # large, because an ill-conditioned A magnifies rounding in the difference
+
+
+class _Solution(NamedTuple):
+    value: Tensor  # the negative log posterior: (S,)
+    solver: DenseSolver
+    white: Tensor  # L⁻¹y: (S, n, columns)
+    precision: Tensor  # as `Evidence._misfit` gives it
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +45,8 @@ class Evidence:
     known: Tensor | None = None  # (n,) noise variances
     noise_basis: SmoothBasis | None = None  # the learned noise varies in its span
 
+    log_noise_prior: ClassVar = (-14.0, 8.0)  # from exact data to noise as large as the signal
+
     def rows(self, index: Tensor) -> Self:
         known = None if self.known is None else self.known[index]
         return replace(
@@ -55,7 +56,7 @@ class Evidence:
     @cached_property
     def prior(self) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation of each hyperparameter."""
-        rest = [_LOG_NOISE_PRIOR] * self.learned.shape[1]
+        rest = [self.log_noise_prior] * self.learned.shape[1]
         if self.noise_basis is not None:
             rest += [(0.0, 1.0)] * len(self.noise_basis) + [_LOG_VARIATION_PRIOR]
         rest += [_LOG_SIGNAL_PRIOR] * (self.known is not None)
@@ -102,43 +103,48 @@ class Evidence:
         through_noise = with_gradient(lambda v: self.relative_noise(v) * by_noise)
         return through_noise(vectors)[1][:, len(self.model.prior_mean) :]
 
-    def _add_noise(self, matrix: Tensor, vectors: Tensor) -> Tensor:
-        diagonal(matrix).mul_(1 + NUGGET).add_(self.relative_noise(vectors))
-        return matrix
-
     def _matrix(self, vectors: Tensor) -> Tensor:
-        matrix = self.model.covariance(self.split(vectors)[0]).matrix(self.x)
-        return self._add_noise(matrix, vectors)
+        gram = self.model.covariance(self.split(vectors)[0]).matrix(self.x)
+        return add_noise(gram, self.relative_noise(vectors))
 
-    def _solve(self, matrix: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The negative log posterior, the factor of A, L⁻¹y, and the expected 1/σ²."""
-        factor, failed = torch.linalg.cholesky_ex(matrix)
-        failed = failed > 0
-        diagonal(factor).masked_fill_(failed[:, None], 1)  # so that it can still be inverted
-        white = solve_lower(factor, self.y[:, None])
-        squares = white.square().sum((1, 2))
+    @property
+    def _weight(self) -> float:
+        """The number of independent outputs that the likelihood counts for."""
+        return 1.0
+
+    def _misfit(self, squares: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """−2 log likelihood without its log |A|, as a function of yᵀA⁻¹y, (S, columns).
+
+        Also its derivative by yᵀA⁻¹y, which for one column is the expected 1/σ².
+        """
         if self.known is None:
             precision = self.dof / (squares + _PRIOR_SUM)
-            misfit = -self.dof * precision.log()
-        else:
-            precision = (-vectors[:, -1]).exp()
-            misfit = squares * precision + len(self.y) * vectors[:, -1]
+            return -self.dof * precision.log()[:, 0], precision
+        precision = (-vectors[:, -1:]).exp()
+        return (squares * precision)[:, 0] + len(self.y) * vectors[:, -1], precision
+
+    def _solve(self, matrix: Tensor, vectors: Tensor) -> _Solution:
+        solver, failed = DenseSolver.attempt(matrix)
+        white = solver.whiten(self.y.view(len(self.y), -1))
+        misfit, precision = self._misfit(white.square().sum(1), vectors)
         mean, std = self.prior
-        value = 0.5 * (misfit + log_determinant(factor) + ((vectors - mean) / std).square().sum(1))
+        prior = ((vectors - mean) / std).square().sum(1)
+        value = 0.5 * prior.add_(misfit + solver.log_determinant(), alpha=self._weight)
         if penalty := self.model.penalty(self.split(vectors)[0]):
             value += penalty[0]
-        return value.masked_fill(failed, math.inf), factor, white, precision
+        return _Solution(value.masked_fill(failed, math.inf), solver, white, precision)
 
     def _batches(self, vectors: Tensor) -> list[Tensor]:
         return [vectors[batch] for batch in row_blocks(vectors, 2 * len(self.y) ** 2)]
 
     def value(self, vectors: Tensor) -> Tensor:
         """The negative log posterior, up to a constant that depends on the data alone."""
-        return torch.cat([self._solve(self._matrix(v), v)[0] for v in self._batches(vectors)])
+        return torch.cat([self._solve(self._matrix(v), v).value for v in self._batches(vectors)])
 
     def signal_variance(self, vectors: Tensor) -> Tensor:
         """σ², or the scale of its scaled inverse χ² posterior."""
-        return 1 / torch.cat([self._solve(self._matrix(v), v)[3] for v in self._batches(vectors)])
+        parts = [self._solve(self._matrix(v), v).precision for v in self._batches(vectors)]
+        return 1 / torch.cat(parts)[:, 0]
 
     def __call__(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The value and its gradient."""
@@ -148,16 +154,16 @@ class Evidence:
     def _with_gradient(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         theta = self.split(vectors)[0]
         matrix, pullback = self.model.gram(theta, self.x)
-        value, factor, white, precision = self._solve(self._add_noise(matrix, vectors), vectors)
+        add_noise(matrix, self.relative_noise(vectors))
+        value, solver, white, precision = self._solve(matrix, vectors)
         del matrix
-        alpha = solve_upper(factor, white)
-        back = inverse(factor)  # 2 ∂value/∂A = A⁻¹ − α αᵀ / σ²
-        back.addcmul_(alpha * precision[:, None, None], alpha.mT, value=-1)
+        back = solver.matrix_gradient(solver.solve_whitened(white), precision)
         rest = self._noise_gradient(vectors, diagonal(back))
         if self.known is not None:
-            rest[:, -1] += len(self.y) - white.square().sum((1, 2)) * precision
+            rest[:, -1:] += len(self.y) - white.square().sum(1) * precision
         mean, std = self.prior
-        gradient = 0.5 * torch.cat([pullback(back), rest], 1) + (vectors - mean) / std.square()
+        of_likelihood = 0.5 * self._weight * torch.cat([pullback(back), rest], 1)
+        gradient = of_likelihood + (vectors - mean) / std.square()
         if penalty := self.model.penalty(theta):
             gradient[:, : theta.shape[1]] += penalty[1]
         return value, gradient.masked_fill_(value.isinf()[:, None], 0)
@@ -170,11 +176,11 @@ class Evidence:
         takes one factorisation.
         """
         here = vector[None]
-        _, factor, white, precision = self._solve(self._matrix(here), here)
-        alpha = solve_upper(factor, white)
+        _, solver, white, precision = self._solve(self._matrix(here), here)
+        alpha = solver.solve_whitened(white)
         moved = vector + torch.diag(torch.full_like(vector, _DIFFERENCE))
         products = torch.cat([self._matrix(v) @ alpha for v in self._batches(moved)])[..., 0]
-        slopes = solve_lower(factor[0], (products - self.y).T / _DIFFERENCE)
+        slopes = solver.whiten((products - self.y).T / _DIFFERENCE)[0]
         prior_std = self.prior[1]
         if self.known is None:
             slopes = torch.cat([slopes, white[0]], 1)

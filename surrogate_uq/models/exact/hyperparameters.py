@@ -46,7 +46,9 @@ class Hyperparameters:
     signal_variance: Tensor  # (1 + draws,)
 
 
-def _descend(evidence: Evidence, starts: list[Tensor], spread: Tensor, tolerance: float) -> Mode:
+def descend(
+    evidence: Evidence, starts: list[Tensor], spread: Tensor, tolerance: float, steps: int = 100
+) -> Mode:
     """The best end of L-BFGS from each start, in the coordinates that `spread` whitens."""
 
     @captured
@@ -56,10 +58,17 @@ def _descend(evidence: Evidence, starts: list[Tensor], spread: Tensor, tolerance
 
     def search(start: Tensor) -> Mode:
         origin = torch.zeros_like(start)
-        found = minimise(partial(objective, start), origin, tolerance=tolerance, max_iterations=100)
+        found = minimise(
+            partial(objective, start), origin, tolerance=tolerance, max_iterations=steps
+        )
         return Mode(start + spread @ found.point, found.value, evidence)
 
     return min(map(search, starts), key=lambda mode: mode.value)
+
+
+def first_spread(evidence: Evidence) -> Tensor:
+    """A scale for the steps of a search, from the prior alone, before any curvature is known."""
+    return torch.diag(0.5 * evidence.prior[1].sqrt())
 
 
 def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
@@ -96,8 +105,7 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
     while sizes[0] > 1.5 * _FIRST_ROWS:
         sizes.insert(0, max(_FIRST_ROWS, sizes[0] // 3))
     stage = evidence.rows(order[: sizes[0]])
-    spread = torch.diag(0.5 * evidence.prior[1].sqrt())
-    mode = _descend(stage, _starts(stage, rng)[:restarts], spread, 0.02)
+    mode = descend(stage, _starts(stage, rng)[:restarts], first_spread(evidence), 0.02)
     if not math.isfinite(mode.value):
         raise ValueError("the kernel gave no positive definite covariance matrix at any start")
     k = len(mode.vector)
@@ -105,7 +113,7 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
         larger = evidence.rows(order[:size])
         start = _with_noise_retried(larger, mode.vector)
         spread = stage.laplace_spread(start)[:k, :k] * math.sqrt(len(stage.y) / size)
-        mode, stage = _descend(larger, [start], spread, size * 5e-4), larger
+        mode, stage = descend(larger, [start], spread, size * 5e-4), larger
     return mode
 
 

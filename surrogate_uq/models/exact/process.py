@@ -13,10 +13,10 @@ from torch import Tensor
 from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.kernels.covariance import Covariance
 from surrogate_uq.kernels.low_rank import NoiseShape
-from surrogate_uq.models.exact.evidence import NUGGET, Evidence
+from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import signal_draws
+from surrogate_uq.models.exact.solver import NUGGET, DenseSolver
 from surrogate_uq.models.matheron import PATH_WIDTH, updated_paths
-from surrogate_uq.numerics.linalg import cholesky, diagonal, inverse, solve_lower, solve_upper
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal, permutation, strata
 from surrogate_uq.numerics.tensors import map_rows
@@ -70,23 +70,18 @@ class ExactProcess(Process):
         )
 
     @cached_property
-    def _factorised(self) -> tuple[Tensor, float, Tensor]:
-        matrix = self.covariance.matrix(self.x)
-        prior = diagonal(matrix).clone()
-        diagonal(matrix).add_(NUGGET * prior + self.row_noise)
-        factor, jitter = cholesky(matrix)
-        return factor, jitter, (NUGGET + jitter) * prior + self.row_noise
+    def _solver(self) -> DenseSolver:
+        return DenseSolver.of(self.covariance, self.x, self.row_noise)
 
     @property
     def jitter(self) -> float:
         """The fraction added to the diagonal beyond the nugget, to make it positive definite."""
-        return self._factorised[1]
+        return self._solver.jitter
 
     @cached_property
     def _alpha(self) -> Tensor:
         """(K + g)⁻¹ y: (S, n, 1)."""
-        factor = self._factorised[0]
-        return solve_upper(factor, solve_lower(factor, self.y[:, None]))
+        return self._solver.solve(self.y[:, None])
 
     @cached_property
     def _to_data(self) -> Callable[[Tensor], Tensor]:
@@ -104,10 +99,8 @@ class ExactProcess(Process):
 
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
         def block(points: Tensor) -> Tensor:
-            cross = self._to_data(points)
-            explained = solve_lower(self._factorised[0], cross.mT).square_().sum(1)
-            prior = self.covariance.diagonal(points)
-            variance = (prior - explained).clamp_min(0) + NUGGET * prior * noise
+            cross, prior = self._to_data(points), self.covariance.diagonal(points)
+            variance = self._solver.conditional_variance(prior, cross) + NUGGET * prior * noise
             return torch.stack([(cross @ self._alpha)[..., 0], variance], -1)
 
         both = map_rows(block, x, 2 * self.row_noise.numel(), dim=1, at_least=_MIN_BLOCK)
@@ -115,22 +108,21 @@ class ExactProcess(Process):
         return Mixture(both[..., :1], variances * self.signal_variance[:, None, None])
 
     def leave_one_out(self) -> Mixture:
-        """Rasmussen and Williams (2006), equation 5.12, at each hyperparameter draw."""
-        precision = diagonal(inverse(self._factorised[0]))[..., None]
-        variances = self.signal_variance[:, None, None] / precision
+        errors, variances = self._solver.leave_one_out(self._alpha)
+        means, variances = self.y[:, None] - errors, variances * self.signal_variance[:, None, None]
         rows = slice(None) if self.given_rows is None else self.given_rows
-        return Mixture((self.y[:, None] - self._alpha / precision)[:, rows], variances[:, rows])
+        return Mixture(means[:, rows], variances[:, rows])
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         """Matheron's rule: a prior path, plus the posterior mean of what it leaves unexplained."""
         index = permutation(rng, len(self.signal_variance), self.x)[:count]
         covariance, each = self.covariance.select(index), -(-count // len(index))
         prior = covariance.prior_paths(each, self.x, rng)
-        factor, _, noise = self._factorised
-        factor, signal = factor[index], self.signal_variance[index, None, None].sqrt()
+        signal = self.signal_variance[index, None, None].sqrt()
+        noise = (NUGGET + self.jitter) * covariance.diagonal(self.x) + self.row_noise[index]
         at_data = map_rows(prior, self.x, len(index) * PATH_WIDTH, dim=1)
-        at_data += noise[index, :, None].sqrt() * normal(rng, at_data.shape, at_data)
-        update = solve_upper(factor, solve_lower(factor, self.y[:, None] - signal * at_data))
+        at_data += noise[..., None].sqrt() * normal(rng, at_data.shape, at_data)
+        update = self._solver.select(index).solve(self.y[:, None] - signal * at_data)
         return updated_paths(
             covariance, prior, self.x, update, signal, lambda x: self._noise_at(x)[index], count
         )

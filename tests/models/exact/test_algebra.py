@@ -42,9 +42,10 @@ def test_families_match_gpytorch(name):
 def test_fourier_features_reproduce_the_kernel(name, dimensions):
     z = random(6, dimensions) / dimensions**0.5
     features = fourier_features(FAMILIES[name], (20_000,), dimensions, np.random.default_rng(0), z)
-    phi = (z @ features.frequencies + features.phases).cos() * features.amplitudes
+    angles, amplitudes = z @ features.frequencies, features.amplitudes.tile(2)
+    phi = torch.cat([angles, angles + math.pi / 2], 1).cos() * amplitudes
     weights = random(40_000, 3)
-    found = features.series(z, features.amplitudes[:, None] * weights)
+    found = features.series(z, amplitudes[:, None] * weights)
     torch.testing.assert_close(found, phi @ weights)
     torch.testing.assert_close(phi @ phi.T, FAMILIES[name](z, z), atol=0.02, rtol=0)
 
