@@ -11,7 +11,7 @@ from torch import Tensor
 
 from surrogate_uq.core.process import Process, ZeroProcess
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.fields.basis import patterns, principal_axes
+from surrogate_uq.fields.basis import patterns
 from surrogate_uq.fields.data import TrainingFields
 from surrogate_uq.fields.features import Features, PrincipalScores, RawValues, Spectrum
 from surrogate_uq.fields.latent import LatentPoint, joint_model
@@ -22,6 +22,7 @@ from surrogate_uq.fields.shared_gp import SharedGP
 from surrogate_uq.fields.sweeps import Sweeps, can_sweep
 from surrogate_uq.models.exact.estimator import ExactGP
 from surrogate_uq.numerics.linalg import identity_like
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.tensors import to_numpy
 
 METHODS = ("auto", "two_stage", "joint")

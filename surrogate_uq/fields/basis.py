@@ -1,33 +1,11 @@
-"""Linear bases for fields: principal axes, cosines, and patterns for what a basis leaves out."""
+"""Linear bases for fields: cosines, and patterns for what a basis leaves out."""
 
 import math
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from surrogate_uq.fields.layout import FieldLayout
-
-_RESOLVED = 1e-13  # eigenvalues of a Gram matrix below this share of the largest are rounding
-
-
-def principal_axes(rows: Tensor, most: int, left_out: float = 0.0) -> Tensor:
-    """Orthonormal axes (k, columns) that leave out at most that share of the sum of squares.
-
-    There are at most `most`. The cost is linear in the longer side of `rows`. Rows that are all
-    zero give one axis that is zero.
-    """
-    wide = len(rows) < rows.shape[1]
-    values, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
-    if values[-1] <= 0:
-        return torch.zeros_like(rows[:1])
-    needed = (values.cumsum(0) > left_out * values.sum()) & (values > _RESOLVED * values[-1])
-    axes = vectors.T.flip(0)[: min(most, int(needed.sum()))]
-    if wide:
-        axes = torch.linalg.qr((axes @ rows).T).Q.T
-    # The sign is fixed so that it does not follow rounding.
-    ramp = torch.arange(axes.shape[1], device=axes.device).to(axes).add_(2).log_()
-    return (axes * torch.where(axes @ ramp < 0, -1, 1)[:, None]).contiguous()
 
 
 def patterns(rows: Tensor, most: int) -> Tensor:

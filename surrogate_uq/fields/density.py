@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.fields.basis import cosines, patterns, principal_axes
+from surrogate_uq.fields.basis import cosines, patterns
 from surrogate_uq.fields.layout import FieldLayout, along
 from surrogate_uq.numerics.distances import squared_distance
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.fields.basis import cosines, principal_axes
+from surrogate_uq.fields.basis import cosines
 from surrogate_uq.fields.layout import FieldLayout, along
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 

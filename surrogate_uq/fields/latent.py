@@ -14,11 +14,11 @@ from torch import Tensor
 
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.scaling import Rescaled, Scaling
-from surrogate_uq.fields.basis import principal_axes
 from surrogate_uq.fields.features import Features, rotation
 from surrogate_uq.models.deep.collapsed.process import DeepProcess
 from surrogate_uq.models.gplvm.estimator import GPLVM
 from surrogate_uq.models.gplvm.latent_space import LatentSpace
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
 

@@ -10,8 +10,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from surrogate_uq.fields.basis import principal_axes
 from surrogate_uq.fields.layout import FieldLayout
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 

@@ -23,9 +23,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from surrogate_uq.fields.basis import principal_axes
 from surrogate_uq.fields.layout import FieldLayout, along
 from surrogate_uq.numerics.linalg import diagonal
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.records import record
 
 # By the number of grid axes: points at which products are formed, and modes, along each axis.

@@ -6,13 +6,14 @@ from scipy import stats
 from problems.random_fields import channel_fields, gaussian_fields
 from surrogate_uq.analysis.statistics.monte_carlo import batch_means, products
 from surrogate_uq.core.expansion import BasisExpansion
-from surrogate_uq.fields.basis import patterns, principal_axes
+from surrogate_uq.fields.basis import patterns
 from surrogate_uq.fields.density import InputDensity
 from surrogate_uq.fields.inversion import _UNPATTERNED, _condition, _Linear
 from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.shared_kernel import SharedEvidence, TiedModel
 from surrogate_uq.fields.sweeps import Sweeps
 from surrogate_uq.fields.symmetry import Reflection, images
+from surrogate_uq.numerics.pca import principal_axes
 
 
 def random(*shape, seed=0):

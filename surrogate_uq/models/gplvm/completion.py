@@ -25,9 +25,10 @@ from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.fitted import FittedLayer
 from surrogate_uq.models.deep.collapsed.layer import Hyperparameters
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.distances import squared_distance
 from surrogate_uq.numerics.linalg import diagonal, log_determinant, solve_lower, solve_upper
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.random import normal
 
 
@@ -96,8 +97,9 @@ class Explanation(NamedTuple):
 
 
 def _leading_factors(rows: Tensor) -> Tensor:
-    _, singular, axes = torch.linalg.svd(rows / math.sqrt(len(rows)), full_matrices=False)
-    return (singular[:, None] * axes)[:_RANK]
+    """Factors F for which FᵀF is the best low-rank fit to the rows' second moments."""
+    axes = principal_axes(rows, _RANK)
+    return (axes @ rows.T).square().mean(1, keepdim=True).sqrt() * axes
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,10 +16,10 @@ from torch import Tensor
 
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.models.deep.collapsed.fitted import FittedLayer
-from surrogate_uq.models.deep.collapsed.layer import prior_factor
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
+from surrogate_uq.models.deep.collapsed.layer import layer_conditional
 from surrogate_uq.models.deep.collapsed.start import spread_anchors
-from surrogate_uq.numerics.linalg import diagonal, solve_lower, solve_upper
+from surrogate_uq.models.deep.gaussian import Gaussian
+from surrogate_uq.numerics.linalg import diagonal
 from surrogate_uq.records import record
 
 _KERNEL = FAMILIES["rbf"]
@@ -34,11 +34,11 @@ def _regressions(
     """Sparse kernel ridge fits: each one's lengthscale, coefficients and leave-one-out errors."""
     typical = float(outputs.var(0, correction=0).sum().sqrt()) or 1.0
     for lengthscale in (typical / 2, typical, 2 * typical):
-        factor = prior_factor(centres / lengthscale)
-        features = solve_lower(factor, _KERNEL(centres / lengthscale, outputs / lengthscale))
-        values, vectors = torch.linalg.eigh(features @ features.T)
-        rotated = features.T @ vectors
-        pull, squares, unwhiten = rotated.T @ inputs, rotated.square(), solve_upper(factor, vectors)
+        conditional = layer_conditional(centres / lengthscale)
+        features = conditional.features(_KERNEL(outputs / lengthscale, centres / lengthscale))
+        values, vectors = torch.linalg.eigh(features.T @ features)
+        rotated, unwhiten = features @ vectors, conditional.coefficients(vectors)
+        pull, squares = rotated.T @ inputs, rotated.square()
         for ridge in (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0):
             gain = 1 / (values[:, None] + ridge)
             errors = (inputs - rotated @ (gain * pull)) / (1 - squares @ gain).clamp_min(1e-12)

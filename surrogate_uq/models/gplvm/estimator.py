@@ -19,12 +19,12 @@ from surrogate_uq.core.scaling import Rescaled, Scaling, snap
 from surrogate_uq.models.deep.collapsed.layer import quiet_priors
 from surrogate_uq.models.deep.collapsed.options import LayeredModel
 from surrogate_uq.models.deep.collapsed.process import DeepProcess
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
 from surrogate_uq.models.deep.collapsed.response import widened
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
 from surrogate_uq.models.deep.collapsed.start import latent_start
 from surrogate_uq.models.deep.collapsed.summaries import hidden_estimates, layer_estimates
 from surrogate_uq.models.deep.collapsed.training import Optimiser
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.gplvm.imputation import CompletedRows, Imputation
 from surrogate_uq.models.gplvm.latent_space import LatentSpace
 from surrogate_uq.models.gplvm.pruning import in_use, train_and_prune

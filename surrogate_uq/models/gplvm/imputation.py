@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.core.process import Draws, Process
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.gplvm.completion import Explanation
 from surrogate_uq.models.gplvm.latent_space import LatentSpace
 from surrogate_uq.numerics.mixture import Mixture

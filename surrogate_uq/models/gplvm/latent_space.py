@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.fitted import FittedLayer, fitted_layers
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.gplvm.completion import Completer
 from surrogate_uq.models.gplvm.encoder import Encoder, masked_distances
 from surrogate_uq.models.gplvm.projection import Latents, project

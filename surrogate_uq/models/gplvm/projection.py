@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.fitted import FittedLayer
-from surrogate_uq.models.deep.collapsed.layer import divergence_from_standard, entropy
-from surrogate_uq.models.deep.collapsed.psi import Gaussian, packed_weights, psi2_traces, weighted
+from surrogate_uq.models.deep.collapsed.psi import packed_weights, psi2_traces, weighted
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.optimise.batched_lbfgs import Evaluation, minimise_each
 
 Latents = tuple[Gaussian, ...]  # each (n, width), from the top down
@@ -75,8 +75,8 @@ def project(layers: tuple[FittedLayer, ...], y: Tensor, starts: list[Latents]) -
             latents = unpack(leaf)
             bound = likelihoods[-1](latents[-1], Gaussian.known(targets[rows]), missing)
             for likelihood, above, below in zip(likelihoods, latents, latents[1:], strict=False):
-                bound = bound + likelihood(above, below, None) + entropy(below)
-            value = divergence_from_standard(latents[0]) - bound
+                bound = bound + likelihood(above, below, None) + below.entropy()
+            value = latents[0].divergence_from_standard() - bound
             (gradient,) = torch.autograd.grad(value.sum(), leaf)
         variances = vectors.chunk(2, 1)[1].exp()
         scale = torch.cat([variances, torch.full_like(variances, 2)], 1)

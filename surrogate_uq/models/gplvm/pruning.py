@@ -16,10 +16,10 @@ from sklearn.neighbors import kneighbors_graph
 from torch import Tensor
 from torch.nn.functional import pad
 
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
 from surrogate_uq.models.deep.collapsed.start import spread_anchors
 from surrogate_uq.models.deep.collapsed.training import Optimiser, Trained, improve, resume, train
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.distances import squared_distance
 from surrogate_uq.numerics.runtime.ranks import Ranks
 from surrogate_uq.numerics.tensors import map_rows, to_numpy

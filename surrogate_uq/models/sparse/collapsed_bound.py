@@ -189,12 +189,3 @@ def collapse_each(statistics: Statistics, moments: Moments) -> Spectral:
     trace = diagonal(psi2).sum(-1, keepdim=True)
     bound = _bound(1, statistics.rows, statistics.squares, trace, b.log().sum(-2), fit, moments)
     return Spectral(bound, mean, basis, spread)
-
-
-def conditional(features: Tensor, mean: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean (..., n, D) and variance (..., n) of S at new points; σ S is the function.
-
-    `features` is L⁻¹ Ku* (M x n); `mean` and `factor` are those of `Collapsed`.
-    """
-    unexplained = (1 - features.square().sum(-2)).clamp_min(0)
-    return features.mT @ mean, unexplained + solve_lower(factor, features).square().sum(-2)

@@ -17,6 +17,7 @@ from torch import Tensor
 from surrogate_uq.kernels.ard import ArdCovariance, ArdModel
 from surrogate_uq.kernels.covariance import MEAN_VARIANCE, Covariance
 from surrogate_uq.models.sparse.collapsed_bound import Collapsed, Moments, Statistics, collapse
+from surrogate_uq.models.sparse.conditional import InducingConditional
 from surrogate_uq.numerics.linalg import LinAlgError, cholesky, diagonal, inverse, solve_lower
 from surrogate_uq.numerics.optimise.adam import Adam
 from surrogate_uq.numerics.optimise.batched_lbfgs import Evaluation, Partition, minimise_each
@@ -34,11 +35,11 @@ _ADAM_RATES = (0.1, 0.03)  # of the hyperparameters, and of the inducing inputs
 _NATURAL_STEP = 0.1
 
 
-def inducing_factor(covariance: Covariance, z: Tensor) -> tuple[Tensor, float]:
-    """L with L Lᵀ = Kuu plus jitter, and that jitter as a fraction of the diagonal."""
+def inducing_conditional(covariance: Covariance, z: Tensor) -> InducingConditional:
+    """With as little jitter as will do, because exact data need every digit of Kuu."""
     matrix = covariance(z, z)[0]
     factor, extra = cholesky(matrix + torch.diag(JITTER * diagonal(matrix)))
-    return factor, JITTER + extra
+    return InducingConditional(factor, PRIOR_VARIANCE * (JITTER + extra))
 
 
 class Layer(NamedTuple):
@@ -96,7 +97,7 @@ class SparseProblem:
         theta = vector[: k - 2]
         covariance = self.model.covariance(theta[None])
         z = vector[k:].view(-1, self.x.shape[1])
-        factor = inducing_factor(covariance, z)[0] * math.sqrt(PRIOR_VARIANCE)
+        factor = inducing_conditional(covariance, z).factor * math.sqrt(PRIOR_VARIANCE)
         log_prior = -0.5 * ((theta - self.model.prior_mean) / self.model.prior_std).square().sum()
         return Layer(covariance, z, factor, self._moments(vector), log_prior)
 

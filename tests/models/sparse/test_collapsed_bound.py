@@ -4,11 +4,17 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
-from surrogate_uq.models.sparse.collapsed_bound import Moments, Statistics, collapse, conditional
+from surrogate_uq.models.sparse.collapsed_bound import Moments, Statistics, collapse
+from surrogate_uq.models.sparse.conditional import conditional_variance
 
 
 def rbf(a, b):
     return torch.exp(-0.5 * (a[:, None] - b).square().sum(-1))
+
+
+def conditional(features, mean, precision_factor):
+    rooted = torch.linalg.solve_triangular(precision_factor, features, upper=False)
+    return features.T @ mean, conditional_variance(features.T, [rooted.T])[:, 0]
 
 
 def scalar(value):

@@ -13,10 +13,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from surrogate_uq.models.deep.collapsed.layer import Gamma, Layer, prior_factor
-from surrogate_uq.models.deep.collapsed.psi import Gaussian, psi1, weighted
+from surrogate_uq.models.deep.collapsed.layer import Gamma, Layer, layer_conditional
+from surrogate_uq.models.deep.collapsed.psi import psi1, weighted
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
-from surrogate_uq.numerics.linalg import solve_lower
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.optimise.batched_lbfgs import Evaluation, Partition
 
 Held = Literal["nothing", "noise", "latents"]
@@ -60,8 +60,8 @@ class Coordinates:
         for position in range(len(stack.latents)):
             above = max(position - (self.problem.x is None), 0)
             layer = stack.layers[above]
-            features = psi1(weighted(inputs[above], layer.weights), layer.inducing)
-            yield solve_lower(prior_factor(layer.inducing), features.mT).mT
+            cross = psi1(weighted(inputs[above], layer.weights), layer.inducing)
+            yield layer_conditional(layer.inducing).features(cross)
 
     def _parts(self, stack: Stack) -> Iterator[Tensor]:
         for layer, count in zip(stack.layers, self.counts, strict=True):

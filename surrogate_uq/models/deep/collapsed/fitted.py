@@ -1,6 +1,5 @@
 """A trained layer with its q(U): what prediction, sampling and projection need."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,17 +12,20 @@ from torch import Tensor
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.kernels.fourier import fourier_features
 from surrogate_uq.models.deep.collapsed.layer import (
-    JITTER,
     Connection,
     Hyperparameters,
     Layer,
+    layer_conditional,
     layer_statistics,
-    prior_factor,
 )
-from surrogate_uq.models.deep.collapsed.psi import Gaussian, psi1, weighted
+from surrogate_uq.models.deep.collapsed.psi import psi1, weighted
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.sparse.collapsed_bound import collapse_each
-from surrogate_uq.numerics.linalg import solve_upper
+from surrogate_uq.models.sparse.conditional import (
+    InducingConditional,
+    diagonal_conditional_variance,
+)
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
@@ -50,10 +52,10 @@ class FittedLayer(Layer):
         mean = torch.cat([each for part in parts for each in part.mean], 1)
         spread = torch.cat([e for part in parts for e in part.spread.expand_as(part.mean)], 1)
         group = torch.zeros_like(mean[0], dtype=torch.long)
-        if members := [columns for batch in connection.groups for columns in batch.columns]:
-            order = torch.cat(members).argsort()
+        if groups := [columns for batch in connection.groups for columns in batch.columns]:
+            order = torch.cat(groups).argsort()
             mean, spread = mean[:, order], spread[:, order]
-            for index, columns in enumerate(members):
+            for index, columns in enumerate(groups):
                 group[columns] = index
         q_u = mean, spread, torch.cat([part.basis for part in parts]), group
         return cls(layer.anchors, layer.weights, layer.scale, layer.precision, *q_u)
@@ -63,18 +65,18 @@ class FittedLayer(Layer):
         return self.mean.shape[1]
 
     @cached_property
-    def _prior(self) -> Tensor:
-        return prior_factor(self.inducing)
+    def _conditional(self) -> InducingConditional:
+        return layer_conditional(self.inducing)
 
     @cached_property
     def coefficients(self) -> Tensor:
         """(M, D): Kuu⁻¹ E[U], so that E[S(z)] = k(z, Zu) @ coefficients."""
-        return solve_upper(self._prior, self.mean)
+        return self._conditional.coefficients(self.mean)
 
     @cached_property
     def _rotations(self) -> list[tuple[Tensor, Tensor]]:
         """For each group, its outputs and L⁻ᵀ Q."""
-        rotations = solve_upper(self._prior, self.basis)
+        rotations = self._conditional.coefficients(self.basis)
         return [((self.group == g).nonzero()[:, 0], each) for g, each in enumerate(rotations)]
 
     def second_moments(self) -> Tensor:
@@ -114,20 +116,23 @@ class FittedLayer(Layer):
         mean = draw.scale * (cross @ self.coefficients)
         if not spread:
             return Gaussian.known(mean)
-        explained = torch.empty_like(mean)
-        for columns, rotation in self._rotations:
-            explained[..., columns] = (cross @ rotation).square_() @ (1 - self.spread[:, columns])
-        return Gaussian(mean, draw.scale**2 * (1 - explained).clamp_min(0))
+        variance = torch.empty_like(mean)
+        for (
+            columns,
+            rotation,
+        ) in self._rotations:  # in the basis Q, the entries of V are independent
+            squares = (cross @ rotation).square_()
+            variance[..., columns] = diagonal_conditional_variance(squares, self.spread[:, columns])
+        return Gaussian(mean, draw.scale**2 * variance)
 
     def paths(self, draw: Hyperparameters, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
         """C functions from (..., C, n, Q) to (..., C, n, D): prior draws, moved to meet U."""
         count, inducing = len(draw.weights), self.inducing
         features = fourier_features(_KERNEL, (count, FREQUENCIES), inducing.shape[1], rng, inducing)
         amplitudes = features.coefficients(self.outputs, rng)
-        prior = features.series(inducing, amplitudes)
-        prior += math.sqrt(JITTER) * normal(rng, prior.shape, prior)
-        correction = self.coefficients - torch.cholesky_solve(prior, self._prior)
-        shocks = self.spread.sqrt() * normal(rng, prior.shape, prior)
+        own = self._conditional.whitened(features.series(inducing, amplitudes), rng)
+        correction = self._conditional.coefficients(self.mean - own)
+        shocks = self.spread.sqrt() * normal(rng, own.shape, own)
         for columns, rotation in self._rotations:
             correction[..., columns] += rotation @ shocks[..., columns]
 

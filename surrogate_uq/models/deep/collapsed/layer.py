@@ -15,9 +15,10 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from surrogate_uq.models.deep.collapsed.psi import Gaussian, log_gram, psi1, psi2, weighted
+from surrogate_uq.models.deep.collapsed.psi import log_gram, psi1, psi2, weighted
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.sparse.collapsed_bound import Moments, Statistics, collapse, collapse_each
-from surrogate_uq.numerics.linalg import identity_like
+from surrogate_uq.models.sparse.conditional import InducingConditional
 from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -75,16 +76,6 @@ class Gamma:
         return (own + prior.shape * (a / scaled).log() + scaled + math.lgamma(prior.shape)).sum(-1)
 
 
-def divergence_from_standard(q: Gaussian) -> Tensor:
-    """KL(q ‖ N(0, 1)), summed over the last axis."""
-    return 0.5 * (q.mean**2 + q.variance - q.variance.log() - 1).sum(-1)
-
-
-def entropy(q: Gaussian) -> Tensor:
-    """Summed over the last axis."""
-    return 0.5 * (q.variance.log() + math.log(2 * math.pi * math.e)).sum(-1)
-
-
 class Hyperparameters(NamedTuple):
     """C draws of W, σ and the noise variance 1/β, each of shape (C, 1, ·)."""
 
@@ -136,7 +127,7 @@ class Layer:
     def divergence(self, priors: Priors) -> Tensor:
         """The KL terms of W, σ and β."""
         return (
-            divergence_from_standard(self.weights)
+            self.weights.divergence_from_standard()
             + self.scale.divergence(priors.scale)
             + self.precision.divergence(priors.precision)
         )
@@ -175,17 +166,15 @@ class Connection(NamedTuple):
     size: int | None = None  # the rows of all ranks, if there are others
 
 
-def prior_factor(inducing: Tensor) -> Tensor:
-    """L, the Cholesky factor of Kuu."""
-    matrix = log_gram(inducing).exp2()
-    return torch.linalg.cholesky_ex(matrix.add(identity_like(matrix), alpha=JITTER)).L
+def layer_conditional(inducing: Tensor) -> InducingConditional:
+    return InducingConditional.of(log_gram(inducing).exp2(), JITTER)
 
 
 def layer_statistics(layer: Layer, connection: Connection) -> list[tuple[Statistics, Moments]]:
     """The arguments of `collapse_each`, with a last batch axis G, for each batch of groups."""
     inputs, outputs, groups, ranks, size = connection
     z, inducing, moments = weighted(inputs, layer.weights), layer.inducing, layer.moments()
-    factor = prior_factor(inducing).unsqueeze(-3)
+    factor = layer_conditional(inducing).factor.unsqueeze(-3)
     masks = torch.cat([batch.observed for batch in groups]) if groups else None
     squares, phi, seconds = ranks.sums(
         outputs.column_squares, psi1(z, inducing).mT @ outputs.mean, psi2(z, inducing, masks)

@@ -20,8 +20,8 @@ from torch import Tensor
 from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.models.deep.collapsed.fitted import FREQUENCIES, FittedLayer
 from surrogate_uq.models.deep.collapsed.layer import Hyperparameters
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
 from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal, sobol_points
 from surrogate_uq.numerics.tensors import map_rows

@@ -9,39 +9,17 @@ Axes: n rows, Q input dimensions, M inducing points, P = M(M + 1)/2 pairs. Leadi
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.tensors import row_blocks
-from surrogate_uq.records import record
 
 _LOG2_E = 1 / math.log(2)
 _KEPT_VALUES = 2**21  # summands of Ψ2 kept for the backward pass; the rest are recomputed
-
-
-@record("gaussian_posterior")
-@dataclass(frozen=True, eq=False)
-class Gaussian:
-    """Independent Gaussians. A variance of zero is a known value."""
-
-    mean: Tensor
-    variance: Tensor
-
-    @classmethod
-    def known(cls, values: Tensor) -> "Gaussian":
-        return cls(values, values.new_zeros(()))
-
-    @cached_property
-    def column_squares(self) -> Tensor:
-        """The sum of E[value²] over the rows."""
-        return (self.mean**2 + self.variance).sum(-2)
-
-    def __getitem__(self, index: Any) -> "Gaussian":
-        return Gaussian(self.mean[index], self.variance[index])
 
 
 def weighted(h: Gaussian, w: Gaussian) -> Gaussian:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.layer import Gamma, Layer, layer_bound
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 
 _STEP = 1e-2

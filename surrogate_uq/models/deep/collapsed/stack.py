@@ -17,11 +17,9 @@ from surrogate_uq.models.deep.collapsed.layer import (
     Groups,
     Layer,
     Priors,
-    divergence_from_standard,
-    entropy,
     layer_bound,
 )
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.runtime.checkpoint import NO_CHECKPOINT, Checkpoint
 from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 
@@ -110,7 +108,7 @@ class Problem:
             layer_bound(layer, prior, connection)
             for layer, prior, connection in zip(stack.layers, priors, connections, strict=True)
         ]
-        terms += [self.ranks.count * entropy(h).sum(-1) for h in self.hidden(stack.latents)]
+        terms += [self.ranks.count * h.entropy().sum(-1) for h in self.hidden(stack.latents)]
         if self.x is None:
-            terms.append(-self.ranks.count * divergence_from_standard(stack.latents[0]).sum(-1))
+            terms.append(-self.ranks.count * stack.latents[0].divergence_from_standard().sum(-1))
         return torch.stack(terms).sum(0)

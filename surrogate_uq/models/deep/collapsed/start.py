@@ -9,26 +9,22 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from surrogate_uq.models.deep.collapsed.layer import Gamma, Layer
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
 from surrogate_uq.models.deep.collapsed.training import Optimiser, improve
+from surrogate_uq.models.deep.gaussian import Gaussian
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 
 _PRETRAINING = 30  # iterations
+_FILLING_PASSES = 3  # over the missing entries, for each further principal component
+_NEGLIGIBLE = 1e-6  # a component with less than this share of the first one's spread is rounding
 # A start has little noise, so that the latents take up the data's structure before noise can.
 _LATENT_PRECISION, _OUTPUT_PRECISION = 300.0, 1000.0
 # Starts of a regression take these in turn: the spread that the hidden layers share, and the length
 # of the first layer's weights if there is no hidden layer.
 _AMPLITUDES = (0.5, 1.0, 0.25, 2.0)
 _SHALLOW_WEIGHTS = (2.0, 6.0, 0.7, 15.0)
-
-
-def _principal_axes(centred: Tensor, ranks: Ranks) -> tuple[Tensor, Tensor]:
-    """The singular values and right singular vectors. A rank's rows have those of its R factor."""
-    triangles = ranks.gather(torch.linalg.qr(centred, mode="r").R)
-    _, singular, axes = torch.linalg.svd(triangles, full_matrices=False)
-    return ranks.first(singular), ranks.first(axes)
 
 
 def principal_components(
@@ -42,14 +38,15 @@ def principal_components(
     centred = (values - ranks.mean(values)).nan_to_num(0)
     gaps = ranks.total(int(missing.sum()))
     for kept in range(1, min(count, values.shape[1] // 2) + 1) if gaps else ():
-        for _ in range(3):
-            axes = _principal_axes(centred, ranks)[1][:kept]
+        for _ in range(_FILLING_PASSES):
+            axes = principal_axes(centred, kept, ranks=ranks)
             centred = torch.where(missing, centred @ axes.T @ axes, centred)
-    singular, axes = _principal_axes(centred, ranks)
-    kept = min(count, int((singular > 1e-6 * singular[0]).sum()))
-    left = centred @ axes[:kept].T / singular[:kept]
+    projected = centred @ principal_axes(centred, count, ranks=ranks).T
+    singular = ranks.sum(projected.square().sum(0)).sqrt()
+    kept = min(count, int((singular > _NEGLIGIBLE * singular[:1]).sum()))
+    left = projected[:, :kept] / singular[:kept]
     scores = values.new_tensor(rng.standard_normal((total, count))[own])
-    signs = ranks.sum((scores[:, :kept] * left).sum(0)).sign()  # the same with any LAPACK
+    signs = ranks.sum((scores[:, :kept] * left).sum(0)).sign()  # a random sign for each
     scores[:, :kept] = left * signs * math.sqrt(total)
     return Gaussian(scores, pad(singular[:kept] ** 2 / total, (0, count - kept)))
 

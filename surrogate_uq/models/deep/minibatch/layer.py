@@ -1,17 +1,19 @@
 """One trained layer of a doubly stochastic deep GP."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.kernels.fourier import fourier_features
-from surrogate_uq.numerics.linalg import identity_like, solve_lower, solve_upper
+from surrogate_uq.models.sparse.conditional import (
+    InducingConditional,
+    conditional_variance,
+    diagonal_conditional_variance,
+)
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
@@ -36,26 +38,21 @@ class VariationalLayer:
         return FAMILIES[self.family](h / self.lengthscales, self.z / self.lengthscales)
 
     @cached_property
-    def _factor(self) -> Tensor:
-        matrix = self._cross(self.z)
-        return torch.linalg.cholesky_ex(matrix.add(identity_like(matrix), alpha=JITTER)).L
+    def _conditional(self) -> InducingConditional:
+        return InducingConditional.of(self._cross(self.z), JITTER)
 
     def features(self, h: Tensor) -> Tensor:
         """L⁻¹ k(z, h) for (n, inputs) points, as (n, M)."""
-        return solve_lower(self._factor, self._cross(h).T).T
+        return self._conditional.features(self._cross(h))
 
     def moments(self, h: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The mean and variance at (..., inputs) points, each (..., width)."""
         flat = h.reshape(-1, h.shape[-1])
         features = self.features(flat) if features is None else features
-        squares = features * features
         if self.whitened_root.ndim == 2:
-            spread = squares @ self.whitened_root.square().T
+            variance = diagonal_conditional_variance(features * features, self.whitened_root.T**2)
         else:
-            spread = torch.stack(
-                [(features @ root).square().sum(1) for root in self.whitened_root], 1
-            )
-        variance = (1 - squares.sum(1, keepdim=True)).clamp_min(0) + spread
+            variance = conditional_variance(features, (features @ r for r in self.whitened_root))
         mean = flat @ self.projection + self.signal_std * (features @ self.whitened_mean.T)
         return mean.view(*h.shape[:-1], -1), self.signal_std**2 * variance.view(*h.shape[:-1], -1)
 
@@ -74,8 +71,8 @@ class VariationalLayer:
         v = self.whitened_mean[..., None] + (
             root[..., None] * shocks if root.ndim == 2 else root @ shocks
         )
-        at_z = prior(self.z) + math.sqrt(JITTER) * normal(rng, (count, inducing, width), self.z)
-        update = solve_upper(self._factor, v.permute(2, 1, 0) - solve_lower(self._factor, at_z))
+        own = self._conditional.whitened(prior(self.z), rng)
+        update = self._conditional.coefficients(v.permute(2, 1, 0) - own)
         return lambda h: (
             h @ self.projection + self.signal_std * (prior(h) + self._cross(h) @ update)
         )

@@ -14,10 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.deep.minibatch.layer import VariationalLayer
 from surrogate_uq.numerics.clusters import cluster_centres
 from surrogate_uq.numerics.linalg import identity_like, solve_upper
 from surrogate_uq.numerics.optimise.adam import Adam
+from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.runtime.capture import captured
 from surrogate_uq.numerics.runtime.checkpoint import NO_CHECKPOINT, Checkpoint
@@ -57,7 +59,7 @@ def start_layers(
     for width in widths:
         projection = torch.eye(z.shape[1], width, dtype=z.dtype, device=z.device)
         if width < z.shape[1]:
-            axes = torch.linalg.svd(z / scale, full_matrices=False).Vh[:width].T
+            axes = principal_axes(z / scale, width).T
             projection[:, : axes.shape[1]] = axes / scale[:, None] * scale.min()
         layers.append(layer("rbf", projection, _HIDDEN_SIGNAL, z[:inducing]))
         if width != z.shape[1]:
@@ -124,8 +126,8 @@ class Training:
         for layer, shock in zip(hidden, shocks.split(widths, 1), strict=True):
             mean, variance = layer.moments(h)
             h = torch.addcmul(mean, variance.sqrt(), shock)
-            m, s = layer.whitened_mean, layer.whitened_root
-            divergence = divergence + (0.5 * (m * m + s * s - 1) - s.log()).sum()
+            q = Gaussian(layer.whitened_mean.flatten(), layer.whitened_root.square().flatten())
+            divergence = divergence + q.divergence_from_standard()
         features = last.features(h)
         mean, variance = last.moments(h, features)
         misfit = 0.5 * (noise.log() + ((y - mean).square() + variance) / noise)

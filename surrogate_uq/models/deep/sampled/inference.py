@@ -18,6 +18,7 @@ from surrogate_uq.models.exact.hyperparameters import (
     signal_draws,
 )
 from surrogate_uq.models.exact.pilot import Pilot, pilot_fit, with_varying_noise
+from surrogate_uq.numerics.optimise.adam import Adam
 from surrogate_uq.numerics.random import normal, permutation
 from surrogate_uq.numerics.runtime.capture import captured
 from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
@@ -27,7 +28,11 @@ _CANDIDATES_OF_EACH_KIND, _MODES = 32, 8
 _VISIBLE_NOISE = 1e-6  # as a share of the output's variance
 _FIRST_STEPS, _SECOND_STEPS = 80, 150
 ANNEALING_STEPS = _FIRST_STEPS + _SECOND_STEPS
-_TEMPERATURE = 0.3
+_WARM_UP_STEPS = 5  # without noise, while Adam's running moments fill
+_TEMPERATURE = 0.3  # of the Langevin noise; 1 would sample the posterior, and 0 only descend
+_LARGEST_GAIN = 0.02  # in prior variances: it limits the noise where the gradient vanishes
+# Gradients shrink by orders of magnitude as the noise falls, so Adam gets a short memory.
+_ADAM_FORGET, _ADAM_FLOOR = 0.02, 1e-3
 _SEARCH_ROWS = 200  # starts are compared on this many rows
 _FLOPS = 1e11  # of gradients, for each stage that follows
 _ITERATIONS, _LEAPFROGS = 16, 8
@@ -52,23 +57,22 @@ def _anneal(
 
     The noise keeps the search out of narrow optima, where the hidden layers memorise the runs.
     """
-    best, lowest = vectors.clone(), torch.full_like(vectors[:, 0], math.inf)
-    mean, square = torch.zeros_like(vectors), torch.zeros_like(vectors)
-    widest, evaluate = 0.02 * evidence.prior[1].square(), captured(evidence)
+    adam, best, lowest = Adam.at(vectors), vectors, torch.full_like(vectors[:, :1], math.inf)
+    largest_gain, evaluate = _LARGEST_GAIN * evidence.prior[1].square(), captured(evidence)
     for step in range(1, steps + 1):
-        energy, gradient = evaluate(vectors)
-        sound = (energy.isfinite() & gradient.isfinite().all(1))[:, None]
-        better = sound & (energy < lowest)[:, None]
-        best, lowest = torch.where(better, vectors, best), torch.where(better[:, 0], energy, lowest)
-        gradient = torch.where(sound, gradient, 0)
-        mean, square = mean.lerp(gradient, 0.1), square.lerp(gradient.square(), 0.02)
-        schedule = min(1.0, step / 5, 2 * (1.02 - step / steps))
-        metric = rates * schedule / ((square / (1 - 0.98**step)).sqrt() + 1e-3)
-        vectors = torch.where(sound, vectors, best) - metric * mean / (1 - 0.9**step)
-        shake = (2 * _TEMPERATURE * (step > 5) * metric.minimum(widest)).sqrt()
-        vectors += shake * normal(rng, vectors.shape, vectors)
-    order = lowest.argsort()
-    return best[order], lowest[order]
+        energy, gradient = evaluate(adam.point)
+        finite = (energy.isfinite() & gradient.isfinite().all(1))[:, None]
+        better = finite & (energy[:, None] < lowest)
+        best, lowest = adam.point.where(better, best), energy[:, None].where(better, lowest)
+        # The rate rises, holds, and falls almost to zero over the second half of the steps.
+        schedule = min(1.0, step / _WARM_UP_STEPS, 2 * (1.02 - step / steps))
+        adam, gain = adam._replace(point=adam.point.where(finite, best)).stepped_with_gain(
+            gradient.where(finite, 0), rates * schedule, _ADAM_FORGET, _ADAM_FLOOR
+        )
+        std = (2 * _TEMPERATURE * (step > _WARM_UP_STEPS) * gain.minimum(largest_gain)).sqrt()
+        adam.point.addcmul_(std, normal(rng, vectors.shape, vectors))
+    order = lowest[:, 0].argsort()
+    return best[order], lowest[order, 0]
 
 
 def _plausible(energy: Tensor, rows: int) -> Tensor:

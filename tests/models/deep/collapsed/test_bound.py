@@ -20,10 +20,10 @@ from surrogate_uq.models.deep.collapsed.layer import (
     layer_bound,
     quiet_priors,
 )
-from surrogate_uq.models.deep.collapsed.psi import Gaussian
 from surrogate_uq.models.deep.collapsed.stack import Problem
 from surrogate_uq.models.deep.collapsed.start import latent_start, supervised_start
 from surrogate_uq.models.deep.collapsed.training import train
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.gplvm.projection import RowLikelihood
 
 

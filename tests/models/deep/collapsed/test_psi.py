@@ -4,7 +4,8 @@ import torch
 from scipy import special
 
 from surrogate_uq.models.deep.collapsed import psi
-from surrogate_uq.models.deep.collapsed.psi import Gaussian, psi1, psi2, weighted
+from surrogate_uq.models.deep.collapsed.psi import psi1, psi2, weighted
+from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics import tensors
 from surrogate_uq.numerics.random import sobol_points
 
