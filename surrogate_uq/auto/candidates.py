@@ -9,7 +9,7 @@ from surrogate_uq.core.scaling import Scaling, snap
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.models.bounded.estimator import BoundedOutput
 from surrogate_uq.models.deep.estimator import DeepGP
-from surrogate_uq.models.deep.minibatch.fitting import minibatch_steps
+from surrogate_uq.models.deep.minibatch.inference import minibatch_steps
 from surrogate_uq.models.exact.estimator import ExactGP
 from surrogate_uq.models.exact.hyperparameters import MOST_SEARCH_ROWS
 from surrogate_uq.models.exact.pilot import pilot_fit

@@ -17,7 +17,7 @@ from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.scaling import Rescaled, Scaling, snap
 from surrogate_uq.models.deep.collapsed.layer import quiet_priors
-from surrogate_uq.models.deep.collapsed.options import LayeredModel
+from surrogate_uq.models.deep.collapsed.options import DEFAULT_INDUCING, LayeredModel
 from surrogate_uq.models.deep.collapsed.process import DeepProcess
 from surrogate_uq.models.deep.collapsed.response import widened
 from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
@@ -30,7 +30,6 @@ from surrogate_uq.models.gplvm.latent_space import LatentSpace
 from surrogate_uq.models.gplvm.pruning import in_use, train_and_prune
 from surrogate_uq.models.long_fit import Distributed, Folder, LongFit, long_fit
 from surrogate_uq.numerics.random import RandomState, resolve_seed
-from surrogate_uq.numerics.runtime.ranks import Ranks
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
@@ -127,14 +126,15 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
             A folder that keeps the fit's progress. The same call goes on from what it finds there.
         """
         with long_fit(self, lambda: (self._take_data(Y),), distributed, checkpoint) as fit:
-            self._check_options(fit.ranks)
+            self._check_options()
             hidden = [self.hidden_width or self.n_components] * self.hidden_layers
             widths = [self.n_components, *hidden]
             problem = self._problem(fit, widths[-1])
-            inducing = min(self.n_inducing or 50, problem.size)
-            start = latent_start(problem, widths, inducing, self._pretrainer, fit.rng)
+            inducing = min(self.n_inducing or DEFAULT_INDUCING, problem.size)
+            pretrain = self.optimizer if self.pretrain else None
+            start = latent_start(problem, widths, inducing, pretrain, fit.rng)
             trained = train_and_prune(problem, start, self.optimizer, self.max_iter, fit.rng)
-            self._record_training(trained, 0)
+            self.__dict__.update(trained.attributes(0))
             stack = _by_relevance(trained.stack.start(0))
             self.space_ = LatentSpace.of(problem, stack, fit.rng)
             self._describe(problem, stack, fit.rng)
@@ -146,12 +146,11 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         self.column_names_ = tuple(getattr(self, "feature_names_in_", default_names))
         return self._tensor(table)
 
-    def _check_options(self, ranks: Ranks) -> None:
+    def _check_options(self) -> None:
         require_count("n_components", self.n_components)
         if self.shared_noise is not None:
             require_flag("shared_noise, unless it is None,", self.shared_noise)
         self._check_training_options()
-        self._check_optimizer(ranks)
 
     def _problem(self, fit: LongFit, last_width: int) -> Problem:
         """Learn the columns' scaling, and pose the fit on the standardised rows."""

@@ -7,22 +7,23 @@ import torch
 import surrogate_uq as suq
 from problems.step import STEP
 from surrogate_uq.kernels.low_rank import SmoothBasis
-from surrogate_uq.models.deep import estimator as deep_gp
-from surrogate_uq.models.deep.sampled import inference
+from surrogate_uq.models.deep.minibatch import inference as minibatch
+from surrogate_uq.models.deep.sampled import posterior as sampled
 from surrogate_uq.models.deep.sampled.parameters import LayeredModel
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.pilot import with_varying_noise
+from surrogate_uq.report.describe import describe
 from tests.contract import ModelContract, design, rmse
 
 
 @pytest.fixture
 def brief(monkeypatch):
     """Cuts the searches short, for tests that fit dozens of times and ask little of each fit."""
-    monkeypatch.setattr(inference, "_FIRST_STEPS", 3)
-    monkeypatch.setattr(inference, "_SECOND_STEPS", 3)
-    monkeypatch.setattr(inference, "_FLOPS", 0)
-    monkeypatch.setattr(inference, "_CANDIDATES_OF_EACH_KIND", 2)
-    monkeypatch.setattr(deep_gp, "minibatch_steps", lambda rows: 15)
+    monkeypatch.setattr(sampled, "_FIRST_STEPS", 3)
+    monkeypatch.setattr(sampled, "_SECOND_STEPS", 3)
+    monkeypatch.setattr(sampled, "_FLOPS", 0)
+    monkeypatch.setattr(sampled, "_CANDIDATES_OF_EACH_KIND", 2)
+    monkeypatch.setattr(minibatch, "minibatch_steps", lambda rows: 15)
 
 
 class DeepContract(ModelContract):
@@ -68,8 +69,15 @@ def test_a_jump_is_sharp_and_could_be_anywhere_in_its_gap():
     left, right = X[y == 0].max(), X[y == 1].min()
     away = np.r_[np.linspace(-1, left - 0.02), np.linspace(right + 0.02, 1)][:, None]
     assert model.inference_ == "sampled" and rmse(model.predict(away), STEP.simulate(away)) < 1e-3
+    assert model.samplers_ == {"y": "hmc"}
     middle = model.sample_paths(256)([[(left + right) / 2]])
     assert 0.1 < np.mean(middle > 0.5) < 0.9 and np.mean(np.abs(middle - 0.5) > 0.4) > 0.6
+
+
+def test_a_fit_that_could_not_afford_chains_says_so(brief, tmp_path):
+    suq.save(suq.DeepGP().fit(*STEP.runs(12)), tmp_path / "model.h5")
+    model = suq.load(tmp_path / "model.h5")
+    assert model.samplers_ == describe(model).data["samplers"] == {"y": "laplace"}
 
 
 def test_a_narrow_ridge_that_few_runs_touch_is_not_taken_for_noise():

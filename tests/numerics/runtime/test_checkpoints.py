@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.base import clone
 
 import surrogate_uq as suq
 from problems.manifolds import curved_sheet
+from surrogate_uq.models.deep.minibatch import inference as minibatch
 from surrogate_uq.models.sparse import training as sparse
 from surrogate_uq.numerics.runtime import checkpoint
 from surrogate_uq.numerics.runtime.checkpoint import DiskCheckpoint
@@ -69,6 +71,16 @@ def test_a_fit_broken_again_and_again_repeats_no_step(name, device, tmp_path, mo
     assert next(steps) - 1 == total
     np.testing.assert_allclose(found, expected, rtol=0, atol=0 if device == "cpu" else 1e-3)
     assert len(list((tmp_path / "broken").glob("*.npz"))) == 1
+
+
+def test_minibatch_training_resumes_from_the_layers_that_it_began_with(tmp_path, monkeypatch):
+    expected, start = fitted("deep minibatch", checkpoint=tmp_path), minibatch.start_layers
+
+    def mirrored(*arguments):
+        return [replace(layer, projection=-layer.projection) for layer in start(*arguments)]
+
+    monkeypatch.setattr(minibatch, "start_layers", mirrored)
+    np.testing.assert_array_equal(fitted("deep minibatch", checkpoint=tmp_path), expected)
 
 
 @pytest.mark.parametrize(("name", "count"), [("latent", 1), ("latent", 2), ("sparse minibatch", 2)])

@@ -1,10 +1,9 @@
-"""The training options that DeepGP and GPLVM share, and their account of how training ended."""
+"""The training options that DeepGP and GPLVM share."""
 
 from surrogate_uq.core.options import require_choice, require_count, require_flag
-from surrogate_uq.models.deep.collapsed.training import Optimiser, Trained
-from surrogate_uq.numerics.runtime.ranks import Ranks
+from surrogate_uq.models.deep.collapsed.training import Optimiser
 
-MAX_INDUCING = 1000
+DEFAULT_INDUCING, MAX_INDUCING = 50, 1000
 
 
 class LayeredModel:
@@ -31,16 +30,5 @@ class LayeredModel:
                 require_count(name, value)
         if (self.n_inducing or 0) > MAX_INDUCING:
             raise ValueError(f"n_inducing must be at most {MAX_INDUCING}, not {self.n_inducing}")
+        # These stand if every output is constant, and there is nothing to train.
         self.bound_, self.stop_reason_, self.n_iter_ = 0.0, "objective_stalled", 0
-
-    def _check_optimizer(self, ranks: Ranks) -> None:
-        if self.optimizer == "cg" and not ranks.alone:
-            raise ValueError("optimizer='cg' runs in one process only; use 'lbfgs'")
-
-    @property
-    def _pretrainer(self) -> Optimiser | None:
-        return self.optimizer if self.pretrain else None
-
-    def _record_training(self, trained: Trained, start: int) -> None:
-        self.bound_, self.stop_reason_ = float(trained.bounds[start]), trained.stops[start]
-        self.n_iter_ = trained.iterations

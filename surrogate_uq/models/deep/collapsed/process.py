@@ -29,8 +29,12 @@ from surrogate_uq.records import record
 
 Layers = tuple[FittedLayer, ...]
 
-DRAWS = 64
-_BANDWIDTH = 0.25
+_DRAWS = 64  # of the hyperparameters and hidden values, shared out among the stacks
+_BANDWIDTH = 0.25  # the share of the spread between components that `smoothed` makes their width
+# A start is kept if its CRPS is within this multiple of the best, plus a slack in standard
+# deviations of the output. Both are generous choices: disagreement between sound starts is real
+# uncertainty, and without the slack one almost exact start would exclude all the others.
+_KEPT_CRPS_RATIO, _KEPT_CRPS_SLACK = 1.3, 0.02
 
 
 class _LayerDraw(NamedTuple):
@@ -145,7 +149,7 @@ class DeepProcess(Process):
 
     @cached_property
     def chains(self) -> list[Chain]:
-        count = 2 * math.ceil(DRAWS / len(self.stacks) / 2)
+        count = 2 * math.ceil(_DRAWS / len(self.stacks) / 2)
         return [
             Chain(layers, self.connect_inputs, count, self.seed + k)
             for k, layers in enumerate(self.stacks)
@@ -184,10 +188,11 @@ def best_predictors(stacks: dict[int, Layers], problem: Problem, seed: int) -> l
     The bound is no guide between starts. Its q(H) is independent of q(U), which it pays for most
     where the hidden layers are most useful. The order of `stacks` is kept.
     """
-    if len(stacks) == 1 or problem.x is None:
-        return list(stacks)
-    scores = {}
+    assert problem.x is not None
+    x, y, scores = problem.ranks.sample(problem.x), problem.ranks.sample(problem.y), {}
     for key, layers in stacks.items():
-        each = DeepProcess((layers,), problem.connect_inputs, seed).marginals(problem.x, True)
-        scores[key] = float(Mixture(each.mean[None], each.variance[None]).crps(problem.y).mean())
-    return [key for key, score in scores.items() if score <= 1.3 * min(scores.values()) + 0.02]
+        each = DeepProcess((layers,), problem.connect_inputs, seed).marginals(x, True)
+        scores[key] = float(Mixture(each.mean[None], each.variance[None]).crps(y).mean())
+    limit = _KEPT_CRPS_RATIO * min(scores.values()) + _KEPT_CRPS_SLACK
+    kept: list[int] = problem.ranks.told([key for key in scores if scores[key] <= limit])[0]
+    return kept

@@ -1,7 +1,7 @@
 """Maximising the bound of a stack."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -54,11 +54,18 @@ class Trained:
         order = self.bounds.argsort(descending=True, stable=True)
         return order[self.bounds[order].isfinite()].tolist()
 
+    def attributes(self, start: int) -> dict[str, Any]:
+        """How training ended for one start, under the estimators' names."""
+        bound, stop = float(self.bounds[start]), self.stops[start]
+        return {"bound_": bound, "stop_reason_": stop, "n_iter_": self.iterations}
+
 
 def _search(coordinates: Coordinates, optimiser: Optimiser, iterations: int) -> Minima:
     problem, start = coordinates.problem, coordinates.start
     tolerance = _TOLERANCE * max(float(problem.column_counts.sum()), 500)
     if optimiser == "cg":
+        if not problem.ranks.alone:
+            raise ValueError("optimizer='cg' runs in one process only; use 'lbfgs'")
         starts = torch.arange(len(start), device=start.device)[:, None]
         each = [_conjugate_gradients(coordinates, k, iterations, tolerance) for k in starts]
         return Minima(*map(torch.cat, zip(*each, strict=True)))

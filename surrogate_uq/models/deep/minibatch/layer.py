@@ -1,7 +1,7 @@
 """One trained layer of a doubly stochastic deep GP."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,10 @@ class VariationalLayer:
     z: Tensor  # (M, inputs)
     whitened_mean: Tensor  # m: (width, M)
     whitened_root: Tensor  # R: (width, M, M), or (width, M) if it is diagonal
+
+    def tensors(self) -> list[Tensor]:
+        """Every field after the family."""
+        return [getattr(self, field.name) for field in fields(self)[1:]]
 
     def _cross(self, h: Tensor) -> Tensor:
         return FAMILIES[self.family](h / self.lengthscales, self.z / self.lengthscales)

@@ -160,12 +160,6 @@ def train_doubly_stochastic(
     checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> tuple[list[VariationalLayer], Tensor]:
     """The trained layers, and each output's noise variance."""
-    # Principal axes can change sign between machines, so a resumed fit takes those it began with.
-    axes = checkpoint.once(lambda: [layer.projection for layer in training.first])
-    first = [
-        replace(layer, projection=own) for layer, own in zip(training.first, axes, strict=True)
-    ]
-    training = replace(training, first=first)
     x, step = training.x, captured(training.step)
     shape = min(len(x), _BATCH_ROWS), sum(len(h.whitened_mean) for h in training.first[:-1])
     paces = x.new_tensor(np.minimum(1, 2.5 * (1.01 - np.arange(steps) / steps)))

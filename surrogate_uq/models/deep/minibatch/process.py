@@ -1,6 +1,5 @@
-"""The deep GP for large data."""
+"""Predictions and sample paths through the layers of a minibatch deep GP."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,21 +8,11 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.process import Draws, Process
-from surrogate_uq.core.scaling import snap
 from surrogate_uq.models.deep.collapsed.process import smoothed
 from surrogate_uq.models.deep.minibatch.layer import FREQUENCIES, VariationalLayer
-from surrogate_uq.models.deep.minibatch.training import (
-    Training,
-    start_layers,
-    train_doubly_stochastic,
-)
-from surrogate_uq.models.exact.pilot import pilot_fit
-from surrogate_uq.models.replicates import distinct_rows
-from surrogate_uq.models.standardised import StandardData
 from surrogate_uq.numerics.mixture import Mixture
-from surrogate_uq.numerics.random import permutation, sobol_points
+from surrogate_uq.numerics.random import sobol_points
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
@@ -72,24 +61,3 @@ class VariationalDeepProcess(Process):
         return Draws(
             lambda x: map_rows(block, x, width, dim=1, at_least=16), lambda _: std.view(1, 1, -1)
         )
-
-
-def minibatch_steps(rows: int) -> int:
-    return min(max(rows // 5, 200), 2000)
-
-
-def fit_minibatch(
-    data: StandardData, widths: list[int], inducing: int, steps: int, rng: np.random.Generator
-) -> tuple[VariationalDeepProcess, list[dict[str, Estimate]]]:
-    """The process for all outputs, which share the hidden layers, and each one's noise."""
-    rows = distinct_rows(data.x, data.y @ data.y.new_tensor(rng.uniform(1, 2, data.y.shape[1])))[0]
-    rows = rows[permutation(rng, len(rows), rows)]
-    x, y = snap(data.x[rows]), snap(data.y[rows])
-    pilots = torch.stack([pilot_fit(x, column, rng).lengthscales for column in y.T[:4]])
-    first = start_layers(x, y.shape[1], widths, inducing, pilots.amin(0), rng)
-    layers, noise = train_doubly_stochastic(Training(x, y, first), steps, rng, data.checkpoint)
-    stds = noise.sqrt() * data.output_scale
-    estimates = [
-        {"noise_std": Estimate.from_standard_error(s, s / math.sqrt(2 * len(x)))} for s in stds
-    ]
-    return VariationalDeepProcess(tuple(layers), noise, int(rng.integers(2**32))), estimates
