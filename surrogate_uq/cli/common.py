@@ -123,10 +123,12 @@ def _assignment(text: str) -> tuple[str, str]:
     return column, value
 
 
-def finished_values(arguments: argparse.Namespace) -> dict[str, list[str]]:
-    """By status column, the values that `--finished` gave."""
+def failure_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_failure_options` that were given, under the library's names."""
     pairs = arguments.finished
-    return {column: [value for key, value in pairs if key == column] for column, _ in pairs}
+    finished = {column: [value for key, value in pairs if key == column] for column, _ in pairs}
+    given = {"failed_values": arguments.failed_value, "real_values": arguments.real_value}
+    return {name: value for name, value in (given | {"finished": finished}).items() if value}
 
 
 @dataclass(frozen=True)

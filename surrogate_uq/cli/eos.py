@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from surrogate_uq.cli.common import (
     add_device_option,
+    add_failure_options,
     add_table_options,
+    failure_options,
     open_table,
     print_page,
     progress_bar,
@@ -74,11 +76,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--methods", **many, metavar="METHOD", help="of delta, svi, svi_mean_field, hmc and nuts")
     add("--seed", type=int, default=0, help="default: %(default)s")
     add_device_option(parser)
+    add_failure_options(parser)
     add_table_options(parser)
 
 
 def _read(arguments: argparse.Namespace) -> CurveFile:
     from surrogate_uq.io.curves import TABLE_SUFFIXES, from_structures, from_table
+    from surrogate_uq.io.failure_codes import Declared
 
     columns = {quantity: getattr(arguments, quantity) for quantity in _UNITS}
     units = {quantity: getattr(arguments, f"{quantity}_unit") for quantity in _UNITS}
@@ -95,9 +99,11 @@ def _read(arguments: argparse.Namespace) -> CurveFile:
     if arguments.no_pressures:
         columns["pressure"] = ""
     table = open_table(arguments.files[0], arguments, verbatim=arguments.by or ())
-    return from_table(
-        table, columns, units, arguments.by or (), int(arguments.atoms) if counted else None
+    atoms, declared = (
+        int(arguments.atoms) if counted else None,
+        Declared.of(**failure_options(arguments)),
     )
+    return from_table(table, columns, units, arguments.by or (), atoms, declared)
 
 
 def run(arguments: argparse.Namespace) -> None:

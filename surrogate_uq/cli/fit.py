@@ -12,7 +12,7 @@ from surrogate_uq.cli.common import (
     add_device_option,
     add_failure_options,
     add_table_options,
-    finished_values,
+    failure_options,
     open_table,
     print_page,
     progress_bar,
@@ -96,9 +96,7 @@ def run(arguments: argparse.Namespace) -> None:
             use=use,
             ignore=ignore,
             described=described_names(arguments.inputs),
-            failed_values=arguments.failed_value,
-            real_values=arguments.real_value,
-            finished=finished_values(arguments),
+            **failure_options(arguments),
         )
         inputs, assumed = read_inputs(arguments.inputs, runs)
         model = AutoSurrogate(

@@ -61,14 +61,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from surrogate_uq.core.messages import rows_in_words
-    from surrogate_uq.io.predictions import PREDICTED_TABLE, Predictions
+    from surrogate_uq.io.ownership import refuse_sources
+    from surrogate_uq.io.predictions import Predictions, predicted_table
     from surrogate_uq.io.written_tables import print_table, table_format, write_table
 
     if fields.wants_arrays(arguments, "use"):
         fields.predict(arguments)
         return
     if target := arguments.output:
-        PREDICTED_TABLE.check(target, arguments.archive, arguments.table)
+        refuse_sources(target, arguments.archive, arguments.table)
     table = open_table(arguments.table, arguments, verbatim=arguments.keep)
     suffix = table_format(target, arguments.json, len(table.rows))
 
@@ -76,10 +77,13 @@ def run(arguments: argparse.Namespace) -> None:
     fields.refuse_table(model, arguments.archive)
     noise, units = not arguments.no_noise, getattr(content, "units", None)
     result = Predictions(model, table, arguments.level, noise, arguments.keep, units)
+    kind = predicted_table(result.header)
+    if target:
+        kind.check(target)
     with progress_bar(hidden=not target and sys.stdout.isatty()) as progress:
         rows = result.rows(progress)
         if target:
-            write_table(PREDICTED_TABLE, target, result.header, rows, arguments.json)
+            write_table(kind, target, result.header, rows, arguments.json)
         else:
             print_table(utf8_stdout(), result.header, rows, suffix)
 

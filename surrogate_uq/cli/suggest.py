@@ -14,7 +14,7 @@ from surrogate_uq.cli.common import (
     add_device_option,
     add_failure_options,
     add_table_options,
-    finished_values,
+    failure_options,
     note,
     open_model,
     open_table,
@@ -109,7 +109,7 @@ def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
 
     table = open_table(arguments.results, arguments, verbatim=spellings(campaign.outputs))
     names = campaign.inputs.names, campaign.outputs
-    found = read_results(table, *names, finished_values(arguments))
+    found = read_results(table, *names, failure_options(arguments).get("finished", {}))
     new = campaign.tell(found.runs, found.y, found.X, units=found.units)
     for sentence in [*table.notes, *(guess.text for guess in table.guesses)]:
         note(sentence)

@@ -13,19 +13,20 @@ from surrogate_uq.records import record
 # By quantity: each symbol, then its other spellings. A star marks those that take SI prefixes.
 _UNITS = {
     "length": "m* metre meter, μm micron, Å angstrom ångström ang, bohr a0, in inch inches, "
-    "ft foot feet, yd yard, mile",
-    "mass": "g* gram, t tonne ton, lb pound lbm, oz ounce, amu",
+    "ft foot feet, yd yard, mile, mil thou",
+    "mass": "g* gram, t tonne ton, lb pound lbm lbs, oz ounce, amu",
     "time": "s* second sec, min minute, h hour hr, day, week, yr year",
     "temperature": "K* kelvin, °C celsius degc centigrade, °F fahrenheit degf",
     "angle": "rad* radian, ° degree deg",
     "force": "N* newton, lbf, kgf, kip, dyn",
     "pressure": "Pa* pascal, bar* bar, psi psia, psig, ksi, atm, torr, mmHg",
     "energy": "J* joule, eV* electronvolt, Wh*, cal* calorie, Ry* rydberg ryd, Ha* hartree eh, "
-    "erg, btu, Nm*, Nmm",
+    "erg, btu",
     "power": "W* watt, hp",
-    "volume": "L* litre liter, mL ml, l, cc, gal gallon",
+    "volume": "L* litre liter, cc, gal gallon",
     "frequency": "Hz* hertz, rpm",
     "speed": "mph, kph, knot",
+    "flow": "gpm, cfm, lpm, sccm",
     "amount": "mol* mole",
     "share": "% percent, ppm, ppb",
     "voltage": "V* volt",
@@ -40,6 +41,8 @@ _UNITS = {
 _PREFIXES = {"giga": "G", "mega": "M", "kilo": "k", "hecto": "h", "centi": "c", "milli": "m"}
 _PREFIXES |= {"micro": "μ", "nano": "n", "pico": "p", "femto": "f", "": ""}
 _POWERS = {"square": "2", "squared": "2", "sq": "2", "cubic": "3", "cubed": "3"}
+_SHORTHANDS = {r"(?<=N)(?=mm?\b)": " ", r"(?<=\bm)l\b|\bl\b": "L", r"\bN ?(/ ?mm2|mm-2)$": "MPa"}
+_ALL_OF_A_KIND = r"values?|dimensions?|distances?|sizes?|coordinates?|loads?|stress(es)?"
 _COUNTED = {"atom", "at", "cell", "unit", "fu", "site", "formula", "rev", "cycle"}
 _FACTOR = re.compile(
     r"\s*(?P<over>/|\bper\b)?[\s(]*(?P<word>a0|°?[^\W\d_]+|[°%])(?P<power>-?\d)?\)?"
@@ -79,7 +82,10 @@ def quantity_of(word: str) -> str | None:
 def _plain(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("º", "°")
     text = re.sub(r"(?i)(deg(ree)?s?\.?|°) *(?=(C|F|celsius|fahrenheit)\b)", "°", text)
-    return re.sub(r"\*\*|[\^{}]|°(?=(?i:celsius|fahrenheit))", "", text).strip()
+    text = re.sub(r"\*\*|[\^{}]|°(?=(?i:celsius|fahrenheit))", "", text).strip()
+    for shorthand, meaning in _SHORTHANDS.items():
+        text = re.sub(shorthand, meaning, text)
+    return text
 
 
 def _factors(text: str) -> tuple[tuple[str, int], ...] | None:
@@ -120,6 +126,12 @@ def _kind(unit: str) -> tuple[tuple[str, int], ...] | None:
     """What a unit measures, which is the same for mm and in."""
     factors = _factors(unit)
     return factors and tuple(sorted((_QUANTITIES.get(s, s), power) for s, power in factors))
+
+
+def is_general(subject: str) -> bool:
+    """Whether words such as "lengths" speak of every column of some kind."""
+    pattern = rf"(?i)\b({_ALL_OF_A_KIND}|({'|'.join(_UNITS)})s?|energies)$"
+    return re.search(pattern, subject) is not None
 
 
 def split_unit(name: str) -> tuple[str, str]:
@@ -176,6 +188,7 @@ class Units:
                 for name, unit in theirs.items()
                 for known, own in mine.items()
                 if self.general.get(name) != unit
+                and is_general(name if name in new.general else known)
                 and (_kind(unit) == _kind(own) or (name in new.general and not _kind(unit)))
             ]
         for name, unit, known, own in pairs:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from surrogate_uq.core.messages import TableError, listing
-from surrogate_uq.core.units import is_unit, quantity_of
+from surrogate_uq.core.units import quantity_of
 from surrogate_uq.io.tables import Table
 
 ATOM, CELL = "atom", "cell"
@@ -44,11 +44,11 @@ _QUANTITIES = {
 _UNKNOWN = "?"
 _PER_ATOM = re.compile(
     r"\b(?:(?:per|pro|par|each) (?:atom\w*|at|ion|site|particle|n|nat|n ?atoms?)\b"
-    r"|(?<!\d )atom(?:ic)?(?: 1)?\b(?! (?:super)?cell)|[ev]?pa\b)"
+    r"|(?<!\d )atom(?:ic)?(?: 1)?\b(?! (?:super)?cell)|[ev]?pa\b|at(?: 1)?$)"
 )
 _PER_CELL = re.compile(r"\b(?:per (?:\w+ )?(?:super)?cell|per \d+ atoms?|(?:unit |super)?cell)\b")
 _PER_OTHER = re.compile(r"\bper (formula unit|\w+)")
-_FILLER = r"in|is|are|all|the|of|given|per|atoms?|cell|units?|values?|results?|data|everything"
+_FILLER = r"in|is|are|and|all|the|of|given|per|atoms?|cell|units?|values?|results?|data|everything"
 
 
 class _Mention(NamedTuple):
@@ -63,7 +63,10 @@ def words_of(text: str) -> list[str]:
     text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})", " ", text).replace("/", " per ")
     plain = unicodedata.normalize("NFKD", text).replace("μ", "u").encode("ascii", "ignore").decode()
     plain = re.sub(r"(?i)atomic[ _]units?", " au", re.sub(r"\^|\*\*|\.(?!\d)", "", plain))
-    return re.findall("[a-z0-9]+", plain.lower())
+    plain = re.sub(r"(?<=[a-z])(?=(atom|mol)(?![a-z]))", " ", plain.lower())
+    return re.findall(
+        "[a-z0-9]+", re.sub(r"divided by (the )?(number of )?atoms?", "per atom", plain)
+    )
 
 
 def after_role(role: str, name: str) -> list[str] | None:
@@ -112,8 +115,33 @@ def _clauses(table: Table) -> Iterator[tuple[int, list[str]]]:
 def _is_about(role: str, words: list[str]) -> bool | None:
     """Whether the last subject among the words is `role`. None if they have no subject."""
     subjects = [w for w in words if not re.fullmatch(_FILLER, w)]
-    units = [m for each in _SPELLINGS for m in _mentions(each, subjects[-1:])]
-    return None if units or not subjects else bool(re.fullmatch(ROLES[role], subjects[-1]))
+    if not subjects or _names_units(subjects[-1:]):
+        return None
+    return re.fullmatch(ROLES[role], subjects[-1]) is not None
+
+
+def _in_remark(role: str, words: list[str]) -> Iterator[tuple[str, bool | None]]:
+    """The units that a clause states, each with whether it is said of `role`."""
+    if re.search(r"(?<!formula )\bunits (?!of|in)", " ".join(words)) and not _names_units(words):
+        yield _UNKNOWN, None  # a system of units, such as "units real"
+    for unit, before, after in _mentions(role, words):
+        lead = " ".join(before)
+        if scale := re.search(r"\b(in|of) (\d\w* ?)+$", lead):
+            yield _UNKNOWN, _is_about(role, lead[: scale.start()].split())
+            continue
+        if any(word[0].isdigit() for word in before[-1:] + after[:1]):
+            continue  # a setting, such as "cutoff 60 Ry"
+        about, rest = _is_about(role, before), [w for w in after if not re.fullmatch(_FILLER, w)]
+        if role == "volume" and not about:  # a unit of length stands for its cube
+            cubes = _mentions(role, [words[len(before)], "3"])
+            unit = next((m.unit for m in cubes if unit in ("au", _UNKNOWN)), unit)
+        # Other words may only look like units, as in "Hartree-Fock" or "by J. Smith".
+        if about or before[-1:] == ["in"] or (about is None and (not rest or _names_units(rest))):
+            yield "bohr3" if (unit, role) == ("au", "volume") else unit, about
+
+
+def _names_units(words: list[str]) -> bool:
+    return any(any(_mentions(role, words)) for role in _SPELLINGS)
 
 
 def unit_of(table: Table, role: str, column: str) -> str | None:
@@ -142,20 +170,13 @@ def unit_of(table: Table, role: str, column: str) -> str | None:
 
     vague, own = {}, bool(stated)
     for row, words in _clauses(table):
-        for unit, before, after in _mentions(role, words):
-            about = _is_about(role, before)
-            if any(word[0].isdigit() and word != "1" for word in before[-1:] + after[:1]):
-                continue  # a setting, such as "cutoff 60 Ry"
-            if unit == "au" and role == "volume":
-                unit = "bohr3"
+        for unit, about in _in_remark(role, words):
             if unit in _SPELLINGS[role] and (about or (about is None and not own)):
                 stated.setdefault(unit, f"row {row}")
             elif about and unit == _UNKNOWN:
                 raise refusal(f"row {row} gives the {role} in none of {listing(_SPELLINGS[role])}")
             elif unit != next(iter(_SPELLINGS[role])):
                 vague[row] = unit
-        if "units" in words and not any(any(_mentions(each, words)) for each in _SPELLINGS):
-            vague[row] = _UNKNOWN
     if len(stated) > 1:
         both = " and ".join(f"{unit} ({place})" for unit, place in stated.items())
         raise refusal(f"the {role} is stated to be in {both}")
@@ -172,7 +193,11 @@ def _basis(words: list[str]) -> str | None:
     if _PER_CELL.search(text):
         return CELL
     other = _PER_OTHER.search(text)
-    return other[1].replace("fu", "formula unit") if other and not is_unit(other[1]) else None
+    return (
+        other[1].replace("fu", "formula unit")
+        if other and not _names_units(text[other.start(1) :].split()[:2])
+        else None
+    )
 
 
 def basis_of(table: Table, role: str, column: str) -> str | None:
@@ -182,9 +207,11 @@ def basis_of(table: Table, role: str, column: str) -> str | None:
         found = {ATOM}
     for _, words in _clauses(table):
         for place in (n for n, word in enumerate(words) if word == "per"):
-            basis, start = _basis(words[place : place + 3]), place
-            if basis not in (ATOM, CELL, "formula unit") or "atoms" in words[:place][-1:]:
-                continue
+            basis = _basis(words[place : place + 3])
+            if basis not in (ATOM, CELL, "formula unit") or re.search(
+                r"\b\d\w* \w+$", " ".join(words[:place])
+            ):
+                continue  # as in "4 atoms per cell" or "converged to 1 meV per atom"
             start = max((n + 1 for n, word in enumerate(words[:place]) if word == "per"), default=0)
             subjects = [*words[start:place], *words[place + 2 : place + 3] * (place == 0)]
             roles = [
@@ -203,6 +230,8 @@ def basis_of(table: Table, role: str, column: str) -> str | None:
 def atoms_stated(table: Table) -> float | None:
     """The atoms in the cell, if a comment gives one number, as in "4 atoms" or "natoms = 4"."""
     pattern = rf"\b(\d+) atoms?\b|\b(?:{ROLES['atoms']}|atoms per cell) (\d+)\b"
-    texts = (" ".join(words) for _, words in _clauses(table))
+    texts = [" ".join(words) for _, words in _clauses(table)]
+    if any("supercell" in text and "atom" not in text for text in texts):
+        raise TableError(f"{table.source}: how many atoms does the supercell hold? Give --atoms")
     counts = {m[1] or m[m.lastindex or 0] for text in texts for m in re.finditer(pattern, text)}
     return float(counts.pop()) if len(counts) == 1 else None

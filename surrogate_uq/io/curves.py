@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from surrogate_uq.core.messages import TableError, listing, rows_in_words
+from surrogate_uq.core.messages import TableError, listing
 from surrogate_uq.eos.curves import CurveOptions
 from surrogate_uq.eos.units import ENERGY_UNITS, GPA, PRESSURE_UNITS, VOLUME_UNITS
 from surrogate_uq.io.curve_labels import (
@@ -19,7 +19,7 @@ from surrogate_uq.io.curve_labels import (
     basis_of,
     unit_of,
 )
-from surrogate_uq.io.failure_codes import Declared, Mask, find_codes
+from surrogate_uq.io.failure_codes import NOTHING_DECLARED, Declared, Mask, find_codes
 from surrogate_uq.io.status import status_columns
 from surrogate_uq.io.tables import Table
 from surrogate_uq.numerics.tensors import Array
@@ -96,22 +96,25 @@ def _find_columns(table: Table, given: Mapping[str, str | None]) -> dict[str, st
     return columns
 
 
-def _failed(table: Table, found: Mapping[str, str], values: Mapping[str, Array]) -> Mask:
+def _failed(
+    table: Table, found: Mapping[str, str], values: Mapping[str, Array], declared: Declared
+) -> Mask:
     """The points that did not finish, by the rule for all tables."""
     energies, others = values["energy"], [n for n in table.names if n not in found.values()]
-    statuses = list(status_columns(table, others, np.isfinite(energies), {}))
-    codes, _ = find_codes(values["volume"][:, None], energies[:, None], ["energy"], Declared())
-    failed = np.isfinite(codes) | np.any([status.unfinished for status in statuses], axis=0)
-    if (lost := failed & np.isfinite(energies)).any():
-        where = rows_in_words(table.rows[lost])
-        table.notes.append(f"A status or a failure code marks {where} as failed.")
-    return failed
+    statuses = list(status_columns(table, others, np.isfinite(energies), declared.finished))
+    codes, guesses = find_codes(
+        values["volume"][:, None], energies[:, None], [found["energy"]], declared
+    )
+    table.guesses += [*filter(None, (status.guess for status in statuses)), *guesses]
+    return np.isfinite(codes) | np.any([status.unfinished for status in statuses], axis=0)
 
 
-def _per_cell(table: Table, found: Mapping[str, str], count: Array | None) -> dict[str, Array]:
+def _per_cell(
+    table: Table, found: Mapping[str, str], count: Array | None, declared: Declared
+) -> dict[str, Array]:
     """Volumes and energies for the same amount of matter, and the atoms in that."""
     values = {role: table.numbers(name) for role, name in found.items()}
-    values["energy"][_failed(table, found, values)] = np.nan
+    values["energy"][_failed(table, found, values, declared)] = np.nan
     bases = {role: basis_of(table, role, found[role]) for role in ("volume", "energy")}
     count, kinds = values.get("atoms", count), set(bases.values())
     said = " and ".join(f"{found[role]!r} is per {basis}" for role, basis in bases.items() if basis)
@@ -149,6 +152,7 @@ def from_table(
     units: Mapping[str, str | None],
     by: Sequence[str] = (),
     atoms: float | None = None,
+    declared: Declared = NOTHING_DECLARED,
 ) -> CurveFile:
     """`columns` and `units` are by quantity. None means to find it, and "" not to use it."""
     found = _find_columns(table, {**columns, "atoms": ""} if atoms is not None else columns)
@@ -156,9 +160,9 @@ def from_table(
         r: units.get(r) or (unit_of(table, r, found[r]) if r in found else "") for r in _UNITS
     }
     chosen = {role: unit or next(iter(_UNITS[role])) for role, unit in stated.items()}
-    atoms = atoms_stated(table) if atoms is None else atoms
+    atoms = atoms_stated(table) if atoms is None and "atoms" not in found else atoms
     values = _per_cell(
-        table, found, None if atoms is None else np.full(len(table.rows), float(atoms))
+        table, found, None if atoms is None else np.full(len(table.rows), float(atoms)), declared
     )
     count = values["atoms"]
     labels = _labels(table, by, list(found.values()))

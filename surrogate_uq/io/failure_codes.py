@@ -1,9 +1,9 @@
 """Numbers that stand for a failed run. The same rule serves tables and campaigns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,19 +21,31 @@ _APART, _FAR, _REMOTE = 0.5, 3.0, 100.0
 
 @dataclass(frozen=True)
 class Declared:
-    """The values that the user has said mark a `failed` run, or are `real` results."""
+    """What the user has said of failed runs.
 
-    failed: tuple[float, ...] = ()
-    real: tuple[float, ...] = ()
+    `failed` values mark one, and `real` values do not. `finished` gives, for status columns by
+    name, the values of a finished run.
+    """
+
+    failed: tuple[float, ...]
+    real: tuple[float, ...]
+    finished: Mapping[str, Sequence[str]]
 
     @classmethod
-    def of(cls, failed: object, real: object) -> "Declared":
-        both = [np.ravel(np.array(each, dtype=object)).tolist() for each in (failed, real)]
-        if not all(isinstance(value, Real) for values in both for value in values):
-            raise ValueError(f"failed and real values must be numbers, not {failed!r} and {real!r}")
-        if twice := set(both[0]) & set(both[1]):
+    def of(cls, failed_values: Any = (), real_values: Any = (), finished: Any = None) -> Self:
+        given = failed_values, real_values
+        failed, real = (tuple(np.ravel(np.array(each, dtype=object))) for each in given)
+        if not all(isinstance(value, Real) for value in failed + real):
+            raise ValueError(f"failed and real values must be numbers, not {given!r}")
+        if twice := set(failed) & set(real):
             raise ValueError(f"{listing(twice)} cannot be both a failed and a real value")
-        return cls(*map(tuple, both))
+        if not isinstance(finished or {}, Mapping):
+            raise ValueError(f"finished must give values by column, not {finished!r}")
+        words = {key: list(map(str, np.ravel(each))) for key, each in (finished or {}).items()}
+        return cls(failed, real, words)
+
+
+NOTHING_DECLARED = Declared.of()
 
 
 class Repeat(NamedTuple):
@@ -45,7 +57,7 @@ class Repeat(NamedTuple):
 
 
 def standing_out(y: Array) -> Iterator[Repeat]:
-    """Values that may be codes: conventional ones, extremes, 0, and those that fill a run."""
+    """Values that may be codes: conventional ones, extremes, 0, -1, and those that fill a run."""
     same = y[(y == y[:, :1]).all(1), 0] if y.shape[1] > 1 else y[:0, 0]
     filling = np.unique(same) if len(np.unique(same)) <= 3 else same[:0]
     for column, values in enumerate(y.T):
@@ -54,7 +66,7 @@ def standing_out(y: Array) -> Iterator[Repeat]:
         conventional = conventional[:0] if len(conventional) > 2 else conventional
         rest = known[~np.isin(known, conventional)]
         ends = [rest.min(), rest.max(), 0.0] if len(rest) else []
-        for value in dict.fromkeys([*conventional, *filling, *ends]):
+        for value in dict.fromkeys([*conventional, *filling, *ends, -1.0]):
             rows = values == value
             lone = value in conventional or value in filling or _is_round(value)
             if rows.sum() > 1 or (rows.any() and lone):
@@ -89,7 +101,7 @@ def find_codes(
         if verdict == "code":
             codes[rows], left[rows] = value, np.nan
             text = f"{facts}, which was taken to mark a failed run. If it is a result, give {real}."
-            guesses.append(Guess(text, doubtful=value == 0))
+            guesses.append(Guess(text, doubtful=0 <= value < _HUGE and value not in _NINES))
         else:
             left[np.ix_(rows, sharing)] = np.nan
             text = f"{facts}, which was kept as a result. If it marks a failed run, give {failed}"

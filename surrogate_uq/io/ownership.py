@@ -5,6 +5,7 @@ Commands call `check` before they start work, and writers check again through `r
 """
 
 import os
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,8 +29,7 @@ class FileKind:
     def check(self, path: str | os.PathLike[str], *sources: Path) -> None:
         """Raise unless this kind of file may be written to `path`, by work that reads `sources`."""
         path = Path(path)
-        if path.exists() and any(each.exists() and path.samefile(each) for each in sources):
-            raise FileExistsError(f"{path} is an input of this command; write to another file")
+        refuse_sources(path, *sources)
         if suffix_of(path) not in ("", *self.suffixes):
             raise ValueError(
                 f"cannot write {self.name} as {path}; its name must end in "
@@ -58,6 +58,12 @@ class FileKind:
             return False
 
 
+def refuse_sources(path: Path, *sources: Path) -> None:
+    """Stop a command from replacing one of its own inputs."""
+    if path.exists() and any(each.exists() and path.samefile(each) for each in sources):
+        raise FileExistsError(f"{path} is an input of this command; write to another file")
+
+
 def suffix_of(path: Path) -> str:
     """The suffix in lower case. Digits alone, as in `model_0.5`, name no format."""
     return "" if path.suffix[1:].isdigit() else path.suffix.lower()
@@ -83,7 +89,9 @@ def archive_of(*records: str) -> FileKind:
 
 
 def _is_report(path: Path) -> bool:
-    return path.read_bytes().rpartition(b"<footer>")[2].startswith(b"Made with surrogate_uq ")
+    footer = rb"<footer>Made with surrogate_uq [^<]*</footer>\s*</body>\s*</html>\s*$"
+    page = path.read_bytes()
+    return page.startswith(b"<!DOCTYPE html>") and re.search(footer, page[-200:]) is not None
 
 
 REPORT = FileKind("an HTML report", (".html", ".htm"), _is_report)

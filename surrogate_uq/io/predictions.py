@@ -14,7 +14,7 @@ from surrogate_uq.core.units import Units, split_unit
 from surrogate_uq.io.arrays import SUFFIXES, ArrayFile
 from surrogate_uq.io.ownership import FileKind
 from surrogate_uq.io.tables import Table
-from surrogate_uq.io.written_tables import Row, table_kind
+from surrogate_uq.io.written_tables import Row, inert, table_kind
 
 if TYPE_CHECKING:
     from surrogate_uq.core.progress import Progress
@@ -25,9 +25,20 @@ _BLOCK = 2**15  # rows
 STATISTICS = ("mean", "std", "lower", "upper")
 
 
-def _is_predicted_table(header: list[str], _: Iterator[Row]) -> bool:
-    endings = [name.rpartition("_")[2] for name in header[-5:]]
-    return endings == [*STATISTICS, "extrapolating"]
+def predicted_table(columns: Sequence[str]) -> FileKind:
+    """The kind of a table of predictions whose other columns are among these."""
+
+    def recognises(header: list[str], rows: Iterator[Row]) -> bool:
+        endings = [name.rpartition("_")[2] for name in header]
+        given = {
+            name for name, end in zip(header[:-1], endings, strict=False) if end not in STATISTICS
+        }
+        shaped = endings[-5:] == [*STATISTICS, "extrapolating"]
+        flags = (str(row[-1]) if len(row) == len(header) else "?" for row in rows)
+        known = given <= {*columns, *map(inert, columns)}
+        return shaped and known and all(flag in ("True", "False", "None", "") for flag in flags)
+
+    return table_kind("a table of predictions from these columns", recognises)
 
 
 def _are_predicted_arrays(path: Path) -> bool:
@@ -35,7 +46,6 @@ def _are_predicted_arrays(path: Path) -> bool:
     return endings == {*STATISTICS, "extrapolating"}
 
 
-PREDICTED_TABLE = table_kind("a table of predictions", _is_predicted_table)
 PREDICTED_ARRAYS = FileKind("a file of predicted arrays", SUFFIXES, _are_predicted_arrays)
 
 

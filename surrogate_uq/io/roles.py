@@ -21,8 +21,9 @@ _ID_WORD = (
     r"(run|case|sample|job|trial|sim|simulation|exp|experiment|eval|test|row|record|random|rng|std"
     r"|design|point|id|no|nr|num|number|index|idx|order|seed|block|batch|rep|replicate|unnamed)s?"
 )
-_LABEL_NAME = re.compile(rf"{_ID_WORD}( ?{_ID_WORD})?( \d+)?|")
+_LABEL_NAME = re.compile(rf"{_ID_WORD}( ?{_ID_WORD})?( \d+)?|[ijk]|")
 _FEWEST_RUNS = 8  # with fewer, the data cannot testify
+_INTEGER_DESIGN = 3  # so many counters in different orders are a design
 _MOST_RUNS = 150
 _MOST_OUTPUTS = 3  # those that a counter is most likely to affect
 # Gains in the leave-one-out log score that show an effect: for any counter, and one named as such.
@@ -30,7 +31,7 @@ _EFFECT, _EFFECT_OF_LABEL = 6.0, 12.0
 # The most of a column's variance that the inputs may leave unexplained if it is a result: on that
 # evidence alone; if those inputs are independent, as in a design; if it is named like an output.
 _EXACT, _AMONG_DESIGNED, _NAMED_ALIKE = 1e-3, 0.15, 0.5
-_WORTH_A_FIT = 0.7  # the share left by a quadratic in each input
+_WORTH_A_FIT = 0.7, 0.02  # the share left by a quadratic in each input, in a design and otherwise
 _SMOOTH = 0.35  # change of slope from step to step; sorted random values give 0.5 or more
 _MORE_TIED = 0.05  # a margin on the variance that a column shares with the others
 
@@ -51,8 +52,16 @@ class Ruling(NamedTuple):
 
 
 def is_label(name: str, values: Array) -> bool:
-    """Whether a column of whole numbers is named as a label of the runs, such as "case no"."""
-    return not (values % 1 > 0).any() and bool(_LABEL_NAME.fullmatch(" ".join(name_words(name))))
+    """Whether a column is named as a label of the runs, such as "case no", and looks like one.
+
+    Its numbers are whole. If they repeat, they count from 0 or 1, unless they are seeds.
+    """
+    title, known = " ".join(name_words(name)), values[np.isfinite(values)]
+    if not _LABEL_NAME.fullmatch(title) or (known % 1).any() or not len(known):
+        return False
+    levels = np.unique(known)
+    counted = levels[0] in (0, 1) and levels[-1] <= 2 * len(levels) and len(known) >= _FEWEST_RUNS
+    return counted or len(levels) > 0.9 * len(known) or "seed" in title
 
 
 def counts_runs(name: str, values: Array) -> bool:
@@ -62,9 +71,17 @@ def counts_runs(name: str, values: Array) -> bool:
         return True
     if (known % 1 != 0).any() or len(np.unique(known)) <= 0.9 * len(known):
         return False
-    steps = np.diff(known)
-    counted = np.ptp(known) < 1.5 * len(known) and (0 <= known.min() <= 3 or (steps > 0).all())
-    return name_words(name)[-1:] == ["id"] or bool(counted and len(known) >= _FEWEST_RUNS)
+    dense, from_one = (
+        np.ptp(known) < 1.5 * len(known),
+        0 <= known.min() <= 3 or known.min() % 100 == 1,
+    )
+    counted, testable = (
+        dense and (from_one or (np.diff(known) > 0).all()),
+        len(known) >= _FEWEST_RUNS,
+    )
+    return (
+        bool(dense or testable) if name_words(name)[-1:] == ["id"] else bool(counted and testable)
+    )
 
 
 def rule_on_columns(
@@ -81,6 +98,12 @@ def rule_on_columns(
     rows = np.random.default_rng(0).choice(count, min(count, _MOST_RUNS), replace=False)
     columns = {name: values[rows] for name, values in columns.items() if np.ptp(values[rows])}
     y = np.column_stack([values[rows] for values in outputs.values()])
+    counters = [name for name in columns if name in suspects and not is_label(name, columns[name])]
+    if (
+        len(counters) >= _INTEGER_DESIGN
+        and _shared_variance(np.column_stack([columns[n] for n in counters])).max() < 0.9
+    ):
+        suspects = set(suspects) - set(counters)
     others = {name: values for name, values in columns.items() if name not in suspects}
     for name in [name for name in others if _marks_design_points(name, others)]:
         del others[name]
@@ -97,18 +120,19 @@ def rule_on_columns(
     else:
         results = {r.column: r for r in _results(others, list(outputs), outputs_first, y)}
     inputs = {n: v for n, v in others.items() if n not in results or not results[n].reason}
-    for name in doubted:
-        values, label = columns[name], is_label(name, columns[name])
-        if not inputs:
-            inputs[name] = values
-            continue
-        if not _matters(values, inputs, y, label):
+    inputs |= {name: columns[name] for name in doubted}
+    for name in reversed(doubted):  # each is tested beside all that may still be inputs
+        values, label = inputs.pop(name), is_label(name, columns[name])
+        if inputs and not _matters(values, inputs, y, label):
             text = f"{name!r} seems only to number or time the runs, and was left out: the outputs "
             guess = Guess(f"{text}show no further dependence on it. --use can make it an input.")
             reason = "it numbers the runs" if not (values % 1).any() else "it times the runs"
-            yield Ruling(name, reason, None if label else guess)
+            obvious = label and len(np.unique(values)) == len(values)
+            yield Ruling(name, reason, None if obvious else guess)
             continue
         inputs[name] = values
+        if len(inputs) == 1:
+            continue
         text = f"{name!r} could be a mere label, but the outputs depend on it, so it is an input."
         drift = " If it is a label, the runs drift with it or an input is missing." * label
         yield Ruling(name, "", Guess(f"{text}{drift} --ignore leaves it out.", doubtful=label))
@@ -170,7 +194,7 @@ def _results(
                 kept.remove(k)
                 yield Ruling.leaving_out(order[k], f"it follows from {inputs}")
                 break
-            if k == last and (name in alike or left < _AMONG_DESIGNED):
+            if k == last and ((name in alike and not even[k]) or left < _AMONG_DESIGNED):
                 hint = "is named like an output" if name in alike else f"largely follows {inputs}"
                 text = f"{name!r} {hint}, but was kept as an input. If it is a result, --ignore it."
                 yield Ruling(name, "", Guess(text, doubtful=name in alike))
@@ -187,7 +211,8 @@ def _unexplained(X: Array, values: Array, y: Array, surely: bool) -> tuple[float
     n, d = X.shape
     if is_factor or n < d + 5:
         return 1.0, _EXACT
-    if not surely and _left_by_polynomial(X, values, 2) > _WORTH_A_FIT:
+    designed = _shared_variance(X).max() < 0.1 + 8 / n
+    if not surely and _left_by_polynomial(X, values, 2) > _WORTH_A_FIT[not designed]:
         return 1.0, _EXACT
     left = _leave_one_out(X, values)[0]
     steps = np.diff(y[values.argsort()], axis=0)
@@ -195,8 +220,16 @@ def _unexplained(X: Array, values: Array, y: Array, surely: bool) -> tuple[float
         return left, _NAMED_ALIKE if n >= 10 + 3 * d else _EXACT
     # An input that is merely correlated with another follows it along a line, with scatter.
     correlated = min(_left_by_polynomial(x[:, None], values, 1) for x in X.T) < 3 * left
-    designed = _shared_variance(X).max() < 0.1 + 8 / n
-    return left, _AMONG_DESIGNED if designed and not correlated and n >= 10 + 3 * d else _EXACT
+    if not (_EXACT < left < _AMONG_DESIGNED and designed and not correlated and n >= 10 + 3 * d):
+        return left, _EXACT
+    # If the outputs follow the part that the inputs leave unexplained, then it was set freely.
+    outputs = [each for each in y.T[:_MOST_OUTPUTS] if np.ptp(each)]
+    without = [_leave_one_out(X, each)[0] for each in outputs]
+    needed = any(
+        share > max(0.3, 5 * left) and _leave_one_out(np.c_[X, values], each)[0] < 0.3 * share
+        for each, share in zip(outputs, without, strict=True)
+    )
+    return left, _EXACT if needed else _AMONG_DESIGNED
 
 
 def _is_swept(name: str, counter: Array, others: Sequence[Array]) -> bool:
@@ -205,7 +238,7 @@ def _is_swept(name: str, counter: Array, others: Sequence[Array]) -> bool:
     If the first of them takes even steps, then it is what was swept.
     """
     places, rows = np.unique(counter, return_index=True)
-    if not others or is_label(name, counter) or len(places) < _FEWEST_RUNS:
+    if not others or is_label(name, counter) or name == "n" or len(places) < _FEWEST_RUNS:
         return False
     scales = [others[0], np.log(others[0])] if others[0].min() > 0 else others[:1]
     slopes = np.diff(np.column_stack(others)[rows], axis=0) / np.diff(places)[:, None]
@@ -221,6 +254,9 @@ def _matters(values: Array, inputs: Mapping[str, Array], y: Array, label: bool) 
     if len(values) < _FEWEST_RUNS:
         return False
     X = np.column_stack(list(inputs.values()))
+    steps = np.diff(X[values.argsort()], axis=0)
+    if ((steps > 0).all(0) | (steps < 0).all(0)).any():  # it only restates an input
+        return False
     both = np.column_stack([X, values])
     hints = [_left_by_polynomial(both, each, 2) / _left_by_polynomial(X, each, 2) for each in y.T]
     for each in y.T[np.argsort(hints)[:_MOST_OUTPUTS]]:

@@ -86,7 +86,8 @@ def select_runs(
     >>> runs.input_names, runs.y.tolist(), runs.failed.tolist()
     (('x',), [[2.5], [4.5]], [[0.1]])
     """
-    declared, finished = Declared.of(failed_values, real_values), finished or {}
+    declared = Declared.of(failed_values, real_values, finished)
+    finished = declared.finished
     ignored, chosen, output_names = (
         list(dict.fromkeys(map(table.find, names))) for names in (ignore, use, outputs)
     )
@@ -218,15 +219,18 @@ def _rulings(
     y = np.where(succeeded[:, None], np.column_stack(list(outputs.values())), np.nan)
     repeats = list(standing_out(y))
     rulings: list[Ruling] = []
+    filled = np.sum([np.isfinite(values) for values in numeric.values()], axis=0)
     for name, values in numeric.items():
-        others = np.any([np.isfinite(each) for key, each in numeric.items() if key != name], axis=0)
+        others = filled > np.isfinite(values)
         how = ""
         if (~succeeded & others).sum() > 1 and (np.isnan(values) == ~succeeded).all():
             how = "it is missing exactly where runs failed"
         for value, column, rows in repeats:
             rest = values[succeeded & ~rows]
             # An input of 0 may well give an output of 0, and a bound on an input may be reached.
-            special = len(rest) and (value < 0 <= rest.min() or value > 3 * abs(rest).max() > 0)
+            special = len(rest) and (
+                (value < 0 and value not in rest) or value > 3 * abs(rest).max() > 0
+            )
             special = special or (len(rest) and value == 0 and rest.min() > np.ptp(rest) > 0)
             if special and (values[rows] == value).all() and 2 * len(np.unique(rest)) > len(rest):
                 how = f"it holds {value:g} wherever {list(outputs)[column]!r} does"

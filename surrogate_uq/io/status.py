@@ -21,12 +21,19 @@ Mask = NDArray[np.bool_]
 
 _FINISHED = r"complete(d)?|converged|succe\w+|finished|done|solved|normal termination"
 _AGREES = rf"{_FINISHED}|ok(ay)?|yes|y|true|good|pass(ed)?|valid|normal(ly)?|optimal|up to date"
-_STOPPED = r"crash\w*|diverg\w+|abort\w*|time(d)? ?out|killed|cancel\w+|errors?|unconverged"
+_STOPPED = r"crash\w*|diverge\w*|abort\w*|time(d)? ?out|killed|cancel\w+|errors?|failed|unconverged"
 _FAILED = rf"{_STOPPED}|fail\w*"
 _NEGATION = r"no|not|non|never|without|partial(ly)?|partly|nearly|almost"
-_STATUS_NAME = r"(.* )?(status|termination|convergence)( \w+)?|(exit|stop|termination) reason"
-_CODE_NAME = r"(.* )?(exit|return|error|err|ret) ?(code|status|value)|rc|ierr|errno|exit"
-_STATE_NAME = r"((run|job|solver|trial|task|case|sim\w*) )?state|(exit )?flag|exitflag"
+_HARMLESS = rf"(({_NEGATION}|with) )?warnings?|({_NEGATION}) ({_FAILED})"
+_OF_A_RUN = r"((run|job|solve\w*|trial|task|case|sim\w*|eval\w*|calc\w*|analysis|update) )?"
+_STATUS_NAME = (
+    rf"{_OF_A_RUN}(status|termination|convergence|exit|stop)( (message|flag|reason))?|exitflag"
+)
+_CODE_NAME = r"(.* )?(exit|return|error|err|ret) ?(code|status|value)|rc|ierr|errno"
+# These may as well describe the thing that is simulated, as "state" and "heater status" do.
+_VAGUE_NAME = rf"{_OF_A_RUN}(state|flag)|.* status|status .*"
+_ANY_NAME = f"{_STATUS_NAME}|{_CODE_NAME}|{_VAGUE_NAME}"
+_YES, _NO = r"1|t(rue)?|y(es)?|ja|wahr|oui|vrai|s[ií]", r"0|f(alse|alsch|aux)?|n(o|ein|on)?"
 _MOST_VALUES = 12
 _USUAL = 0.6  # the share of the runs that makes a value the usual one
 
@@ -63,8 +70,8 @@ def status_columns(
                 )
             yield Status(name, ~np.isin(cells, said), None)
             continue
-        good, sure = _by_words(title, counts), True
-        if good is None and re.fullmatch(f"{_STATUS_NAME}|{_STATE_NAME}", title):
+        good, sure = _by_words(title, counts), 2 * counts[""] <= len(cells)
+        if good is None and re.fullmatch(f"{_STATUS_NAME}|{_VAGUE_NAME}", title):
             good, sure = _by_count(table, name, title, cells, answered)
         if good is None:
             continue
@@ -89,8 +96,7 @@ def _says(pattern: str, text: str) -> bool:
 
 
 def _could_be_status(table: Table, name: str, title: str) -> bool:
-    named = bool(re.fullmatch(f"{_STATUS_NAME}|{_CODE_NAME}|{_STATE_NAME}", title))
-    named = named or _says(f"{_FINISHED}|{_FAILED}|ok|valid", title)
+    named = bool(re.fullmatch(_ANY_NAME, title)) or _says(f"{_FINISHED}|{_FAILED}|ok|valid", title)
     if table.is_numeric(name):
         values = set(table.columns[name][:1000].tolist()) if named else {0.5}
         whole = all(not isinstance(v, float) or not v % 1 > 0 for v in values)
@@ -98,44 +104,52 @@ def _could_be_status(table: Table, name: str, title: str) -> bool:
     return named or len(set(table.columns[name][:200].tolist())) <= _MOST_VALUES
 
 
-def _meaning(cell: str) -> bool | None:
+def meaning(cell: str) -> bool | None:
     """True if a cell says that all went well, False if it says otherwise, None if neither."""
     text = " ".join(name_words(cell))
-    if _says(rf"({_NEGATION}) ({_FAILED})", text):
-        return True
-    if _says(_FAILED, text) or _says(f"{_NEGATION}|false", text):
+    rest = re.sub(rf"\b({_HARMLESS})\b", "", text)
+    if _says(f"{_FAILED}|{_NEGATION}|false", rest):
         return False
-    return _says(_AGREES, text) or None
+    return _says(_AGREES, rest) or (rest != text and not rest.strip()) or None
 
 
 def _by_words(title: str, counts: Counter[str]) -> set[str] | None:
     """The cells of finished runs, if the name or the cells tell. An empty cell says nothing."""
-    filled = [cell for cell in counts if cell]
-    says = {cell: _meaning(cell) for cell in filled}
-    truth = {cell: {"0": False, "1": True}.get(cell, says[cell]) for cell in filled}
-    yes_or_no = all(re.fullmatch(r"(?i)[01]|true|false|yes|no", cell) for cell in filled)
-    if re.fullmatch(_CODE_NAME, title) and all(re.fullmatch(r"-?\d+", cell) for cell in filled):
-        return {"", "0"}
-    if yes_or_no and re.fullmatch(rf"(\w+ )?({_FINISHED}|{_FAILED}|ok|valid)( flag)?", title):
-        return {"", *(cell for cell in filled if truth[cell] == _meaning(title))}
-    good = {cell for cell in filled if says[cell]}
-    words = {cell: " ".join(name_words(cell)) for cell in filled}
-    named = re.fullmatch(f"{_STATUS_NAME}|{_CODE_NAME}|{_STATE_NAME}|{_FINISHED}", title)
+    words = {cell: " ".join(name_words(cell)) for cell, _ in counts.most_common() if cell}
+    zeros = [cell for cell in words if re.fullmatch("0(:0+)?", cell)]
+    if zeros and re.fullmatch(_CODE_NAME, title):
+        return {"", *zeros}
+    if all(re.fullmatch(f"{_YES}|{_NO}", _plain(cell)) for cell in words):
+        if re.fullmatch(rf"(.* )?({_FINISHED}|{_FAILED}|ok|valid)( flag)?", title):
+            return {
+                "",
+                *(c for c in words if re.fullmatch(_YES if meaning(title) else _NO, _plain(c))),
+            }
+        if not re.fullmatch(_STATUS_NAME, title):
+            return None
+    # The commonest good word sets the standard, which "50% done" or "finished early" falls short of.
+    good = [cell for cell in words if meaning(cell)]
+    usual = set(words[good[0]].split()) if good else set()
+    extra = {
+        cell: re.sub(rf"\b({_HARMLESS}|{_AGREES})\b", "", words[cell]).split() for cell in good
+    }
+    good = [cell for cell in good if set(extra[cell]) <= usual]
+    named = re.fullmatch(f"{_ANY_NAME}|{_FINISHED}", title)
     # Under another name, PASS and FAIL may judge a finished run against a limit.
-    about_finishing = any(_says(f"{_FINISHED}|{_STOPPED}", text) for text in words.values())
+    about_finishing = any(_says(_FINISHED, text) for text in words.values()) or (
+        "ok" in usual and any(_says(_STOPPED, text) for text in words.values())
+    )
     if good and (
-        named or (about_finishing and 2 * sum(counts[cell] for cell in good) >= counts.total())
+        named or (about_finishing and 2 * sum(map(counts.__getitem__, good)) >= counts.total())
     ):
         return {"", *good}
     if 2 * counts[""] > counts.total():  # remarks on a few runs
-        if named or re.fullmatch(r"errors?( \w+)?|exception|traceback", title):
+        if re.fullmatch(rf"{_STATUS_NAME}|errors?( \w+)?|exception|traceback", title):
             return {""}
-        if stopped := {
-            c
-            for c in filled
-            if says[c] is False and _says(f"{_FINISHED}|{_STOPPED}|failed", words[c])
-        }:
-            return set(counts) - stopped
+        pattern = rf"{_STOPPED}|({_NEGATION}) (finish|converge|complete)\w*"
+        stopped = {c for c, text in words.items() if _says(pattern, text) and meaning(c) is False}
+        stopped = {cell for cell in stopped if not _says("after|re ?run|fixed", words[cell])}
+        return set(counts) - stopped if stopped else None
     return None
 
 
@@ -143,18 +157,20 @@ def _by_count(
     table: Table, name: str, title: str, cells: NDArray[np.object_], answered: Mask
 ) -> tuple[set[str] | None, bool]:
     """For unknown words: the usual value of runs with outputs, and whether that is certain."""
-    counts = Counter(cell for cell in cells[answered].tolist() if _meaning(cell) is not False)
+    counts = Counter(cell for cell in cells[answered].tolist() if meaning(cell) is not False)
     del counts[""]
+    # A "state" may be solid or liquid, unless outputs go missing under its rarer values.
+    lost, usual = set(cells[~answered].tolist()), max(counts, key=counts.__getitem__, default="")
+    said = not table.is_numeric(name) and any(
+        _says(_FAILED, cell.casefold()) for cell in set(cells)
+    )
+    if not (re.fullmatch(_STATUS_NAME, title) or said or (lost and usual not in lost)):
+        return None, False
     if len(counts) < 2:
         return {"", *counts}, True
-    ((usual, count),) = counts.most_common(1)
-    # A "state" may be solid or liquid, unless outputs go missing under its rarer values.
-    lost = set(cells[~answered].tolist())
-    if not re.fullmatch(_STATUS_NAME, title) and (usual in lost or not lost):
-        return None, False
-    if count < _USUAL * counts.total():
+    if counts[usual] < _USUAL * counts.total():
         raise TableError(
             f"{table.source}: which of {listing(counts)} in {name!r} means that a run finished? "
-            f"Give --finished '{name}=VALUE', or --ignore the column"
+            f"Give --finished '{name}=VALUE', or name the column in --use or --ignore"
         )
     return {"", usual}, False

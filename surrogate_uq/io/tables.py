@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
-from surrogate_uq.core.units import Units, same_unit, split_unit, suffix_unit
+from surrogate_uq.core.units import Units, is_general, is_unit, same_unit, split_unit, suffix_unit
 from surrogate_uq.io.parsing.cells import (
     Cell,
     Reading,
@@ -315,7 +315,8 @@ def _gather_units(table: Table, names: Sequence[str], grid: Grid) -> None:
         state(name, split_unit(name)[1], "its name")
     if below := grid.layout.units:
         row = (grid.layout.header_row or 0) + 2
-        units = is_units_row(below) or not any(" " in cell for cell in below)
+        units = 2 * sum(" " in cell and not is_unit(cell) for cell in below) < len(below) - 1
+        units = units or is_units_row(below)
         if grid.spaced and units and len(below) != len(names):
             raise TableError(f"row {row} needs a unit for every column; write - for none")
         table.notes.append(f"Row {row} was read as {'units' if units else 'descriptions'}.")
@@ -328,8 +329,12 @@ def _gather_units(table: Table, names: Sequence[str], grid: Grid) -> None:
                 state(name, unit, f"row {remark.row}")
             changed = not columns and table.general_units.setdefault(subject, unit) != unit
             new = any(table.stated.get(c, {}).get(unit) == f"row {remark.row}" for c in columns)
-            first = not columns and not any(
-                unit in earlier.text for earlier in table.remarks if earlier.row < table.rows[0]
+            first = (
+                not columns
+                and is_general(subject)
+                and not any(
+                    unit in earlier.text for earlier in table.remarks if earlier.row < table.rows[0]
+                )
             )
             if among and (changed or new or first):
                 raise TableError(

@@ -10,7 +10,7 @@ import numpy as np
 from surrogate_uq.core.messages import TableError, listing
 from surrogate_uq.core.units import Units
 from surrogate_uq.io.ownership import FileKind
-from surrogate_uq.io.status import status_columns
+from surrogate_uq.io.status import meaning, status_columns
 from surrogate_uq.io.tables import Table
 from surrogate_uq.io.written_tables import Row, inert, table_kind, write_table
 from surrogate_uq.numerics.tensors import Array
@@ -90,7 +90,7 @@ def read_results(
     output_names: Sequence[str],
     finished: Mapping[str, Collection[str]],
 ) -> Returned:
-    """The rows that have an answer. One with every output empty has none yet."""
+    """The rows that have an answer. One with every output empty has none, unless it failed."""
     runs = table.numbers(RUN)
     outputs = [_column(table, name) or table.find(name) for name in output_names]
     y = np.column_stack([table.numbers(name) for name in outputs])
@@ -105,6 +105,7 @@ def read_results(
     others = [name for name in table.names if name not in [*used.values(), table.find(RUN)]]
     for status in status_columns(table, others, np.isfinite(y.sum(1)), finished):
         y[status.unfinished] = np.nan
+        answered |= [meaning(cell) is False for cell in table.text(status.column)]
         table.guesses += filter(None, [status.guess])
     return Returned(runs[answered].tolist(), X[answered], y[answered], table.units_of(used))
 

@@ -1,17 +1,19 @@
 """The outputs among what a simulator wrote. This module is loaded once for each run."""
 
-import json
 import math
 import re
 from collections.abc import Mapping
 
 # The whole word is taken, so that 1,5 is refused and not read as 1.
-_VALUE = r"""["']?[ \t]*[=:][ \t]*["']?((?:[^\s,;}\]"']|,(?=\d))+)"""
-# What may come before a name that stands alone: the start of the line or a bullet there, a mark
-# that separates items, a gap as between columns, or the item before. Anything else, as in
-# "delta-y", "max y" or "f(y", makes it part of another name.
-_BEFORE_NAME = re.compile(
-    r"""(^[\s#*>%!-]*|[,;{|]\s*|[:\]]\s+|(^|\s)\(|\t\s*|\s\s|[=:]\s*[-+.\d][^\s=:]*\s)["']?$"""
+_VALUE = r"""[ \t]*[=:][ \t]*["']?((?:[^\s,;}\]"']|,(?=\d))+)"""
+# What may come before a name that stands alone. Anything else, as in "delta-y", "max y" or "f(y",
+# makes it part of another name. A label before it is accepted only where there is nothing better,
+# since it may be "INFO:" or "residual:".
+_BEFORE_NAME = (
+    re.compile(
+        r"(^\s*([#*>%!-]+\s+|#)?(?i:final\s+)?|[,;{|\[]\s*|(^|\s)\(|=\s*[^\s=:]+\s+|:\s*[-+.\d]\S*\s+)$"
+    ),
+    re.compile(r"([:\]]\s*|\t\s*)$"),
 )
 
 
@@ -37,20 +39,20 @@ def read_outputs(text: str, patterns: Mapping[str, str | None], source: str) -> 
 
 
 def _under_name(name: str, text: str, source: str) -> list[str]:
-    try:
-        return [str(json.loads(text)[name])]  # and not a member of that name deeper down
-    except (ValueError, LookupError, TypeError, RecursionError):
-        pass
-    exact, longer = [], ""
-    for match in re.finditer(rf"(?<!\w){re.escape(name)}{_VALUE}", text):
+    exact: list[list[str]] = [[] for _ in _BEFORE_NAME]
+    longer, depth, seen = "", 0, 0
+    for match in re.finditer(rf"""(?<!\w)(["']?){re.escape(name)}\1{_VALUE}""", text):
         before = re.split("[\r\n]", text[max(match.start() - 80, 0) : match.start()])[-1]
-        if _BEFORE_NAME.search(before):
-            exact.append(match[1])
-        else:
+        depth += text.count("{", seen, match.start()) - text.count("}", seen, match.start())
+        seen, nested = match.start(), bool(match[1]) and depth > 1  # inside another JSON member
+        rank = next((n for n, rule in enumerate(_BEFORE_NAME) if rule.search(before)), None)
+        if rank is None:
             longer = (before + match[0]).strip()
-    if longer and not exact:
+        else:
+            exact[rank or nested].append(match[2])
+    if longer and not any(exact):
         raise ValueError(
             f"{source} holds no value for {name}, only {longer!r}; if that is the output, give "
             "it a regular expression in patterns"
         )
-    return exact
+    return next(filter(None, exact), [])

@@ -144,6 +144,8 @@ def _with_last_words(how: str, folder: Path) -> str:
 def _outputs(job: Job, folder: Path, started: float) -> dict[str, float]:
     path = folder / job.output_file
     written = path.is_file() and path.stat().st_mtime >= started - _CLOCK_SLACK
-    if not written or (content := path.read_bytes()) == job.written.get(job.output_file):
+    if not written or (content := path.read_bytes()) == job.written.get(
+        os.path.normpath(job.output_file)
+    ):
         raise ValueError(_with_last_words(f"it did not write {job.output_file}", folder))
     return read_outputs(content.decode("utf-8-sig", "replace"), job.patterns, job.output_file)

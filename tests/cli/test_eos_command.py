@@ -144,7 +144,7 @@ CELL = 4 * V, 4 * E
             (f"volume,{name},natoms", (4 * V, E, 4 + 0 * V))
             for name in (
                 *("Energy per atom (eV)", "energy_per_atom_eV", "E (eV/at.)", "energyPerAtom"),
-                *("E [eV atom^-1]", "per-atom energy", "epa", "E/N"),
+                *("E [eV atom^-1]", "per-atom energy", "epa", "energy_peratom", "E_at", "E/N"),
             )
         ),
         ("V,E/atom,natoms\nÅ³,eV,-", (4 * V, E, 4 + 0 * V)),
@@ -157,6 +157,9 @@ CELL = 4 * V, 4 * E
         ("# volumes in bohr^3, total energies in Hartree\nV,E", (V / BOHR3, E / RY / 2)),
         ("# Rydberg atomic units\nV,E", (V / BOHR3, E / RY)),
         ("# cutoff 60 Ry\nV,E", (V, E)),
+        ("# Hartree-Fock energies, by J. Smith\nV,E", (V, E)),
+        ("# converged to 1 meV/atom\nV,E,natoms", (*CELL, 4 + 0 * V)),
+        ("V/bohr^3,E/Ry", (V / BOHR3, E / RY)),
         ("V,E", ([f"{v} bohr3" for v in V / BOHR3], [f"{e} Ry" for e in E / RY])),
         ("V,E,status", (V, E + (V[9] == V), np.where(V[9] == V, "walltime", "done"))),
     ],
@@ -176,6 +179,8 @@ def test_units_and_atoms_however_they_are_worded(header, columns, tmp_path):
         ("V,E (eV/f.u.)", "per formula unit"),
         ("V,E (µeV)", "--energy-unit"),
         ("V,E (10^-3 eV)", "--energy-unit"),
+        ("# energy in units of 0.001 Ry\nV,E", "--energy-unit"),
+        ("V,energy_kJmol", "--energy-unit"),
         ("volume_litres,E", "--volume-unit"),
         ("# energies in kcal/mol\nV,E", "--energy-unit"),
         ("# energies in Ry\nV,E (eV)", "--energy-unit"),

@@ -97,6 +97,20 @@ def test_the_library_replaces_only_its_own(folder, model):
     assert suq.load("empty.h5").predict([[0.5]]) == model.predict([[0.5]])
 
 
+def test_an_output_that_was_added_to_is_the_users(folder, model, command):
+    suq.save(model, "model.h5")
+    for words, addition in {
+        "predict model.h5 t.csv -o p.csv": "measured,",
+        "report model.h5 -o p.html": "<h1>Mine</h1>",
+    }.items():
+        assert command(*words.split())[0] == 0
+        path = folder / words.split()[-1]
+        path.write_text(
+            text := "".join(addition + line for line in path.read_text().splitlines(True))
+        )
+        assert (command(*words.split())[0], path.read_text()) == (1, text)
+
+
 def test_fit_replaces_an_earlier_study_but_not_a_saved_model(model, command):
     assert [command("fit", "t.csv", "-o", "out", *QUICK)[0] for _ in range(2)] == [0, 0]
     suq.save(model, "out/study.h5")

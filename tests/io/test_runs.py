@@ -152,6 +152,11 @@ def test_repeats_from_rounding_or_levels_are_no_codes(select, y):
         ("outcome", "Normal termination", "Walltime reached"),
         ("message", "converged", "not converged"),
         ("is_converged", 1, 0),
+        ("converged", "WAHR", "FALSCH"),
+        ("ExitCode", "0:0", "0:9"),
+        ("exitflag", 1, -2),
+        ("result", "OK", "FAILED"),
+        ("status", "Finished", "Finished early"),
         ("timed_out", False, True),
         ("error_message", "", "mesh is inverted"),
         ("remarks", "", "solver diverged at step 40"),
@@ -165,7 +170,13 @@ def test_a_status_column_is_read_whatever_its_words(select, name, good, bad):
 
 @pytest.mark.parametrize(
     ("name", "usual", "rare"),
-    [("check", "PASS", "FAIL"), ("state", "solid", "liquid"), ("Zustand", "fertig", "offen")],
+    [
+        ("check", "PASS", "FAIL"),
+        ("heater_status", "yes", "no"),
+        ("mode", "normal", "crash"),
+        ("state", "solid", "liquid"),
+        ("Zustand", "fertig", "offen"),
+    ],
 )
 def test_other_text_drops_no_run_unless_declared(select, name, usual, rare):
     columns = {name: np.where(LOST, rare, usual)}
@@ -184,6 +195,30 @@ def test_a_counter_is_an_input_if_the_outputs_depend_on_it(select, name, counter
     assert select({name: counter}).input_names == ("a", "b")
     runs = select({name: counter, "y": Y + np.sqrt(counter) / 4})
     assert (runs.input_names, repr(name) in guesses(runs)) == (("a", "b", name), True)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels"), [("valve_status", [0, 0, 1]), ("rc", [8, 10, 12]), ("batch", [16, 32, 64])]
+)
+def test_a_factor_named_like_a_status_or_a_label_is_an_input(select, name, levels):
+    runs = select({name: levels * 10})
+    assert (runs.input_names, len(runs.y)) == (("a", "b", name), N)
+
+
+def test_a_latin_hypercube_of_whole_numbers_keeps_every_input(select):
+    X = np.random.default_rng(1).permuted(np.tile(np.arange(1, N + 1), (6, 1)), axis=1)
+    columns = dict(zip("abcdef", X, strict=True))
+    assert select(columns | {"y": X.prod(0)}).input_names == tuple("abcdef")
+
+
+def test_a_shared_code_is_seen_inside_the_range_of_a_signed_output(select):
+    runs = select({"y": np.where(LOST, -1, 9 * Y - 9), "z": np.where(LOST, -1, A - B)})
+    assert (runs.input_names, len(runs.failed)) == (("a", "b"), LOST.sum())
+
+
+def test_a_column_that_the_output_needs_is_no_result(select):
+    scatter = 1 + 0.1 * np.random.default_rng(1).normal(size=N)
+    assert "load" in select({"load": (1 + A) * (1 + B) * scatter, "y": scatter}).input_names
 
 
 def test_a_swept_counter_is_the_input_of_its_curves(select):

@@ -25,6 +25,7 @@ IN_MM = {
     "header": "depth [mm],load (kN),sag\n" + RUNS,
     "sentence": "# depth is in mm, and load in kN.\n" + NAMES + RUNS,
     "title": "Beam tests: depth (mm) and load (kN)\n\n" + NAMES + RUNS,
+    "capitals": "# DEPTH IN mm, LOAD IN kN\n" + NAMES + RUNS,
     "list": "# Units: mm, kN, -\n" + NAMES + RUNS,
     "pairs": "# units: depth=mm, load=kN\n" + NAMES + RUNS,
     "legend": "# depth: of the web [mm]\n# Column 2: the force (kN)\n" + NAMES + RUNS,
@@ -83,6 +84,15 @@ def test_a_study_shows_its_units_and_refuses_others(tmp_path, command):
         status, out, err = predict(text.replace("mm", "in"))
         assert (status, out, " in in," in err, " in mm;" in err) == (1, "", True, True)
 
+    for remark, status in {
+        "Dimensions: inches": 1,
+        "Units = in-lbf-s": 1,
+        "depth in 1e-3 m": 1,
+        "tolerance in um": 0,
+        "Business unit: Aerospace": 0,
+    }.items():
+        assert predict(f"# {remark}\n{NAMES}{RUNS}")[0] == status
+
     study, todo = tmp_path / "study.h5", tmp_path / "todo.csv"
     command("suggest", study, "-n", 1, "-o", todo)
     header, run = todo.read_text().splitlines()
@@ -115,6 +125,7 @@ def test_other_remarks_state_no_unit(line, read):
 def test_spellings_of_one_unit():
     for pair in [("N/mm²", "N mm^-2"), ("Deg C", "°C"), ("um", "µm"), ("m/s", "metres per second")]:
         assert same_unit(*pair)
+    assert same_unit("kNm", "kN·m") and same_unit("MPa", "N/mm2") and same_unit("ml", "mL")
     assert not any(same_unit(*pair) for pair in [("mPa", "MPa"), ("m2", "m3"), ("K", "°C")])
 
 
@@ -158,7 +169,7 @@ def test_vectors_in_brackets_become_columns(read):
     ("comments", "names"),
     [
         ("% Length unit:   m\n% x    p (dB) @ f=200 p (dB) @ f=800", ["x", "p (dB) @ f=200"]),
-        ("# speed angle lift", ["speed", "angle"]),
+        ("# Mach angle lift", ["Mach", "angle"]),
         ("# x, y, z\n# written by the solver on Monday", ["x", "y"]),
         ("# Columns: t x y", ["t", "x"]),
         ("# Column 1: t\n# Column 2: x\n# Column 3: y", ["t", "x"]),
@@ -184,6 +195,13 @@ def test_a_legend_gives_longer_names_and_a_fresh_start_is_quoted(read):
         read(head + "".join([*runs[:4], "# The mesh was changed.\n", *runs]))
     (guess,) = read(head + "".join([*runs[:4], "# New mesh\n", *runs[4:]])).guesses
     assert "'New mesh'" in guess.text
+
+
+def test_comments_may_head_the_blocks_of_a_factorial_design(read):
+    blocks = (
+        f"# Mach {m}\n" + "".join(f"{m},{a},{m * a}.5\n" for a in range(4)) for m in (1, 2, 3)
+    )
+    assert len(read("Mach,alpha,y\n" + "".join(blocks)).rows) == 12
 
 
 def test_a_workbook_reads_as_its_csv_export(read, read_book):

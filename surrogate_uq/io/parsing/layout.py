@@ -20,6 +20,7 @@ SAMPLE_ROWS = 1000
 NO_NUMBERS = "no rows of numbers were found; a table needs one row for each run"
 _SAMPLE_RUNS = 40
 _MARKED_UNIT = re.compile(r"[(\[].*[)\]]|[-–—]|\S*[/°^²³·]\S*|(?i:units?:?)")
+_TITLE_WORD = re.compile(r"(?i)results|study|data|file|analysis|summary|report|table")
 # What names do not hold: a label's colon, the end of a sentence, or a word that only joins others.
 _PROSE = re.compile(
     r":( |$)|[!?,]$|\w{4}\.$|^=$|^@|^(of|in|at|on|to|is|vs\.?)$"
@@ -153,7 +154,9 @@ def is_units_row(row: Row, share: float = 0.5) -> bool:
     if any(map(is_text, units)):  # beside real units, 1 marks a dimensionless column
         units += [cell for cell in cells if cell == "1"]
     valued = any(is_number(cell) and cell not in units for cell in cells)
-    return len(units) > share * len(cells) and not valued
+    # One of two is enough if it is no single letter, which could as well be a name.
+    sure = len(cells) == 2 and any(len(unit) > 1 for unit in units) and share <= 0.5
+    return (len(units) > share * len(cells) or sure) and not valued
 
 
 def _pick(row: Row, columns: Sequence[int]) -> list[Cell]:
@@ -200,10 +203,10 @@ def _is_header(rows: Sequence[Row], n: int, first: int, above: Sequence[int]) ->
     names = [name for name in _header(rows[n], rows[first]) if name]
     between = [row for row in rows[n + 1 : first] if any(map(is_text, _header(row, rows[first])))]
     words = all(name.isalpha() and len(name) > 2 for name in names)
-    sentence = words and names[0].istitle() and "".join(names[1:]).islower()
+    title = len(names) > 2 and any(map(_TITLE_WORD.fullmatch, names))
     rival = any(not is_comment(rows[k]) and extent(rows[k]) == len(names) for k in above)
     adjacent = all(map(is_units_row, between))
-    prose = sentence or any(map(_PROSE.search, names)) or len(set(names)) < len(names)
+    prose = title or any(map(_PROSE.search, names)) or len(set(names)) < len(names)
     return not (prose or rival) and (adjacent or not words)
 
 

@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.core.messages import Guess, TableError
-from surrogate_uq.core.units import is_unit
+from surrogate_uq.core.units import is_general, is_unit, quantity_of
 from surrogate_uq.io.parsing.cells import is_number
 from surrogate_uq.io.parsing.layout import Remark, is_units_row, match_name
 
 _ENDS = r"(?=\s*(?:[,;)]|\.(?:\s|$)|$)|\s)"
 _STATEMENT = re.compile(
     r"(?P<open>[(\[])(?:in )?(?P<bracketed>[^(\[\])]+)[)\]](?!\s*[:=,]?\s*[-+]?\.?\d[\d.eE+-]*\W*$)"
-    rf"|(?:\bin(?: units of)?\s|(?P<colon>[:=]|(?i:(?<=\bunit)|(?<=\bunits))[,;\s]))\s*"
+    rf"|(?i:\bin(?: units of)?\s|(?P<colon>[:=]|(?i:(?<=\bunit)|(?<=\bunits))[,;\s]))\s*"
     rf"(?=(?P<words>[^\s,;:=()]+(?: [^\s,;:=()]+){{0,3}}){_ENDS})"
 )
 _ABOUT_UNITS = re.compile(r"(?i)\bunits?\b(?![ _-]?cells?\b)")
 _FILLER = re.compile(r"(?i)and|&|is|are|all|both|values?|given|measured|expressed|units?|of|the")
+_SCALE = re.compile(r"^(1e|10\^|0\.0*)?[-+]?\d+ ")  # as in "1e-3 m"
 _MOST_QUOTED = 3
 
 
@@ -59,18 +60,22 @@ def _in_sentence(text: str, names: Sequence[str]) -> Iterator[Statement]:
         words = (match["bracketed"] or match["words"]).rstrip(".").split()
         phrases = [" ".join(words[:count]) for count in range(len(words), 0, -1)]
         phrases = phrases[:1] if match["open"] else [p for p in phrases if not p.endswith(" in")]
-        unit = next(filter(is_unit, phrases), "")
+        unit = next(
+            (p for p in phrases if is_unit(_SCALE.sub("", p) if "in" in match[0] else p)), ""
+        )
         announced = _ABOUT_UNITS.search(text[: match.end()])
-        if match["colon"] and not (announced or columns):
+        if match["colon"] and not (announced or columns or is_general(before.strip())):
             continue  # "Revision: C"
         if not unit and len(words) == 1 and words[0][:1].isalpha():
             # A word that is no known unit counts where its place says that it is one.
-            last = re.search(r"(?i)\bunits?\W*$", before) and not match_name(words[0], names)
+            last = re.fullmatch(r"(?i)\W*units?\W*", before) and words[0] not in ("SI", "metric")
             unit = words[0] if last or (columns and (announced or match["open"] == "[")) else ""
         if unit:
             clause = re.findall(r"[^\W_][\w.]*", re.split(r"[,;]", before.rstrip(" ,;"))[-1])
             subject = " ".join(word for word in clause[-4:] if not _FILLER.fullmatch(word))
-            yield Statement(unit, columns, subject or "values")
+            system = re.split("-(?!\\d)", unit) if not (subject or columns) else [unit]  # in-lbf-s
+            for each in system:
+                yield Statement(each, columns, subject or quantity_of(each) or "values")
             start = match.end() + (0 if match["open"] else len(unit))
 
 
@@ -121,8 +126,9 @@ def names_from(remarks: Sequence[Remark], header: Sequence[str], width: int) -> 
 def interruptions(
     remarks: Sequence[Remark], columns: Mapping[str, NDArray[Any]], rows: NDArray[np.int64]
 ) -> Iterator[Guess]:
-    """Comments between runs, which may withdraw the runs above. One that starts a series anew is
-    refused: it may also carry a setting that no column records.
+    """Comments between runs, which may withdraw the runs above.
+
+    One below which a series starts anew is refused, unless some column tells the two apart.
     """
     among = [
         remark
@@ -135,12 +141,18 @@ def interruptions(
     ]
     for remark in among[:_MOST_QUOTED]:
         quoted = f"row {remark.row} says {remark.text[:200]!r}"
-        for name, column in columns.items():
-            above, below = column[rows < remark.row].tolist(), column[rows > remark.row].tolist()
-            shared = min(len(above), len(below))
-            if len(set(above)) == len(above) > 2 and above[:shared] == below[:shared]:
-                raise TableError(
-                    f"{quoted}, and {name!r} starts again below it. Delete the rows that no "
-                    "longer hold or, if all do, that line"
-                )
+        start = max((other.row for other in among if other.row < remark.row), default=0)
+        sides = (rows > start) & (rows < remark.row), rows > remark.row
+        parts = {
+            name: [column[side].tolist() for side in sides] for name, column in columns.items()
+        }
+        if not any(
+            len(set(above)) == 1 and above[0] != below[0] for above, below in parts.values()
+        ):
+            for name, (above, below) in parts.items():
+                if len(set(above)) == len(above) > 2 and above[: len(below)] == below[: len(above)]:
+                    raise TableError(
+                        f"{quoted}, and {name!r} starts again below it. Delete the rows that no "
+                        "longer hold or, if all do, that line"
+                    )
         yield Guess(f"Between the runs, {quoted}. The runs on both sides of it are used.")

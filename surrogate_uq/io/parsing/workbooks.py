@@ -161,6 +161,8 @@ def _cell(cell: Any) -> Cell:
             return float(value)
         parts = _LITERAL.findall(cell.number_format.split(";")[0])
         unit = "".join(map("".join, parts)).strip(" ()+-")
+        if re.search(r"[0#],+(?![0#,])", cell.number_format):
+            return float(value)  # shown in thousands or millions, which its label refers to
         if any(part[3] == "%" for part in parts):
             value = Decimal(repr(value)) * 100
         return Measured(float(value), unit) if unit else float(value)

@@ -56,5 +56,5 @@ model = suq.ExactGP("rbf", hyperparameters="map").fit(np.c_[a, b], a + 2 * b)
 found = suq.calibrate(model, ([0.2, 0.7], [1.2, 1.7]), {"b": stats.uniform()}, noise=0.05)
 suq.save(found, "calibration.h5")
 Path("calibration.json").write_text(json.dumps(found.predict([0.5]).value.tolist()))
-for page in Path().glob("*/report.html"):  # only the end is needed to know a report
-    page.write_text("<footer>" + page.read_text().rpartition("<footer>")[2])
+for page in Path().glob("*/report.html"):  # only its ends are needed to know a report
+    page.write_text("<!DOCTYPE html>\n<footer>" + page.read_text().rpartition("<footer>")[2])
