@@ -5,19 +5,16 @@ from __future__ import annotations
 import argparse
 import io
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from surrogate_uq.core.progress import Progress
     from surrogate_uq.core.surrogate import Surrogate
     from surrogate_uq.io.tables import Table
     from surrogate_uq.report.page import Page
-
-S = TypeVar("S")
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -129,40 +126,3 @@ def failure_options(arguments: argparse.Namespace) -> dict[str, Any]:
     finished = {column: [value for key, value in pairs if key == column] for column, _ in pairs}
     given = {"failed_values": arguments.failed_value, "real_values": arguments.real_value}
     return {name: value for name, value in (given | {"finished": finished}).items() if value}
-
-
-@dataclass(frozen=True)
-class StudyFolder:
-    """The files that `fit` writes. The fit is saved apart until its statistics are done."""
-
-    folder: Path
-
-    @property
-    def files(self) -> dict[str, Path]:
-        return {"study": self.folder / "study.h5", "report": self.folder / "report.html"}
-
-    @property
-    def _unfinished(self) -> Path:
-        return self.folder / "study-unfinished.h5"
-
-    def check(self, *sources: Path) -> None:
-        from surrogate_uq.io.ownership import REPORT, archive_of
-
-        REPORT.check(self.files["report"], *sources)
-        for path in (self.files["study"], self._unfinished):
-            archive_of("study", "field_study").check(path, *sources)
-
-    def finish(self, fitted: S, analyse: Callable[[S], S]) -> S:
-        """Save a fitted study, analyse it, and save the result in its place."""
-        from surrogate_uq.io.archive import save
-
-        self.folder.mkdir(parents=True, exist_ok=True)
-        save(fitted, self._unfinished)
-        try:
-            study = analyse(fitted)
-            save(study, self.files["study"])
-        except BaseException:
-            note(f"The fitted model is kept, without statistics, in {self._unfinished}.")
-            raise
-        self._unfinished.unlink()
-        return study

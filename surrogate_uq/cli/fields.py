@@ -1,4 +1,4 @@
-"""The part of `fit` and `predict` that works on arrays in npz and HDF5 files."""
+"""The options of `fit` and `predict`, and the part of `predict`, that work on arrays in npz and HDF5 files."""
 
 import argparse
 import json
@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from surrogate_uq.cli.common import (
-    StudyFolder,
     note,
     open_model,
-    print_page,
-    progress_bar,
 )
 
 _GROUP = "fields and time series, from an npz or HDF5 file"
@@ -23,8 +20,6 @@ _TABLE_OPTIONS = (
     "lower",
     "upper",
     "time_budget",
-    "failed_value",
-    "real_value",
     "finished",
     "sheet",
     "decimal",
@@ -85,37 +80,9 @@ def refuse_table(model: Any, archive: Path) -> None:
         raise ValueError(f"{archive} holds a model of fields; give the inputs as npz or HDF5")
 
 
-def fit(arguments: argparse.Namespace, folder: StudyFolder) -> None:
-    from surrogate_uq.io.arrays import ArrayFile
-    from surrogate_uq.io.field_runs import select_fields
-
-    file = ArrayFile(arguments.table)
-    runs = select_fields(file, arguments.outputs, arguments.use, arguments.low_fidelity)
-    with progress_bar() as progress:
-        progress("loading", 0.0)
-        from surrogate_uq.fields.estimator import FieldSurrogate
-        from surrogate_uq.fields.symmetry import Reflection
-        from surrogate_uq.report.pages.fields import field_study_page
-        from surrogate_uq.report.render import write_html
-        from surrogate_uq.studies.field_study import analyse_field_study, fit_field_study
-
-        model = FieldSurrogate(
-            method=arguments.method or "auto",
-            symmetries=[Reflection(*each) for each in arguments.reflect],
-            device=arguments.device,
-            random_state=arguments.seed,
-        )
-        fitted = fit_field_study(runs, model, progress)
-        study = folder.finish(fitted, lambda study: analyse_field_study(study, runs, progress))
-        progress("writing the report", 0.9)
-        page = field_study_page(study)
-        write_html(page, folder.files["report"])
-    print_page(page, arguments.json, False, **folder.files)
-
-
 def predict(arguments: argparse.Namespace) -> None:
+    from surrogate_uq.io.array_predictions import PREDICTED_ARRAYS, predict_fields
     from surrogate_uq.io.arrays import SUFFIXES, ArrayFile, holds_arrays, write_arrays
-    from surrogate_uq.io.predictions import PREDICTED_ARRAYS
 
     target = arguments.output
     if target is None or not holds_arrays(target):
@@ -124,12 +91,10 @@ def predict(arguments: argparse.Namespace) -> None:
         )
     PREDICTED_ARRAYS.check(target, arguments.archive, arguments.table)
     file = ArrayFile(arguments.table)
-
-    from surrogate_uq.studies.field_study import FieldStudy, predict_fields
-
     content, model = open_model(arguments.archive, arguments.device)
     arrays, notes = predict_fields(
-        content if isinstance(content, FieldStudy) else model,
+        model,
+        getattr(content, "packings", None),
         file,
         arguments.use,
         arguments.low_fidelity,

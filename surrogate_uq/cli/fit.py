@@ -5,10 +5,10 @@ Writes DIR/study.h5 and DIR/report.html, and prints the verdict and the main res
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from surrogate_uq.cli import fields
 from surrogate_uq.cli.common import (
-    StudyFolder,
     add_device_option,
     add_failure_options,
     add_table_options,
@@ -59,57 +59,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from surrogate_uq.io.parsing.layout import match_name
-    from surrogate_uq.io.runs import select_runs
+    from surrogate_uq.io.ownership import REPORT
 
-    folder = StudyFolder(arguments.output_dir or Path(f"{arguments.table.stem}-study"))
-    folder.check(arguments.table)
-    if fields.wants_arrays(arguments):
-        fields.fit(arguments, folder)
-        return
-    table = open_table(arguments.table, arguments)
-
-    def columns(given: list[str]) -> list[str]:
-        """Names may also be joined by commas, unless a column is really named so."""
-        parts = ([text] if match_name(text, table.names) else text.split(",") for text in given)
-        return [name for names in parts for name in names]
-
-    outputs, use, ignore = map(columns, (arguments.outputs, arguments.use, arguments.ignore))
+    folder = arguments.output_dir or Path(f"{arguments.table.stem}-study")
+    REPORT.check(report := folder / "report.html", arguments.table)
     if arguments.inputs and not arguments.inputs.exists():
         raise ValueError(
             f"there is no file {arguments.inputs}; --inputs takes a TOML file of distributions, "
             "and --use chooses the input columns"
         )
-
+    arrays = fields.wants_arrays(arguments)
+    # An unreadable table is reported here, without the wait for torch.
+    source = arguments.table if arrays else open_table(arguments.table, arguments)
+    names = {key: _names(vars(arguments)[key], source) for key in ("outputs", "use", "ignore")}
     with progress_bar() as progress:
-        # An unreadable table is reported above, without the wait for torch.
         progress("loading", 0.0)
-        from surrogate_uq.auto.estimator import AutoSurrogate
-        from surrogate_uq.io.distributions import described_names, read_inputs
-        from surrogate_uq.report.pages.study import study_page
+        from surrogate_uq.report.describe import describe
         from surrogate_uq.report.render import write_html
-        from surrogate_uq.studies.study import analyse_study, fit_study
+        from surrogate_uq.studies.pipeline import ARCHIVE, run_study
 
-        runs = select_runs(
-            table,
-            outputs,
-            use=use,
-            ignore=ignore,
-            described=described_names(arguments.inputs),
+        study = run_study(
+            source,
+            inputs=arguments.inputs,
+            low_fidelity=arguments.low_fidelity,
+            model=_model(arguments, arrays),
+            folder=folder,
+            progress=progress,
+            **names,
             **failure_options(arguments),
         )
-        inputs, assumed = read_inputs(arguments.inputs, runs)
-        model = AutoSurrogate(
-            lower=arguments.lower,
-            upper=arguments.upper,
-            device=arguments.device,
-            random_state=arguments.seed,
-        )
-        if arguments.time_budget is not None:
-            model.time_budget = arguments.time_budget
-        fitted = fit_study(runs, inputs, model, assumed, progress)
-        study = folder.finish(fitted, lambda study: analyse_study(study, progress))
         progress("writing the report", 0.97)
-        page = study_page(study)
-        write_html(page, folder.files["report"])
-    print_page(page, arguments.json, False, **folder.files)
+        write_html(page := describe(study), report)
+    print_page(page, arguments.json, study=folder / ARCHIVE, report=report)
+
+
+def _names(given: list[str], source: Any) -> Any:
+    """A table's columns may also be joined by commas, unless one is really named so."""
+    whole = [isinstance(source, Path) or source.match(text) for text in given]
+    parts = ([text] if one else text.split(",") for text, one in zip(given, whole, strict=True))
+    return [name for names in parts for name in names]
+
+
+def _model(arguments: argparse.Namespace, arrays: bool) -> Any:
+    import surrogate_uq as suq
+
+    keys = ("method",) if arrays else ("lower", "upper", "time_budget")
+    options = {key: value for key in keys if (value := getattr(arguments, key)) is not None}
+    options |= {"device": arguments.device, "random_state": arguments.seed}
+    if not arrays:
+        return suq.AutoSurrogate(**options)
+    return suq.FieldSurrogate(symmetries=[suq.Reflection(*r) for r in arguments.reflect], **options)

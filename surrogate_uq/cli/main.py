@@ -54,8 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has had enough. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except KeyboardInterrupt:
-        note("interrupted")
+    except KeyboardInterrupt as interrupt:
+        note(" ".join(["interrupted.", *getattr(interrupt, "__notes__", [])]))
         return 130
     except Exception as error:
         if os.environ.get(DEBUG_VARIABLE):
@@ -72,4 +72,5 @@ def _one_line(error: Exception) -> str:
         message = str(error)
     else:
         message = f"{type(error).__name__}: {error} (set {DEBUG_VARIABLE}=1 for a traceback)"
+    message = " ".join([message, *getattr(error, "__notes__", [])])
     return "".join(filter(str.isprintable, " ".join(message.split())))

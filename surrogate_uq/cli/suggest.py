@@ -70,6 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
         kind.check(file)
     suffix = table_format(file, arguments.json)
     campaign = _campaign(arguments)
+    for guess in campaign.earlier.guesses:
+        note(guess.text)
     if arguments.results:
         REPORT.check(campaign.ledger.folder / "report.html")
         _take_results(campaign, arguments)
@@ -91,17 +93,15 @@ def _campaign(arguments: argparse.Namespace) -> Campaign:
 
     given = {name: getattr(arguments, name) for name in _GOAL_OPTIONS}
     goal = {name: value for name, value in given.items() if value is not None}
-    declared = {"failed_values": arguments.failed_value, "real_values": arguments.real_value}
+    declared = failure_options(arguments)
     if arguments.source.suffix.lower() != ".toml":
         inputs = arguments.inputs and read_toml(arguments.inputs)
         saved, model = open_model(arguments.source, arguments.device)
         folder = arguments.folder or default_folder(arguments.source)
         return from_model(model, saved, folder, inputs, **declared, **goal)
-    if any(declared.values()):
-        raise ValueError("give failed_values or real_values in the study file")
     if arguments.inputs:
         raise ValueError("--inputs is for an archive; a study file states its own inputs")
-    return read_study(arguments.source, arguments.folder, arguments.device, **goal)
+    return read_study(arguments.source, arguments.folder, arguments.device, declared, **goal)
 
 
 def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
@@ -109,7 +109,7 @@ def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
 
     table = open_table(arguments.results, arguments, verbatim=spellings(campaign.outputs))
     names = campaign.inputs.names, campaign.outputs
-    found = read_results(table, *names, failure_options(arguments).get("finished", {}))
+    found = read_results(table, *names, campaign.declared.finished)
     new = campaign.tell(found.runs, found.y, found.X, units=found.units)
     for sentence in [*table.notes, *(guess.text for guess in table.guesses)]:
         note(sentence)

@@ -12,6 +12,7 @@ value = 0.5
 
 import inspect
 import math
+import os
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -21,10 +22,11 @@ import numpy as np
 from scipy import stats
 
 from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.core.marginals import has_quantiles
 from surrogate_uq.core.messages import listing
+from surrogate_uq.core.runs import Runs
 from surrogate_uq.io.parsing.delimited import decode
 from surrogate_uq.io.parsing.layout import match_name
-from surrogate_uq.io.runs import Runs
 from surrogate_uq.numerics.tensors import Array
 
 Distribution = Any  # a frozen SciPy distribution
@@ -65,20 +67,22 @@ _FAMILIES: dict[str, Callable[..., Distribution]] = {
 }
 
 
-def read_inputs(path: str | Path | None, runs: Runs) -> tuple[Inputs, tuple[str, ...]]:
+def read_inputs(given: Any, runs: Runs) -> tuple[Inputs, tuple[str, ...]]:
     """Return the distributions of the runs' inputs, and the names of those that were assumed.
 
-    An input that the file does not describe is uniform over its range in the table, failed runs
-    included. Without a file, all are.
+    `given` is an `Inputs`, a dict, the path of a file, or None. An input that it does not describe
+    is uniform over its range in the table, failed runs included.
     """
-    columns = np.vstack([runs.X, runs.failed]).T
+    if isinstance(given, Inputs):
+        return given, ()
+    columns = runs.attempted.T
     uniform = {
         name: {"distribution": "uniform", "lower": float(x.min()), "upper": float(x.max())}
         for name, x in zip(runs.input_names, columns, strict=True)
     }
     stated: dict[str, Any] = {}
     try:
-        entries, pairs = _split({} if path is None else read_toml(Path(path)))
+        entries, pairs = _entries(given)
         for key, entry in entries.items():
             if match_name(key, runs.left_out) and not match_name(key, runs.input_names):
                 raise ValueError(f"{key!r} was left out of the fit; --use can make it an input")
@@ -88,16 +92,24 @@ def read_inputs(path: str | Path | None, runs: Runs) -> tuple[Inputs, tuple[str,
             stated[name] = entry
         inputs = _inputs(uniform | stated, pairs)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+        raise ValueError(f"{given if _is_path(given) else 'inputs'}: {error}") from error
     return inputs, tuple(name for name in uniform if name not in stated)
 
 
-def described_names(path: Path | None) -> list[str]:
-    """The names that a file gives distributions for."""
+def described_names(given: Any) -> list[str]:
+    """The names of the inputs that have a distribution in what `read_inputs` is given."""
     try:
-        return [] if path is None else list(_split(read_toml(path))[0])
+        return list(given.names if isinstance(given, Inputs) else _entries(given)[0])
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+        raise ValueError(f"{given}: {error}") from error
+
+
+def _is_path(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def _entries(given: Any) -> tuple[dict[str, Any], list[Any]]:
+    return _split(read_toml(Path(given)) if _is_path(given) else given or {})
 
 
 def stated_inputs(document: Mapping[str, Any]) -> Inputs:
@@ -122,7 +134,7 @@ def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
 
 def _inputs(entries: Mapping[str, Any], pairs: Sequence[Any]) -> Inputs:
     marginals = {
-        name: entry if _is_real(entry) else _distribution(name, entry)
+        name: entry if _is_real(entry) or has_quantiles(entry) else _distribution(name, entry)
         for name, entry in entries.items()
     }
     return Inputs(marginals, correlation=_correlation(pairs, list(entries)) if pairs else None)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from surrogate_uq.core.messages import TableError, listing
 from surrogate_uq.core.units import Units, split_unit
-from surrogate_uq.io.arrays import SUFFIXES, ArrayFile
 from surrogate_uq.io.ownership import FileKind
 from surrogate_uq.io.tables import Table
 from surrogate_uq.io.written_tables import Row, inert, table_kind
@@ -39,14 +37,6 @@ def predicted_table(columns: Sequence[str]) -> FileKind:
         return shaped and known and all(flag in ("True", "False", "None", "") for flag in flags)
 
     return table_kind("a table of predictions from these columns", recognises)
-
-
-def _are_predicted_arrays(path: Path) -> bool:
-    endings = {name.rpartition("_")[2] for name in ArrayFile(path).shapes}
-    return endings == {*STATISTICS, "extrapolating"}
-
-
-PREDICTED_ARRAYS = FileKind("a file of predicted arrays", SUFFIXES, _are_predicted_arrays)
 
 
 class Predictions:

@@ -4,48 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
-from surrogate_uq.core.units import Units
+from surrogate_uq.core.runs import Array, Runs
 from surrogate_uq.io.failure_codes import Declared, find_codes, standing_out
 from surrogate_uq.io.roles import Ruling, counts_runs, is_label, rule_on_columns
 from surrogate_uq.io.status import status_columns
 from surrogate_uq.io.tables import Table
 
-Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-FEWEST_RUNS = 3
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp|datum)", re.I)
 _MOST_GROUPS = 12
-
-
-@dataclass(frozen=True)
-class Runs:
-    """The usable runs of a table. `X` is (runs, inputs) and `y` is (runs, outputs).
-
-    `rows` numbers them as the file does. `failed` holds the inputs of runs that did not finish.
-    `groups` holds the text columns that sort the runs into a few kinds, as integer codes.
-    `notes` says what was done with every column and row that is not in `X` and `y`, and `guesses`
-    holds the decisions that the verdict shows.
-    """
-
-    source: str
-    input_names: tuple[str, ...]
-    output_names: tuple[str, ...]
-    X: Array
-    y: Array
-    rows: NDArray[np.int64]
-    failed: Array
-    groups: dict[str, NDArray[np.intp]]
-    left_out: tuple[str, ...]
-    notes: tuple[str, ...]
-    units: Units
-    guesses: tuple[Guess, ...]
 
 
 def select_runs(
@@ -76,6 +49,11 @@ def select_runs(
         Output values that mark a failed run, and repeated values that do not.
     finished
         For status columns by name, the values that mean a finished run.
+
+    Returns
+    -------
+    Runs
+        With `X`, `y`, their names and units, the inputs of `failed` runs, and `guesses`.
 
     Examples
     --------

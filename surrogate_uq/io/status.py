@@ -127,7 +127,7 @@ def _by_words(title: str, counts: Counter[str]) -> set[str] | None:
             }
         if not re.fullmatch(_STATUS_NAME, title):
             return None
-    # The commonest good word sets the standard, which "50% done" or "finished early" falls short of.
+    # The commonest good cell sets the standard, which "50% done" and "finished early" miss.
     good = [cell for cell in words if meaning(cell)]
     usual = set(words[good[0]].split()) if good else set()
     extra = {

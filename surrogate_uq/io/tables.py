@@ -227,10 +227,33 @@ def read_table(
     encoding: str | None = None,
     verbatim: Sequence[str] = (),
 ) -> Table:
-    """Read a table, finding its separator, header and decimal mark ("." or ",") from its content.
+    """Read a table, finding its separator, header, units and decimal mark from its content.
 
-    Columns named in `verbatim` keep their spelling in `Table.text`, as ids such as 007 must.
-    Raises TableError where the file could be read in more than one way.
+    Parameters
+    ----------
+    path
+        Delimited text, or an xlsx workbook.
+    sheet
+        The workbook's sheet, if several hold tables.
+    decimal
+        "." or ",", if the numbers do not show which.
+    encoding
+        That of text which is not UTF-8, UTF-16 or Windows-1252.
+    verbatim
+        Columns that keep their spelling in `Table.text`, as ids such as 007 must.
+
+    Returns
+    -------
+    Table
+        A `ValueError` names the place if the file could be read in more than one way.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("beam.csv").write_text("depth;sag\\nmm;mm\\n1,5;0,25\\n2,5;0,125\\n")
+    >>> table = read_table("beam.csv")
+    >>> table.numbers("depth").tolist(), table.units
+    ([1.5, 2.5], {'depth': 'mm', 'sag': 'mm'})
     """
     if decimal not in (None, *_MARK_NAMES):
         raise ValueError(f"decimal must be '.' or ','; got {decimal!r}")
@@ -248,6 +271,20 @@ def read_table(
         return _assemble(path.name, text_grid(data, decimal, encoding, verbatim))
     except TableError as error:
         raise TableError(f"{path.name}: {error}") from error
+
+
+def table_of(frame: Any) -> Table:
+    """A DataFrame as a table. Its rows are numbered from 0, as by `iloc`."""
+    if not (hasattr(frame, "columns") and frame.columns.is_unique and len(frame)):
+        raise TableError(f"runs must be a path, or a DataFrame with distinct names: {frame!r:.60}")
+    columns = {
+        str(name): values.to_numpy(np.float64, na_value=np.nan)
+        if values.dtype.kind in "fiu"
+        else values.astype(object).where(values.notna(), "").map(str).to_numpy(object)
+        for name, values in frame.items()
+    }
+    stated = {name: {unit: "its name"} for name in columns if (unit := split_unit(name)[1])}
+    return Table("a DataFrame", columns, np.arange(len(frame)), ".", [], [], stated)
 
 
 def _as_text(cell: Cell) -> str:

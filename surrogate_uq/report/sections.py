@@ -16,15 +16,38 @@ from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report import charts
 from surrogate_uq.report.formats import estimate_table, interval, plus_minus
 from surrogate_uq.report.outputs import MOST_CHARTED, of_output
-from surrogate_uq.report.page import Block, Bullets, Chart, DataTable, Section
+from surrogate_uq.report.page import Block, Bullets, Callout, Chart, DataTable, Section
 from surrogate_uq.studies.study import OutputStatistics
+from surrogate_uq.studies.verdict import Finding, Verdict
 
+_MOST_GOOD_POINTS = 6
 _SCORES = ("rmse", "r2", "crps", "nlpd", "coverage")
 _SCORE_HEADER = ["RMSE", "R²", "CRPS", "NLPD", "95% band holds"]
 _SCORE_CAPTION = (
     "RMSE is the typical error and R² the share of variance explained. CRPS and NLPD score the "
     "whole predicted distribution; lower is better. ± is one standard error."
 )
+
+
+def verdict_section(verdict: Verdict) -> Section:
+    """With many outputs, the checks that passed are only counted."""
+    points = verdict.findings
+    if (passed := sum(level == "good" for level, _ in points)) > _MOST_GOOD_POINTS:
+        points = [point for point in points if point.level != "good"]
+        points.append(Finding("good", f"{passed} checks of accuracy and error bands passed."))
+    level = verdict.prediction_level
+    mixed = level == "good" and verdict.statistics_level != "good"
+    return Section("Verdict", [Callout("caution" if mixed else level, verdict.headline, points)])
+
+
+def verdict_data(verdict: Verdict) -> dict[str, Any]:
+    """A verdict for `--json`."""
+    return {
+        "headline": verdict.headline,
+        "predictions": verdict.prediction_level,
+        "statistics": verdict.statistics_level,
+        "findings": [finding._asdict() for finding in verdict.findings],
+    }
 
 
 def scores(validation: Validation) -> dict[str, Estimate]:

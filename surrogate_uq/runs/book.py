@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from surrogate_uq.core.messages import Guess
+from surrogate_uq.core.runs import Runs
 from surrogate_uq.core.units import Units
 from surrogate_uq.io.failure_codes import Declared, find_codes
 from surrogate_uq.numerics.tensors import Array
@@ -21,17 +21,10 @@ class Book:
     the `earlier` runs, so a value that is later declared real loses nothing.
     """
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        earlier: tuple[Array, Array],
-        declared: Declared,
-    ) -> None:
-        self.ledger, self.inputs, self.outputs = ledger, list(inputs), list(outputs)
-        self.earlier, self.declared = earlier, declared
-        names = {"inputs": sorted(inputs), "outputs": sorted(outputs)}
+    def __init__(self, ledger: Ledger, earlier: Runs, declared: Declared) -> None:
+        self.ledger, self.earlier, self.declared = ledger, earlier, declared
+        self.inputs, self.outputs = list(earlier.input_names), list(earlier.output_names)
+        names = {"inputs": sorted(self.inputs), "outputs": sorted(self.outputs)}
         new: dict[str, Any] = {**names, "simulator": None, "runs": [], "steps": []}
         self.plan: dict[str, Any] = ledger.read_plan() or new
         self.results: dict[int, Result] = {}
@@ -80,34 +73,31 @@ class Book:
     def pending(self) -> list[int]:
         return [run for run in self.planned if run not in self.results]
 
-    def _codes(self) -> tuple[Array, list[Guess]]:
-        """For the earlier runs, and then those with a result."""
+    def _with_earlier(self) -> tuple[Array, Array, Array, list[Guess]]:
+        """Inputs, outputs and failure codes of the completed earlier runs and the book's results."""
         runs = sorted(self.results)
-        X, y = (
-            np.vstack([self.earlier[0], self.X(runs)]),
-            np.vstack([self.earlier[1], self.y(runs)]),
-        )
-        return find_codes(X, y, self.outputs, self.declared)
+        X, y = np.vstack([self.earlier.X, self.X(runs)]), np.vstack([self.earlier.y, self.y(runs)])
+        return X, y, *find_codes(X, y, self.outputs, self.declared)
 
     @property
-    def earlier_completed(self) -> NDArray[np.bool_]:
-        y = self.earlier[1]
-        return np.isfinite(y).all(1) & np.isnan(self._codes()[0][: len(y)])
+    def known(self) -> Runs:
+        """The earlier runs, and then the book's."""
+        X, y, codes, guesses = self._with_earlier()
+        runs = Runs.of(self.inputs, self.outputs, X, np.where(np.isnan(codes)[:, None], y, np.nan))
+        failed = np.vstack([self.earlier.failed, runs.failed])
+        told = tuple(dict.fromkeys([*self.earlier.guesses, *guesses]))
+        return replace(runs, failed=failed, units=self.units, guesses=told)
 
     @property
     def judged(self) -> dict[int, Result]:
         """The results, with those that hold a failure code marked as failed."""
-        codes = self._codes()[0][len(self.earlier[1]) :]
+        codes = self._with_earlier()[2][len(self.earlier.y) :]
         return {
             run: result
             if np.isnan(code)
             else replace(result, status="no result", reason=f"it gave the failure code {code:g}")
             for (run, result), code in zip(sorted(self.results.items()), codes, strict=True)
         }
-
-    @property
-    def guesses(self) -> list[Guess]:
-        return self._codes()[1]
 
     @property
     def completed(self) -> list[int]:

@@ -21,6 +21,7 @@ from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.space_filling import DESIGNS
 from surrogate_uq.core.options import require_choice, require_count, require_positive
 from surrogate_uq.core.progress import Progress, silent
+from surrogate_uq.core.runs import Runs
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.core.units import Units
 from surrogate_uq.io.archive import ArchiveError, archive_image, save
@@ -83,8 +84,8 @@ class Campaign:
     failed_values, real_values
         Output values that mark a failed run, and repeated values that do not. Codes such as
         -9999 are found without being named.
-    units
-        Those of the earlier runs, as `select_runs` gives them. Results in others are refused.
+    finished
+        For status columns of tables that come back, the value or values of a finished run.
     """
 
     def __init__(
@@ -106,12 +107,12 @@ class Campaign:
         design: str = "lhs",
         batch: int | None = None,
         model: Surrogate | None = None,
-        earlier: tuple[Any, Any] | None = None,
+        earlier: tuple[Any, Any] | Runs | None = None,
         timeout: float | None = None,
         seed: int = 0,
         failed_values: Sequence[float] = (),
         real_values: Sequence[float] = (),
-        units: Units | None = None,
+        finished: Mapping[str, Any] | None = None,
     ) -> None:
         self.simulator = Function(simulator) if callable(simulator) else simulator
         if not isinstance(self.simulator, Function | Program | None):
@@ -137,8 +138,13 @@ class Campaign:
         self.tolerance = Tolerance(tolerance, relative_tolerance)
         self.ledger = Ledger(Path(folder).absolute())
         model = ExactGP() if model is None else model
-        self.earlier = self._checked_runs(*(earlier or ([], [])))
-        self.declared, self.units = Declared.of(failed_values, real_values), units or Units()
+        if not isinstance(earlier, Runs):
+            earlier = Runs.of(
+                self.inputs.names, self.outputs, *self._checked_runs(*(earlier or ([], [])))
+            )
+        if (earlier.input_names, earlier.output_names) != (self.inputs.names, self.outputs):
+            raise ValueError(f"earlier runs must be of {self.inputs.names} and {self.outputs}")
+        self.earlier, self.declared = earlier, Declared.of(failed_values, real_values, finished)
         self.planner = Planner(self.inputs, aim, model, design, seed)
 
     def _check_names(self) -> None:
@@ -174,10 +180,10 @@ class Campaign:
             raise ArchiveError(f"this campaign's outcome could not be saved: {error}") from None
         archive_of("campaign_outcome").check(self.ledger.archive)
         with self.ledger.locked():
-            book = Book(self.ledger, self.inputs.names, self.outputs, self.earlier, self.declared)
+            book = Book(self.ledger, self.earlier, self.declared)
             if self.ledger.runs_table.exists():
                 offline.write_runs(book)  # which refuses a file that is not the campaign's own
-            book.take_units(self.units, "the table of earlier runs")
+            book.take_units(self.earlier.units, "the table of earlier runs")
             yield book
 
     def run(
@@ -287,7 +293,7 @@ class Campaign:
             return self.start
         usual = max(10 * len(self._varying), 12)
         size = usual if self.budget is None else min(usual, max(self.budget * 2 // 5, 6))
-        return max(size - len(self.earlier[0]), 0)
+        return max(size - len(self.earlier.attempted), 0)
 
     def _run_pending(self, book: Book, pool: Executor, progress: Progress) -> None:
         assert self.simulator is not None and self.budget is not None

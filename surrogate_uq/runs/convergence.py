@@ -35,7 +35,7 @@ def assess(
     book: Book, planner: Planner, model: Surrogate, tolerance: Tolerance, budget: int | None
 ) -> Outcome:
     """Estimate the goal, and add that to the book's history."""
-    goal, runs, spent = planner.goal, planner.known(book), len(book.results)
+    goal, runs, spent = planner.goal, book.known, len(book.results)
     estimate = goal.estimate(model, planner.inputs, planner.seed)
     label, (lower, upper) = goal.label(model), estimate.interval(0.95)
     step = {
@@ -65,6 +65,6 @@ def assess(
         start=len(runs.y) - len(book.completed) + book.plan["start"],
         failed=runs.failed,
         failures={run: f"{results[run].status}: {results[run].reason}" for run in book.failed},
-        units=book.units,
-        guesses=tuple(book.guesses),
+        units=runs.units,
+        guesses=runs.guesses,
     )

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from surrogate_uq.analysis.columns import (
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.core.messages import listing
 from surrogate_uq.core.options import require_choice
+from surrogate_uq.core.runs import Runs
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.io.distributions import read_toml, stated_inputs
 from surrogate_uq.io.runs import select_runs
@@ -27,7 +29,8 @@ from surrogate_uq.runs.ledger import Ledger
 from surrogate_uq.runs.simulators import Function, Program
 
 _MODELS = {"exact": "ExactGP", "deep": "DeepGP", "sparse": "SparseGP", "auto": "AutoSurrogate"}
-_OPTIONS = ("outputs", "budget", "start", "design", "batch", "seed", "failed_values", "real_values")
+_DECLARED = ("failed_values", "real_values", "finished")
+_OPTIONS = ("outputs", "budget", "start", "design", "batch", "seed", *_DECLARED)
 _GOAL = ("output", "quantile", "above", "below", "tolerance", "relative_tolerance")
 _OTHERS = ("inputs", "correlation", "simulator", "goal", "model", "earlier", "folder")
 
@@ -57,29 +60,37 @@ def _simulator(table: object, base: Path) -> tuple[Function | Program | None, An
     return Program(**entries, base=base), timeout
 
 
-def _earlier(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The campaign's options for a table of earlier runs."""
+def _earlier(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Runs:
+    """A table's runs, with a column for each of the campaign's inputs."""
     table, outputs = read_table(path), options["outputs"]
-    declared = {key: options.get(key, ()) for key in ("failed_values", "real_values")}
     fixed = {k: v for k, v in inputs.marginals.items() if isinstance(v, int | float)}
     used = [name for name in inputs.names if name not in fixed or name in table.names]
-    runs = select_runs(table, outputs, use=used, **declared)
-    columns = dict(zip(runs.input_names, np.vstack([runs.X, runs.failed]).T, strict=True))
-    X = np.empty((len(runs.X) + len(runs.failed), len(inputs.names)))
+    runs = select_runs(
+        table, outputs, use=used, **{k: options[k] for k in _DECLARED if k in options}
+    )
+    X = np.empty((len(runs.attempted), len(inputs.names)))
     for k, name in enumerate(inputs.names):
-        if name in used:
-            column = table.find(name)  # the choice of runs leaves out one that does not vary
-            X[:, k] = columns.get(column, np.nanmedian(table.numbers(column)))
-        else:
+        if name not in used:
             X[:, k] = fixed[name]
-    y = np.vstack([runs.y, np.full((len(runs.failed), len(outputs)), np.nan)])
-    return {"earlier": (X, y), "units": table.units_of({n: n for n in [*used, *outputs]})}
+        elif (column := table.find(name)) in runs.input_names:
+            X[:, k] = runs.attempted[:, runs.input_names.index(column)]
+        else:  # it does not vary
+            X[:, k] = np.nanmedian(table.numbers(column))
+    units = table.units_of({name: name for name in [*used, *outputs]})
+    X, failed = np.split(X, [len(runs.X)])
+    return replace(
+        runs, input_names=inputs.names, output_names=tuple(outputs), X=X, failed=failed, units=units
+    )
 
 
 def read_study(
-    path: Path, folder: Path | None = None, device: str = "cpu", **goal: Any
+    path: Path,
+    folder: Path | None = None,
+    device: str = "cpu",
+    declared: Mapping[str, Any] | None = None,
+    **goal: Any,
 ) -> Campaign:
-    """The campaign that a study file describes. Any `goal` options replace its [goal]."""
+    """The campaign that a study file describes. `declared` and `goal` overrule the file."""
     base = path.absolute().parent
     resolve_device(device)  # before any run is spent
     try:
@@ -95,6 +106,7 @@ def read_study(
             goal = _section("[goal]", stated, ("statistic", *_GOAL))
             goal["goal"] = goal.pop("statistic", None)
         options = {name: study[name] for name in _OPTIONS if name in study} | goal
+        options |= declared or {}
         options["outputs"] = np.atleast_1d(study.get("outputs", "y")).tolist()
         folder = folder or base / str(study.get("folder", default_folder(path).name))
         if "earlier" in study:
@@ -104,7 +116,7 @@ def read_study(
                     f"the campaign would write its own runs over the earlier ones, in {earlier}; "
                     "rename that file, or use another folder"
                 )
-            options |= _earlier(earlier, inputs, options)
+            options["earlier"] = _earlier(earlier, inputs, options)
         require_choice("model", study.get("model", "exact"), _MODELS)
         model = getattr(surrogate_uq, _MODELS[study.get("model", "exact")])(device=device)
         return Campaign(simulator, inputs, folder, model=model, timeout=timeout, **options)
@@ -128,15 +140,17 @@ def from_model(
     if distribution is None:
         ranges = (stats.uniform(x.min(), np.ptp(x)) if np.ptp(x) else x[0] for x in X.T)
         distribution = Inputs(dict(zip(model.input_names_, ranges, strict=True)))
-    failed = getattr(saved, "failed", X[:0])
-    earlier = np.vstack([X, failed]), np.vstack([y, np.full((len(failed), y.shape[1]), np.nan)])
+    distribution = distribution.for_model(model)
+    earlier = Runs.of(distribution.names, model.output_names_, X, y)
+    earlier = replace(
+        earlier, **{k: getattr(saved, k) for k in ("failed", "units") if hasattr(saved, k)}
+    )
     return Campaign(
         None,
-        distribution.for_model(model),
+        distribution,
         folder,
         outputs=model.output_names_,
         model=model,
         earlier=earlier,
-        units=getattr(saved, "units", None),
         **options,
     )

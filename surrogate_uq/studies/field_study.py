@@ -1,119 +1,132 @@
-"""What `fit` saves for runs that are arrays, and what `predict` makes of it."""
+"""The study of runs that are arrays: a field surrogate, its pooled scores and its statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.statistics.monte_carlo import BATCHES
 from surrogate_uq.analysis.statistics.propagation import propagate
 from surrogate_uq.core.estimate import Estimate
-from surrogate_uq.core.progress import Progress, first_part
-from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.core.messages import Guess, Level, number, percent
+from surrogate_uq.core.packing import Packing
+from surrogate_uq.core.progress import Progress
+from surrogate_uq.core.runs import Runs
 from surrogate_uq.fields.estimator import FieldSurrogate
-from surrogate_uq.io.arrays import ArrayFile
-from surrogate_uq.io.field_runs import FieldRuns, Packing, as_table, complete_runs, runs_in_words
-from surrogate_uq.io.predictions import STATISTICS
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
+from surrogate_uq.studies.verdict import Finding, Verdict, guessed
 
 _POINTS = 2048
-_FITTING_SHARE = 0.75  # of the progress bar
+
+
+@dataclass(frozen=True, eq=False)
+class PooledScores:
+    """A validation of fields, pooled over the points that vary."""
+
+    validation: Validation
+
+    @cached_property
+    def _varying(self) -> tuple[Array, Array, Array]:
+        """Errors, deviations from the mean and band membership, as (runs, points that vary)."""
+        v = self.validation
+        arrays = v.observed, v.mean, v.inside.astype(np.float64)
+        observed, mean, inside = (each.reshape(len(v.rows), -1) for each in arrays)
+        varies = np.ptp(observed, axis=0) > 0
+        varies = varies if varies.any() else ~varies
+        parts = mean - observed, observed - observed.mean(0), inside
+        return parts[0][:, varies], parts[1][:, varies], parts[2][:, varies]
+
+    @cached_property
+    def run_errors(self) -> Array:
+        return np.sqrt((self._varying[0] ** 2).mean(1))
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """R² is the median over the points, so it does not depend on their units."""
+        error, deviation, inside = self._varying
+        unexplained = (error**2).sum(0) / np.maximum((deviation**2).sum(0), 1e-300)
+        return {
+            "runs": len(error),
+            "rmse": float(self.run_errors.mean()),
+            "r2": float(1 - np.median(unexplained)),
+            "coverage": float(inside.mean()),
+        }
+
+    def findings(self, bands_were_set: bool) -> list[Finding]:
+        scores = self.scores
+        level: Level = (
+            "good" if scores["r2"] >= 0.9 else "caution" if scores["r2"] >= 0.5 else "poor"
+        )
+        accuracy = (
+            f"On {scores['runs']:,} held-out runs it explains {percent(max(scores['r2'], 0))} of "
+            f"the variance at a typical point. A run's RMSE is {number(scores['rmse'], digits=2)} "
+            f"on average, and {number(self.run_errors.max(), digits=2)} at worst."
+        )
+        bands = f"The 95% bands hold {percent(scores['coverage'])} of those runs' values"
+        bands += "; their width was set on these runs." if bands_were_set else "."
+        trust: Level = (
+            "caution" if scores["coverage"] < 0.9 else "note" if bands_were_set else "good"
+        )
+        return [Finding(level, accuracy), Finding(trust, bands)]
+
+
+def judge_fields(model: FieldSurrogate, guesses: tuple[Guess, ...] = ()) -> Verdict:
+    """Check a field surrogate's accuracy and bands."""
+    findings = [Finding("caution", "No runs were held out to test it.")]
+    if model.validation_ is not None:
+        findings = PooledScores(model.validation_).findings(bands_were_set=True)
+    return Verdict([*findings, *guessed(guesses)], [])
 
 
 @record("field_study")
 @dataclass(frozen=True, eq=False, repr=False)
 class FieldStudy:
-    """`mean` and `std` are those of the output for inputs like the runs'."""
+    """Everything that `run_study` finds for a file of arrays.
+
+    Attributes
+    ----------
+    verdict
+        Whether to trust the predictions, and why.
+    model
+        The fitted `FieldSurrogate`, with its validation.
+    mean, std
+        Of the output, for inputs like the runs'. None until it is analysed, or with too few runs.
+    source, packings, notes, guesses
+        As in the `Runs` that were studied.
+    """
 
     source: str
     notes: tuple[str, ...]
-    packings: dict[str, Packing]  # "inputs", "outputs" and perhaps "low_fidelity"
+    packings: Mapping[str, Packing]
     model: FieldSurrogate
-    mean: Estimate | None
-    std: Estimate | None
+    guesses: tuple[Guess, ...] = ()
+    mean: Estimate | None = None
+    std: Estimate | None = None
+
+    @classmethod
+    def of(cls, runs: Runs, model: FieldSurrogate) -> Self:
+        """The study of a fitted model, without its statistics."""
+        return cls(runs.source, runs.notes, runs.packings, model, runs.guesses)
+
+    def analysed(self, runs: Runs, progress: Progress) -> Self:
+        """The study with its statistics."""
+        model, seed, low = self.model, self.model.seed_, runs.low_fidelity
+        progress("propagating the inputs", 0.0)
+        if low is None:
+            found = propagate(model, n=_POINTS, random_state=seed)
+        elif len(runs.X) >= 2 * BATCHES:  # the cheap outputs are known at the runs' inputs alone
+            found = propagate(model, runs.X, low_fidelity=low, random_state=seed)
+        else:
+            return self
+        return replace(self, mean=found.mean, std=found.std)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return judge_fields(self.model, self.guesses)
 
     def __repr__(self) -> str:
         return f"FieldStudy({self.source!r}: {self.model.design_})"
-
-
-def fit_field_study(runs: FieldRuns, model: FieldSurrogate, progress: Progress) -> FieldStudy:
-    """A study without its statistics."""
-    model.progress = first_part(progress, _FITTING_SHARE)
-    model.fit(runs.X, runs.y, runs.low_fidelity)
-    model.progress = None
-    return FieldStudy(runs.source, runs.notes, runs.packings, model, None, None)
-
-
-def analyse_field_study(study: FieldStudy, runs: FieldRuns, progress: Progress) -> FieldStudy:
-    model, seed = study.model, study.model.seed_
-    progress("propagating the inputs", _FITTING_SHARE)
-    found = None
-    if runs.low_fidelity is None:
-        found = propagate(model, n=_POINTS, random_state=seed)
-    elif len(runs.X) >= 2 * BATCHES:  # the cheap outputs are known at the runs' inputs alone
-        found = propagate(model, runs.X, low_fidelity=runs.low_fidelity, random_state=seed)
-    return study if found is None else replace(study, mean=found.mean, std=found.std)
-
-
-def _packings(content: FieldStudy | Surrogate) -> dict[str, Packing]:
-    """A model that was saved on its own calls its arrays x, y and low_fidelity."""
-    if isinstance(content, FieldStudy):
-        return content.packings
-    shapes = {"inputs": ("x", content.X_train_.shape[1:]), "outputs": ("y", content.output_shape_)}
-    if isinstance(content, FieldSurrogate) and content.process_.front.low_fidelity is not None:
-        shapes["low_fidelity"] = "low_fidelity", content.process_.front.low_fidelity.layout.shape
-    return {role: Packing({name: np.zeros(shape, bool)}) for role, (name, shape) in shapes.items()}
-
-
-def _read(file: ArrayFile, packing: Packing, names: Sequence[str], option: str) -> Array:
-    """The arrays under `names`, or else under the names that the model knows."""
-    names = names or packing.names
-    if len(names) != len(packing.names) or not {n.lstrip("/") for n in names} <= set(file.shapes):
-        raise ValueError(
-            f"{file.path} needs arrays for {', '.join(packing.names)}, under these names or in "
-            f"this order after {option}; {file.contents()}"
-        )
-    return packing.pack([file.read(name) for name in names])
-
-
-def predict_fields(
-    content: FieldStudy | Surrogate,
-    file: ArrayFile,
-    use: Sequence[str],
-    low_fidelity: Sequence[str],
-    level: float,
-    noise: bool,
-) -> tuple[dict[str, Any], list[str]]:
-    """Each output's mean, std, lower and upper, and `extrapolating`; and notes for the user."""
-    model: Any = content.model if isinstance(content, FieldStudy) else content
-    packings, known = _packings(content), {}
-    X = as_table(_read(file, packings["inputs"], use, "--use"))
-    if "low_fidelity" in packings:
-        known["low_fidelity"] = _read(
-            file, packings["low_fidelity"], low_fidelity, "--low-fidelity"
-        )
-        if len(known["low_fidelity"]) != len(X):
-            raise ValueError(
-                "the inputs and the low-fidelity outputs differ in their number of runs"
-            )
-    elif low_fidelity:
-        raise ValueError("the model was fitted without low-fidelity outputs")
-    complete = complete_runs(X, *known.values())
-    if not complete.any():
-        raise ValueError(f"every input in {file.path} has missing or infinite values")
-    posterior = model.posterior(X[complete], noise, **{k: v[complete] for k, v in known.items()})
-    statistics = posterior.mean, posterior.std, *posterior.interval(level)
-
-    arrays: dict[str, Any] = {}
-    for kind, values in zip(STATISTICS, statistics, strict=True):
-        whole = np.full((len(X), *values.shape[1:]), np.nan)
-        whole[complete] = values
-        arrays |= {f"{name}_{kind}": v for name, v in packings["outputs"].unpack(whole).items()}
-    outside = arrays["extrapolating"] = np.zeros(len(X), bool)
-    outside[complete] = model.extrapolating(X[complete])
-    notes = [f"{runs_in_words(~complete)} lack input values."] * (not complete.all())
-    if outside.any():
-        notes.append(f"{runs_in_words(outside)} are unlike the training runs.")
-    return arrays, notes

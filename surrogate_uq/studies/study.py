@@ -1,6 +1,9 @@
-"""A study: a table's runs, the surrogate chosen for them, and its statistics. `fit` saves one."""
+"""The study of a table: the surrogate chosen for its runs, and the statistics of its outputs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +21,16 @@ from surrogate_uq.analysis.statistics.sensitivity import SobolIndices, sobol
 from surrogate_uq.auto.estimator import AutoSurrogate
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.messages import Guess
-from surrogate_uq.core.progress import Progress, first_part, silent
+from surrogate_uq.core.progress import Progress
+from surrogate_uq.core.runs import Runs
 from surrogate_uq.core.units import Units
-from surrogate_uq.io.runs import FEWEST_RUNS, Runs
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
+from surrogate_uq.studies.checks import judge
+from surrogate_uq.studies.verdict import Verdict
 
 _QUANTILES = (0.05, 0.5, 0.95)
-_QUICK_PATHS_UP_TO_RUNS, _SOBOL_POINTS = 250, 2048  # more runs make each point dearer
-_FITTING_SHARE = 0.8  # of the progress bar
+_QUICK_PATHS_UP_TO_RUNS, _SOBOL_POINTS = 250, 2048  # with more runs, each point takes longer
 
 
 @record("output_statistics")
@@ -44,100 +48,80 @@ class OutputStatistics:
 @record("study")
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """Everything that `surrogate-uq fit` finds. The runs used are the model's training data."""
+    """Everything that `run_study` finds for a table. The runs used are the model's training data.
 
-    source: str  # the table's file name
-    notes: tuple[str, ...]  # what was done with its other rows and columns
-    rows: NDArray[np.int64]  # each used run's row in the file
-    groups: dict[str, NDArray[np.intp]]  # text columns that sort the runs into kinds, as codes
-    failed: Array  # the inputs of the runs that failed
-    failure_region: FailureRegion | None
+    Attributes
+    ----------
+    verdict
+        Whether to trust the predictions and the statistics, and why.
+    model
+        The fitted `AutoSurrogate`, with its validation.
+    statistics, sobol, main_effects, local_effects
+        Moments and quantiles by output; indices and main effects, unless the distributions are
+        correlated; local effects, if the inputs are dependent. Empty or None until it is analysed.
+    inputs, assumed, extrapolating
+        The input distributions, the names of those taken as uniform, and the share of them that
+        lies outside the runs.
+    source, rows, groups, failed, units, notes, guesses
+        As in the `Runs` that were studied.
+    failure_region
+        The box of inputs in which failed runs cluster, or None.
+    """
+
+    source: str
+    notes: tuple[str, ...]
+    rows: NDArray[np.int64]
+    groups: Mapping[str, NDArray[np.intp]]
+    failed: Array
     model: AutoSurrogate
     inputs: Inputs
-    assumed: tuple[str, ...]  # inputs taken as uniform for want of a distribution
-    extrapolating: float  # the share of the input distribution outside the runs
-    statistics: dict[str, OutputStatistics]  # by output; empty until the study is analysed
-    sobol: SobolIndices | None  # None for correlated distributions, as are main effects
-    main_effects: MainEffects | None
-    local_effects: LocalEffects | None  # only where inputs are dependent, in the table or as given
+    assumed: tuple[str, ...]
     units: Units = field(default_factory=Units)
-    guesses: tuple[Guess, ...] = ()  # decisions about the table that change the answer
+    guesses: tuple[Guess, ...] = ()
+    failure_region: FailureRegion | None = None
+    extrapolating: float = np.nan
+    statistics: dict[str, OutputStatistics] = field(default_factory=dict)
+    sobol: SobolIndices | None = None
+    main_effects: MainEffects | None = None
+    local_effects: LocalEffects | None = None
+
+    @classmethod
+    def of(cls, runs: Runs, model: AutoSurrogate, inputs: Inputs, assumed: tuple[str, ...]) -> Self:
+        """The study of a fitted model, without its statistics."""
+        known = runs.source, runs.notes, runs.rows, runs.groups, runs.failed
+        return cls(*known, model, inputs.for_model(model), assumed, runs.units, runs.guesses)
+
+    def analysed(self, runs: Runs, progress: Progress) -> Self:
+        """The study with its statistics."""
+        model, inputs, seed = self.model, self.inputs, self.model.seed_
+        progress("propagating the input distributions", 0.0)
+        propagation = propagate(model, inputs, random_state=seed)
+        indices, effects, local = None, None, None
+        if inputs.independent:
+            progress("computing Sobol indices", 0.15)
+            points = _SOBOL_POINTS if len(runs.X) > _QUICK_PATHS_UP_TO_RUNS else None
+            indices = sobol(model, inputs, n=points, random_state=seed)
+            progress("computing main effects", 0.6)
+            effects = main_effects(model, inputs, random_state=seed)
+        if not inputs.independent or input_dependence(runs.X).any():
+            progress("computing local effects", 0.75)
+            local = local_effects(model, seed)
+        return replace(
+            self,
+            failure_region=failure_region(runs.X, runs.failed, seed),
+            extrapolating=propagation.extrapolating,
+            statistics=output_statistics(propagation),
+            sobol=indices,
+            main_effects=effects,
+            local_effects=local,
+        )
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return judge(self)
 
     def __repr__(self) -> str:
         return f"Study({self.source!r}: {self.model.best_name_} on {len(self.rows)} runs)"
-
-
-def run_study(
-    runs: Runs,
-    inputs: Inputs,
-    model: AutoSurrogate,
-    assumed: tuple[str, ...] = (),
-    progress: Progress = silent,
-) -> Study:
-    """Fit `model` to the runs, and analyse it under `inputs`, with the model's seed."""
-    return analyse_study(fit_study(runs, inputs, model, assumed, progress), progress)
-
-
-def fit_study(
-    runs: Runs, inputs: Inputs, model: AutoSurrogate, assumed: tuple[str, ...], progress: Progress
-) -> Study:
-    """A study without its statistics."""
-    import pandas as pd
-
-    X = pd.DataFrame(runs.X, columns=runs.input_names)
-    y = pd.DataFrame(runs.y, columns=runs.output_names).squeeze("columns")
-    if (distinct := len(X.drop_duplicates())) < FEWEST_RUNS:
-        raise ValueError(
-            f"{runs.source}: a surrogate needs at least {FEWEST_RUNS} completed runs at different "
-            f"inputs to be validated; there are {distinct}"
-        )
-    model.progress = first_part(progress, _FITTING_SHARE)
-    model.fit(X, y)
-    model.progress = None
-    return Study(
-        source=runs.source,
-        notes=runs.notes,
-        rows=runs.rows,
-        groups=runs.groups,
-        failed=runs.failed,
-        failure_region=None,
-        model=model,
-        inputs=inputs.for_model(model),
-        assumed=assumed,
-        extrapolating=float("nan"),
-        statistics={},
-        sobol=None,
-        main_effects=None,
-        local_effects=None,
-        units=runs.units,
-        guesses=runs.guesses,
-    )
-
-
-def analyse_study(study: Study, progress: Progress) -> Study:
-    """The study with its statistics."""
-    model, inputs, X, seed = study.model, study.inputs, study.model.X_train_, study.model.seed_
-    progress("propagating the input distributions", _FITTING_SHARE)
-    propagation = propagate(model, inputs, random_state=seed)
-    indices, effects, local = None, None, None
-    if inputs.independent:
-        progress("computing Sobol indices", 0.83)
-        points = _SOBOL_POINTS if len(X) > _QUICK_PATHS_UP_TO_RUNS else None
-        indices = sobol(model, inputs, n=points, random_state=seed)
-        progress("computing main effects", 0.92)
-        effects = main_effects(model, inputs, random_state=seed)
-    if not inputs.independent or input_dependence(X).any():
-        progress("computing local effects", 0.95)
-        local = local_effects(model, seed)
-    return replace(
-        study,
-        failure_region=failure_region(X, study.failed, seed),
-        extrapolating=propagation.extrapolating,
-        statistics=output_statistics(propagation),
-        sobol=indices,
-        main_effects=effects,
-        local_effects=local,
-    )
 
 
 def output_statistics(propagation: Propagation) -> dict[str, OutputStatistics]:

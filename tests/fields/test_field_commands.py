@@ -7,8 +7,8 @@ import pytest
 import surrogate_uq as suq
 from problems import elliptic
 from surrogate_uq.cli.main import main
+from surrogate_uq.core.packing import Packing
 from surrogate_uq.io.arrays import ArrayFile
-from surrogate_uq.io.field_runs import Packing
 from tests.contract import design
 
 

@@ -164,3 +164,13 @@ def test_a_returned_table_is_read_by_the_same_rule(tmp_path, command):
     assert list(
         json.loads(command("suggest", study, "--results", sheet, "--json")[1])["failures"]
     ) == ["1", "2"]
+
+
+def test_guesses_about_earlier_runs_are_told_and_can_be_overruled(tmp_path, command):
+    rows = (f"{k / 12},{k * k / 7},{'fertig' if k % 4 else 'offen'}\n" for k in range(12))
+    (tmp_path / "old.csv").write_text("x,y,status\n" + "".join(rows))
+    uniform = 'inputs.x = { distribution = "uniform", lower = 0, upper = 1 }'
+    (tmp_path / "study.toml").write_text(f'earlier = "old.csv"\n{uniform}')
+    words = "suggest", tmp_path / "study.toml", "--pending"
+    assert "marks rows 2, 6 and 10 as failed" in command(*words)[2]
+    assert "marks rows" not in command(*words, "--finished", "status=fertig")[2]

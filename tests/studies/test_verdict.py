@@ -7,13 +7,10 @@ from scipy import stats
 
 import surrogate_uq as suq
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.io.distributions import read_inputs
-from surrogate_uq.io.runs import select_runs
-from surrogate_uq.io.tables import read_table
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html, to_json, to_text
-from surrogate_uq.studies.study import run_study
-from surrogate_uq.studies.verdict import accuracy, calibration, judge
+from surrogate_uq.studies.checks import accuracy, calibration
+from surrogate_uq.studies.pipeline import run_study
 
 A, B, NOISE = np.random.default_rng(0).random((3, 60))
 SMOOTH = np.sin(3 * A) + B
@@ -24,20 +21,19 @@ def study_of(tmp_path):
     def study_of(inputs=None, rows=60, **columns):
         table = pd.DataFrame({"a": A, "b": B, "y": SMOOTH} | columns)
         table[:rows].to_csv(tmp_path / "t.csv", index=False)
-        runs = select_runs(read_table(tmp_path / "t.csv"), ["y"])
         model = suq.AutoSurrogate(candidates={"GP": suq.ExactGP("rbf", hyperparameters="map")})
-        return run_study(runs, inputs or read_inputs(None, runs)[0], model)
+        return run_study(tmp_path / "t.csv", "y", inputs, model=model)
 
     return study_of
 
 
 def levels(study):
-    verdict = judge(study)
+    verdict = study.verdict
     return verdict.prediction_level, verdict.statistics_level
 
 
 def said(study):
-    return " ".join(finding.text for finding in judge(study).findings)
+    return " ".join(finding.text for finding in study.verdict.findings)
 
 
 def scored(error, claimed, n=400):
@@ -69,7 +65,7 @@ def test_two_misses_in_twenty_runs_are_no_proof():
 
 def test_a_smooth_function_is_trusted_and_noise_is_not(study_of):
     assert levels(study_of(y=SMOOTH + 0.01 * NOISE)) == ("good", "good")
-    assert judge(study_of(y=NOISE)).headline == "Do not rely on this surrogate."
+    assert study_of(y=NOISE).verdict.headline == "Do not rely on this surrogate."
 
 
 def test_a_perfect_fit_to_five_runs_is_not_trusted(study_of):

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from surrogate_uq.core.packing import Packing
 from surrogate_uq.fields.estimator import FieldSurrogate
-from surrogate_uq.io.field_runs import Packing
 from surrogate_uq.report import field_sections, sections
 from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.formats import plus_minus
 from surrogate_uq.report.maps import statistics_chart
 from surrogate_uq.report.page import Block, Bullets, DataTable, Page, Section
-from surrogate_uq.studies.field_study import FieldStudy
+from surrogate_uq.studies.field_study import FieldStudy, PooledScores, judge_fields
+from surrogate_uq.studies.verdict import Verdict
 
 
 def _comparison(model: FieldSurrogate) -> Section:
@@ -21,22 +22,22 @@ def _comparison(model: FieldSurrogate) -> Section:
     return Section("Designs compared", [DataTable(["Design", "Relative error"], rows, caption)])
 
 
-def _page(model: FieldSurrogate, title: str, outputs: Packing | None = None) -> Page:
+def _page(
+    model: FieldSurrogate, title: str, verdict: Verdict, outputs: Packing | None = None
+) -> Page:
     parts, data = [sections.model_section(model)], dict[str, Any]()
     if model.validation_ is not None:
         blank = np.zeros(model.output_shape_, bool)
         if outputs is not None:
             ones = [np.ones((1, *mask.shape)) for mask in outputs.blank.values()]
             blank = np.asarray(outputs.pack(ones)[0] == 0)
-        held_out = field_sections.HeldOut(model.validation_, blank)
-        parts[:0] = [
-            Section("Verdict", [held_out.verdict(bands_were_set=True)]),
-            Section("Held-out runs", held_out.charts(model.X_train_)),
-            _comparison(model),
-        ]
-        data["validation"] = held_out.scores
+        figures = field_sections.held_out_charts(model.validation_, blank, model.X_train_)
+        parts[:0] = [Section("Held-out runs", figures), _comparison(model)]
+        data["validation"] = PooledScores(model.validation_).scores
+    parts.insert(0, sections.verdict_section(verdict))
     data |= {
         "type": "FieldSurrogate",
+        "verdict": sections.verdict_data(verdict),
         "runs": len(model.X_train_),
         "input_shape": model.input_shape_,
         "output_shape": model.output_shape_,
@@ -52,13 +53,13 @@ def _page(model: FieldSurrogate, title: str, outputs: Packing | None = None) -> 
 def field_surrogate_page(model: FieldSurrogate) -> Page:
     if not hasattr(model, "process_"):
         return unfitted_page(model)
-    return _page(model, "FieldSurrogate")
+    return _page(model, "FieldSurrogate", judge_fields(model))
 
 
 @page_for.register
 def field_study_page(study: FieldStudy) -> Page:
     inputs, outputs = (", ".join(study.packings[role].names) for role in ("inputs", "outputs"))
-    page = _page(study.model, f"{outputs} from {inputs}", study.packings["outputs"])
+    page = _page(study.model, f"{outputs} from {inputs}", study.verdict, study.packings["outputs"])
     added = []
     if study.mean is not None and study.std is not None:
         blocks: list[Block] = [

@@ -11,10 +11,10 @@ from surrogate_uq.report import charts, sections
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.outputs import of_output
 from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
+from surrogate_uq.studies.checks import held_out, region_in_words
 from surrogate_uq.studies.study import Study
-from surrogate_uq.studies.verdict import Finding, Verdict, held_out, judge, region_in_words
+from surrogate_uq.studies.verdict import Verdict
 
-_MOST_GOOD_POINTS = 6
 _FAMILY_NAMES = {
     "norm": "normal",
     "truncnorm": "truncated normal",
@@ -28,7 +28,7 @@ _FAMILY_NAMES = {
 
 @page_for.register
 def study_page(study: Study) -> Page:
-    model, verdict = study.model, judge(study)
+    model, verdict = study.model, study.verdict
     outputs, inputs = model.output_names_, model.input_names_
     label, warning = study.units.label, _warning(study, verdict)
     observed = model.y_train_.reshape(len(study.rows), -1)
@@ -45,7 +45,7 @@ def study_page(study: Study) -> Page:
         f"{model.best_name_} on {len(study.rows):,} runs of {len(inputs)} "
         f"input{'s' * (len(inputs) > 1)}, from {study.source}",
         [
-            Section("Verdict", [_callout(verdict)]),
+            sections.verdict_section(verdict),
             sections.validation_section({label(k): v for k, v in held_out(model).items()}),
             *(analyses if statistics else []),
             sections.comparison_section(model),
@@ -54,17 +54,6 @@ def study_page(study: Study) -> Page:
         ],
         _results(study, verdict),
     )
-
-
-def _callout(verdict: Verdict) -> Callout:
-    """With many outputs, the checks that passed are only counted."""
-    points = verdict.findings
-    if (passed := sum(level == "good" for level, _ in points)) > _MOST_GOOD_POINTS:
-        points = [point for point in points if point.level != "good"]
-        points.append(Finding("good", f"{passed} checks of accuracy and error bands passed."))
-    level = verdict.prediction_level
-    mixed = level == "good" and verdict.statistics_level != "good"
-    return Callout("caution" if mixed else level, verdict.headline, points)
 
 
 def _warning(study: Study, verdict: Verdict) -> list[Block]:
@@ -166,12 +155,7 @@ def _results(study: Study, verdict: Verdict) -> dict[str, Any]:
     return {
         "type": "Study",
         "source": study.source,
-        "verdict": {
-            "headline": verdict.headline,
-            "predictions": verdict.prediction_level,
-            "statistics": verdict.statistics_level,
-            "findings": [finding._asdict() for finding in verdict.findings],
-        },
+        "verdict": sections.verdict_data(verdict),
         "runs": len(study.rows),
         "failed_runs": len(study.failed),
         "failure_region": region and region_in_words(region, model.input_names_, model.X_train_),

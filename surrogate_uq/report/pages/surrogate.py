@@ -13,8 +13,10 @@ from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report import charts, field_sections, maps, sections
 from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.page import Block, DataTable, Page, Section
+from surrogate_uq.studies.checks import held_out
+from surrogate_uq.studies.field_study import PooledScores
 from surrogate_uq.studies.study import output_statistics
-from surrogate_uq.studies.verdict import held_out
+from surrogate_uq.studies.verdict import Verdict
 
 
 @page_for.register
@@ -69,9 +71,10 @@ def _outside(share: float) -> str:
 @page_for.register
 def validation_page(validation: Validation) -> Page:
     if maps.is_field(shape := validation.observed.shape[1:]):
-        pooled = field_sections.HeldOut(validation, np.zeros(shape, bool))
-        section = Section("Held-out runs", [pooled.verdict(), *pooled.charts()])
-        return Page("Validation", validation.method, [section], pooled.scores)
+        pooled, blank = PooledScores(validation), np.zeros(shape, bool)
+        verdict = sections.verdict_section(Verdict(pooled.findings(bands_were_set=False), []))
+        figures = Section("Held-out runs", field_sections.held_out_charts(validation, blank))
+        return Page("Validation", validation.method, [verdict, figures], pooled.scores)
     by_name = by_output(validation, _unnamed_outputs(validation.observed, 1))
     data = {"type": "Validation", "method": validation.method} | sections.scores(validation)
     return Page("Validation", "", [sections.validation_section(by_name)], data)

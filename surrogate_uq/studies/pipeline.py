@@ -1,0 +1,145 @@
+"""From runs to a validated model, its statistics and a verdict: what `surrogate-uq fit` does."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.auto.estimator import AutoSurrogate
+from surrogate_uq.core.progress import Progress, first_part, silent
+from surrogate_uq.core.runs import FEWEST_RUNS, Runs
+from surrogate_uq.fields.estimator import FieldSurrogate
+from surrogate_uq.io.archive import save
+from surrogate_uq.io.arrays import ArrayFile, holds_arrays
+from surrogate_uq.io.distributions import described_names, read_inputs
+from surrogate_uq.io.field_runs import select_fields
+from surrogate_uq.io.ownership import archive_of
+from surrogate_uq.io.runs import select_runs
+from surrogate_uq.io.tables import Table, read_table, table_of
+from surrogate_uq.studies.field_study import FieldStudy
+from surrogate_uq.studies.study import Study
+
+ARCHIVE, UNFINISHED = "study.h5", "study-unfinished.h5"
+_FITTING_SHARE = 0.8  # of the progress bar
+
+
+def run_study(
+    source: Any,
+    outputs: str | Sequence[str] = (),
+    inputs: Mapping[str, Any] | Inputs | str | os.PathLike[str] | None = None,
+    *,
+    use: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    low_fidelity: Sequence[str] = (),
+    failed_values: Sequence[float] = (),
+    real_values: Sequence[float] = (),
+    finished: Mapping[str, Any] | None = None,
+    model: AutoSurrogate | FieldSurrogate | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    progress: Progress = silent,
+) -> Study | FieldStudy:
+    """Fit and validate a surrogate for some runs, compute its statistics, and judge it.
+
+    Parameters
+    ----------
+    source
+        A DataFrame with a row for each run; the path of such a table, or of an npz or HDF5 file of
+        arrays; or what `read_table` or `select_runs` returned.
+    outputs
+        The columns or arrays to predict. By default, a table's last numeric column.
+    inputs
+        For a table, the input distributions: a dict, an `Inputs`, or the path of a TOML file. An
+        input that a dict or a file leaves out is uniform over its range in the table.
+    use, ignore
+        The inputs by name, or the columns to leave out. By default the data decide.
+    low_fidelity
+        The arrays that hold a cheap model's outputs for the same runs.
+    failed_values, real_values
+        Output values that mark a failed run, and repeated values that do not.
+    finished
+        For status columns by name, the value or values that mean a finished run.
+    model
+        An unfitted `AutoSurrogate` for a table, or `FieldSurrogate` for arrays; a copy is fitted.
+        Its seed also serves the statistics.
+    folder
+        Where to write study.h5. Until the statistics are done, study-unfinished.h5 holds the fit.
+    progress
+        Called with a label and the fraction of the work that is done.
+
+    Returns
+    -------
+    Study or FieldStudy
+        With the `model`, its statistics and a `verdict`.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> runs = pd.DataFrame({"load": np.linspace(0, 2, 20)}).assign(sag=lambda t: t.load**2)
+    >>> quick = suq.AutoSurrogate(candidates={"GP": suq.ExactGP("rbf", hyperparameters="map")})
+    >>> study = suq.run_study(runs, "sag", {"load": stats.uniform(0, 1)}, model=quick)
+    >>> study.verdict.prediction_level, round(float(study.statistics["sag"].mean), 2)
+    ('good', 0.33)
+    """
+    is_path = isinstance(source, str | os.PathLike)
+    for path in [Path(folder, name) for name in (ARCHIVE, UNFINISHED)] if folder else []:
+        archive_of("study", "field_study").check(path, *[Path(source)] if is_path else [])
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    declared: dict[str, Any] = {"failed_values": failed_values, "real_values": real_values}
+    if isinstance(source, Runs):
+        runs = source
+    elif is_path and holds_arrays(Path(source)):
+        if ignore or finished or inputs is not None:
+            raise ValueError("inputs, ignore and finished are for tables, not for arrays")
+        runs = select_fields(ArrayFile(Path(source)), outputs, use, low_fidelity, **declared)
+    elif low_fidelity:
+        raise ValueError("low_fidelity is for files of arrays, not for tables")
+    else:
+        table = (
+            source
+            if isinstance(source, Table)
+            else read_table(source)
+            if is_path
+            else table_of(source)
+        )
+        declared |= {"finished": finished, "described": described_names(inputs)}
+        runs = select_runs(table, outputs, use=use, ignore=ignore, **declared)
+
+    distributions = None if runs.packings else read_inputs(inputs, runs)
+    model = _fitted(model, runs, first_part(progress, _FITTING_SHARE))
+    study = Study.of(runs, model, *distributions) if distributions else FieldStudy.of(runs, model)
+
+    def analysing(label: str, fraction: float) -> None:
+        progress(label, _FITTING_SHARE + (1 - _FITTING_SHARE) * fraction)
+
+    if not folder:
+        return study.analysed(runs, analysing)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    save(study, unfinished := Path(folder, UNFINISHED))
+    try:
+        study = study.analysed(runs, analysing)
+        save(study, Path(folder, ARCHIVE))
+    except BaseException as error:
+        error.add_note(f"The fitted model is kept, without statistics, in {unfinished}.")
+        raise
+    unfinished.unlink()
+    return study
+
+
+def _fitted(model: Any, runs: Runs, progress: Progress) -> Any:
+    kind = FieldSurrogate if runs.packings else AutoSurrogate
+    if not isinstance(model := kind() if model is None else model, kind):
+        raise ValueError(f"these runs need a {kind.__name__} as their model, not {model!r}")
+    distinct = len(np.unique(runs.X[:100_000], axis=0)) if runs.X.ndim == 2 else len(runs.X)
+    if distinct < FEWEST_RUNS:
+        raise ValueError(
+            f"{runs.source}: a surrogate needs at least {FEWEST_RUNS} completed runs at different "
+            f"inputs to be validated; there are {distinct}"
+        )
+    fitted = clone(model).set_params(progress=progress).fit(*runs.training_data())
+    return fitted.set_params(progress=None)
