@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from surrogate_uq.models.sparse.estimator import SparseGP as SparseGP
     from surrogate_uq.runs.campaign import Campaign as Campaign
     from surrogate_uq.runs.simulators import Program as Program
+    from surrogate_uq.studies.pipeline import run_study as run_study
 
 _MODULES = {
     "ArchiveError": "io.archive",
@@ -68,6 +69,7 @@ _MODULES = {
     "load": "io.archive",
     "main_effects": "analysis.statistics.main_effects",
     "propagate": "analysis.statistics.propagation",
+    "run_study": "studies.pipeline",
     "save": "io.archive",
     "sobol": "analysis.statistics.sensitivity",
     "space_filling": "analysis.space_filling",

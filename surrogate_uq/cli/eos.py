@@ -6,8 +6,6 @@ Writes DIR/eos.h5, DIR/results.csv and DIR/report.html. Results are per atom, in
 from __future__ import annotations
 
 import argparse
-import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -117,44 +115,29 @@ def run(arguments: argparse.Namespace) -> None:
 
     with progress_bar() as progress:
         progress("loading", 0.0)
-        from surrogate_uq import eos
         from surrogate_uq.io.archive import save
         from surrogate_uq.io.eos_results import RESULTS, write_results
         from surrogate_uq.io.ownership import REPORT, archive_of
-        from surrogate_uq.report.pages.eos import analysis_page, survey_page
+        from surrogate_uq.report.describe import describe
         from surrogate_uq.report.render import write_html
+        from surrogate_uq.studies.curve_study import study_curves
 
         kinds = archive_of("eos_analysis", "eos_survey"), RESULTS, REPORT
         for kind, path in zip(kinds, files.values(), strict=True):
             kind.check(path, *arguments.files)
         data = _read(arguments)
-        if arguments.curve:
-            data = data.only(arguments.curve)
-        volumes, energies, options = data.arguments()
-        options["window"], options["noise"] = arguments.window, arguments.noise
-        options["pressure_noise"] = arguments.pressure_noise
-        if arguments.no_pressures:
-            options["pressures"] = None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # the page carries them
-            result = eos.analyze(
-                volumes,
-                energies,
-                forms=arguments.forms,
-                methods=arguments.methods,
-                progress=progress,
-                device=arguments.device,
-                random_state=arguments.seed,
-                **options,
-            )
-        name = ", ".join(filter(None, [first.name, arguments.curve]))
-        result = replace(result, name=name, notices=(*data.notes, *result.notices))
-        if isinstance(result, eos.Survey):
-            result = replace(result, labels=tuple(data.names))
+        keys = "window", "noise", "pressure_noise", "forms", "methods", "device"
+        result = study_curves(
+            data.only(arguments.curve) if arguments.curve else data,
+            ", ".join(filter(None, [first.name, arguments.curve])),
+            progress=progress,
+            random_state=arguments.seed,
+            **{key: getattr(arguments, key) for key in keys},
+            **{"pressures": None} if arguments.no_pressures else {},
+        )
         progress("writing the report", 0.9)
         folder.mkdir(parents=True, exist_ok=True)
         save(result, files["archive"])
         write_results(result, files["table"])
-        page = survey_page(result) if isinstance(result, eos.Survey) else analysis_page(result)
-        write_html(page, files["report"])
+        write_html(page := describe(result), files["report"])
     print_page(page, arguments.json, False, **files)

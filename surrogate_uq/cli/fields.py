@@ -1,4 +1,4 @@
-"""The options of `fit` and `predict`, and the part of `predict`, that work on arrays in npz and HDF5 files."""
+"""Options and predictions for runs that are arrays, in npz and HDF5 files."""
 
 import argparse
 import json

@@ -19,7 +19,26 @@ from surrogate_uq.report.page import Block, DataTable, Page, Section
 
 
 def describe(subject: object) -> Page:
-    """Return the page about a model or a result."""
+    """Return the page about a model or a result.
+
+    Parameters
+    ----------
+    subject
+        A model, a study, or the result of an analysis. Any other object gets an outline.
+
+    Returns
+    -------
+    Page
+        Its `title`, its `sections`, and the `data` that `--json` prints.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit([[0], [1], [2]], [0, 1, 4])
+    >>> page = describe(model)
+    >>> page.title, page.data["runs"]
+    ('ExactGP', 3)
+    """
     pages = import_module(f"{__package__}.pages")
     for module in pkgutil.iter_modules(pages.__path__):
         import_module(f"{pages.__name__}.{module.name}")

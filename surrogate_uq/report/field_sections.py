@@ -15,7 +15,7 @@ from surrogate_uq.studies.field_study import PooledScores
 def held_out_charts(
     validation: Validation, blank: NDArray[np.bool_], X: Array | None = None
 ) -> list[Block]:
-    """Maps of held-out runs. `blank` has one output's shape, and marks points outside the domain."""
+    """Maps of held-out runs. `blank` marks the points of a field that lie outside the domain."""
     v, order = validation, np.argsort(PooledScores(validation).run_errors)
     truth, mean, std, inside = (
         np.where(blank, np.nan, values.reshape(-1, *blank.shape))

@@ -43,7 +43,22 @@ def to_html(page: Page) -> str:
 
 
 def write_html(page: Page, path: str | Path) -> None:
-    """Write the page. An earlier report is replaced in one step, and any other file is refused."""
+    """Write a page as one HTML file that needs no other.
+
+    Parameters
+    ----------
+    page
+        What `describe` returned.
+    path
+        Where to write. An earlier report is replaced in one step, and any other file is refused.
+
+    Examples
+    --------
+    >>> from surrogate_uq.report.describe import describe
+    >>> write_html(describe({"runs": 12}), "page.html")
+    >>> "runs" in Path("page.html").read_text()
+    True
+    """
     html = to_html(page)
     with REPORT.replacing(path) as temporary:
         temporary.write_text(html, encoding="utf-8", errors="replace")

@@ -30,13 +30,13 @@ from surrogate_uq.io.ownership import archive_of
 from surrogate_uq.models.exact.estimator import ExactGP
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs import offline
-from surrogate_uq.runs.book import Book
 from surrogate_uq.runs.convergence import Tolerance, assess
 from surrogate_uq.runs.dispatch import executor_for, run_all
 from surrogate_uq.runs.ledger import Ledger
 from surrogate_uq.runs.outcome import Outcome
 from surrogate_uq.runs.planner import Planner
 from surrogate_uq.runs.simulators import Function, Program
+from surrogate_uq.runs.state import CampaignState
 
 _ROUNDS = 10  # batches that a budget is split into, by default
 
@@ -47,12 +47,12 @@ def _if_given(require: Callable[[str, object], None], **options: object) -> None
             require(name, value)
 
 
-def _too_few(book: Book) -> str:
-    message = f"{len(book.completed)} of {len(book.results)} runs completed, too few to go on"
-    if not book.failed:
+def _too_few(state: CampaignState) -> str:
+    message = f"{len(state.completed)} of {len(state.results)} runs completed, too few to go on"
+    if not state.failed:
         return f"{message}; raise the budget"
-    run = book.failed[0]
-    result, folder = book.judged[run], book.ledger.run_folder(run)
+    run = state.failed[0]
+    result, folder = state.judged[run], state.ledger.run_folder(run)
     return f"{message}. Run {run}, in {folder}: {result.status} ({result.reason})"
 
 
@@ -66,6 +66,10 @@ class Campaign:
         by other means and go through `suggest` and `tell`.
     inputs
         A dict of SciPy distributions, or an `Inputs`.
+    folder
+        Where the runs, their results and the outcome are kept. A campaign resumes from it.
+    outputs
+        The name of the simulator's output, or their names.
     budget
         The most runs to spend, failed ones included.
     goal, output, quantile, above, below
@@ -78,14 +82,28 @@ class Campaign:
     model
         The surrogate to refit after each batch; an `ExactGP` by default. It sets the device.
     earlier
-        Runs that exist already, as (X, y). They cost nothing of the budget.
+        Runs that exist already, as (X, y) or from `select_runs`. They cost nothing of the budget.
     timeout
         Seconds that one run may take.
+    seed
+        Of the designs and the estimates.
     failed_values, real_values
         Output values that mark a failed run, and repeated values that do not. Codes such as
         -9999 are found without being named.
     finished
         For status columns of tables that come back, the value or values of a finished run.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> quick = suq.ExactGP("rbf", hyperparameters="map")
+    >>> campaign = suq.Campaign(None, {"x": stats.uniform()}, "lab", goal="mean", model=quick)
+    >>> batch = campaign.suggest(8)
+    >>> campaign.tell(batch.runs, batch.X[:, 0] ** 2)
+    8
+    >>> round(float(campaign.outcome().estimate), 2)
+    0.33
     """
 
     def __init__(
@@ -172,7 +190,7 @@ class Campaign:
         return tuple(name for name in marginals if not isinstance(marginals[name], Real))
 
     @contextmanager
-    def _open(self) -> Iterator[Book]:
+    def _open(self) -> Iterator[CampaignState]:
         """The campaign's runs, once it is known that all that follows from them can be saved."""
         try:
             archive_image({"inputs": self.inputs, "model": clone(self.planner.model)})
@@ -180,11 +198,11 @@ class Campaign:
             raise ArchiveError(f"this campaign's outcome could not be saved: {error}") from None
         archive_of("campaign_outcome").check(self.ledger.archive)
         with self.ledger.locked():
-            book = Book(self.ledger, self.earlier, self.declared)
+            state = CampaignState(self.ledger, self.earlier, self.declared)
             if self.ledger.runs_table.exists():
-                offline.write_runs(book)  # which refuses a file that is not the campaign's own
-            book.take_units(self.earlier.units, "the table of earlier runs")
-            yield book
+                offline.write_runs(state)  # which refuses a file that is not the campaign's own
+            state.take_units(self.earlier.units, "the table of earlier runs")
+            yield state
 
     def run(
         self,
@@ -197,47 +215,74 @@ class Campaign:
     ) -> Outcome:
         """Run until the budget or the tolerance is reached, resuming whatever is in the folder.
 
-        `executor` is a `concurrent.futures` executor or the address of a Dask scheduler; by
-        default, `workers` local processes run at once. `same_simulator` vouches that an edited
-        simulator still gives the results already recorded.
+        Parameters
+        ----------
+        executor
+            A `concurrent.futures` executor, or the address of a Dask scheduler.
+        workers
+            Without an executor, how many local processes run at once.
+        retry_failed
+            Whether to make the failed runs again.
+        same_simulator
+            Vouches that an edited simulator still gives the results already recorded.
+        progress
+            Called with a label and the fraction of the budget that is spent.
+
+        Returns
+        -------
+        Outcome
+            The goal's `estimate`, the `model`, and the reason to `stop`.
         """
         if self.simulator is None or self.budget is None:
             raise ValueError("running a campaign needs a simulator and a budget")
         _if_given(require_count, workers=workers)
         self.simulator.check(self.inputs.names, self._varying, self.outputs)
-        with self._open() as book, executor_for(executor, workers) as pool:
-            self._resume(book, self.simulator.fingerprint(), retry_failed, same_simulator)
+        with self._open() as state, executor_for(executor, workers) as pool:
+            self._resume(state, self.simulator.fingerprint(), retry_failed, same_simulator)
             usual = min(max(math.ceil(self.budget / _ROUNDS), workers or 1), LARGEST_BATCH)
             while True:
-                if (lacking := min(self._start_size(), self.budget) - len(book)) > 0:
-                    book.add(self.planner.choose(book, None, lacking))
-                self._run_pending(book, pool, progress)
-                size = min(self.batch or usual, self.budget - len(book))
-                progress(f"fitting to {len(book.completed)} runs", len(book.results) / self.budget)
-                if (model := self.planner.fit(book)) is None:
-                    if size <= 0 or not book.completed:
-                        raise ValueError(_too_few(book))
+                if (lacking := min(self._start_size(), self.budget) - len(state)) > 0:
+                    state.add(self.planner.choose(state, None, lacking))
+                self._run_pending(state, pool, progress)
+                size = min(self.batch or usual, self.budget - len(state))
+                progress(
+                    f"fitting to {len(state.completed)} runs", len(state.results) / self.budget
+                )
+                if (model := self.planner.fit(state)) is None:
+                    if size <= 0 or not state.completed:
+                        raise ValueError(_too_few(state))
                 else:
-                    outcome = self._assess(book, model)
+                    outcome = self._assess(state, model)
                     if size <= 0 or outcome.stop == "tolerance":
                         return outcome
-                book.add(self.planner.choose(book, model, size))
+                state.add(self.planner.choose(state, model, size))
 
     def suggest(self, n: int | None = None) -> offline.Batch:
-        """Plan `n` more runs, to be made by other means. Those still pending are allowed for."""
+        """Plan `n` more runs, to be made by other means. Those still pending are allowed for.
+
+        Parameters
+        ----------
+        n
+            How many; by default, a first design or a batch.
+
+        Returns
+        -------
+        Batch
+            The numbers of the `runs`, and their inputs `X`.
+        """
         _if_given(require_count, n=n)
-        with self._open() as book:
-            model = self.planner.fit(book)
-            n = n or (0 if model or len(book) else self._start_size()) or self.batch or 8
-            left = n if self.budget is None else self.budget - len(book)
+        with self._open() as state:
+            model = self.planner.fit(state)
+            n = n or (0 if model or len(state) else self._start_size()) or self.batch or 8
+            left = n if self.budget is None else self.budget - len(state)
             if left <= 0:
                 raise ValueError(f"the budget of {self.budget} runs is all planned; raise it")
-            return self._batch(book, book.add(self.planner.choose(book, model, min(n, left))))
+            return self._batch(state, state.add(self.planner.choose(state, model, min(n, left))))
 
     def pending(self) -> offline.Batch:
-        """The planned runs that have no result yet."""
-        with self._open() as book:
-            return self._batch(book, book.pending)
+        """Return the `Batch` of planned runs that have no result yet."""
+        with self._open() as state:
+            return self._batch(state, state.pending)
 
     def tell(
         self,
@@ -247,9 +292,23 @@ class Campaign:
         *,
         units: Units | None = None,
     ) -> int:
-        """Record results by run number, in any order; NaN marks a failed run. Return how many
-        were new. `X` gives the inputs as they were really set, if they were rounded, and `units`
-        those that their table states.
+        """Record the results of planned runs, in any order.
+
+        Parameters
+        ----------
+        runs
+            Their numbers.
+        y
+            Their outputs. NaN marks a failed run.
+        X
+            Their inputs as they were really set, if they were rounded.
+        units
+            Those that their table states. Others than the campaign has seen are refused.
+
+        Returns
+        -------
+        int
+            How many of the results were new.
         """
         numbers = np.ravel(runs).tolist()
         unknown = np.full((len(numbers), len(self.inputs.names)), np.nan)
@@ -257,36 +316,38 @@ class Campaign:
             inputs, outputs = self._checked_runs(unknown if X is None else X, y)
         except ValueError:
             raise ValueError(f"each of the {len(numbers)} runs needs {self.outputs}") from None
-        with self._open() as book:
+        with self._open() as state:
             spread = self.inputs.sample(256).std(0)
-            book.take_units(units or Units(), "the table of results")
-            count = offline.take_results(book, numbers, inputs, outputs, spread)
-            book.save()
-            offline.write_runs(book)
+            state.take_units(units or Units(), "the table of results")
+            count = offline.take_results(state, numbers, inputs, outputs, spread)
+            state.save()
+            offline.write_runs(state)
         return count
 
     def outcome(self) -> Outcome | None:
-        """The estimate from the results so far; None if they are too few."""
-        with self._open() as book:
-            model = self.planner.fit(book)
-            return model and self._assess(book, model)
+        """Return the `Outcome` of the results so far, or None if they are too few."""
+        with self._open() as state:
+            model = self.planner.fit(state)
+            return model and self._assess(state, model)
 
-    def _batch(self, book: Book, runs: list[int]) -> offline.Batch:
-        return offline.Batch(runs, book.X(runs), self.inputs.names, self.outputs)
+    def _batch(self, state: CampaignState, runs: list[int]) -> offline.Batch:
+        return offline.Batch(runs, state.X(runs), self.inputs.names, self.outputs)
 
-    def _resume(self, book: Book, fingerprint: str, retry_failed: bool, same: bool) -> None:
-        if book.plan["simulator"] not in (None, fingerprint) and book.completed and not same:
+    def _resume(
+        self, state: CampaignState, fingerprint: str, retry_failed: bool, same: bool
+    ) -> None:
+        if state.plan["simulator"] not in (None, fingerprint) and state.completed and not same:
             raise ValueError(
                 f"the simulator has changed since the runs in {self.ledger.folder} were made. Use "
                 "another folder or, if their results still hold, --same-simulator "
                 "(same_simulator=True)"
             )
-        book.plan["simulator"] = fingerprint
-        book.save()
+        state.plan["simulator"] = fingerprint
+        state.save()
         self.ledger.stop_request.unlink(missing_ok=True)
-        if retry_failed or not book.completed:  # if all have failed, the set-up was at fault
-            book.reopen(book.failed)
-            offline.write_runs(book)
+        if retry_failed or not state.completed:  # if all have failed, the set-up was at fault
+            state.reopen(state.failed)
+            offline.write_runs(state)
 
     def _start_size(self) -> int:
         if self.start is not None:
@@ -295,21 +356,23 @@ class Campaign:
         size = usual if self.budget is None else min(usual, max(self.budget * 2 // 5, 6))
         return max(size - len(self.earlier.attempted), 0)
 
-    def _run_pending(self, book: Book, pool: Executor, progress: Progress) -> None:
+    def _run_pending(self, state: CampaignState, pool: Executor, progress: Progress) -> None:
         assert self.simulator is not None and self.budget is not None
-        runs = book.pending[: max(self.budget - len(book.results), 0)]
+        runs = state.pending[: max(self.budget - len(state.results), 0)]
         whole = [hasattr(m, "pmf") or isinstance(m, int) for m in self.inputs.marginals.values()]
         jobs = []
-        for run, x in zip(runs, book.X(runs).tolist(), strict=True):
+        for run, x in zip(runs, state.X(runs).tolist(), strict=True):
             values = (int(v) if w and v.is_integer() else v for v, w in zip(x, whole, strict=True))
             inputs = dict(zip(self.inputs.names, values, strict=True))
             jobs.append(self.simulator.job(self.ledger, run, inputs, self.outputs, self.timeout))
         for job in run_all(pool, jobs):
-            book.refresh([job.run])
-            progress(f"{len(book.results)} of {self.budget} runs", len(book.results) / self.budget)
-        offline.write_runs(book)
+            state.refresh([job.run])
+            progress(
+                f"{len(state.results)} of {self.budget} runs", len(state.results) / self.budget
+            )
+        offline.write_runs(state)
 
-    def _assess(self, book: Book, model: Surrogate) -> Outcome:
-        outcome = assess(book, self.planner, model, self.tolerance, self.budget)
+    def _assess(self, state: CampaignState, model: Surrogate) -> Outcome:
+        outcome = assess(state, self.planner, model, self.tolerance, self.budget)
         save(outcome, self.ledger.archive)
         return outcome

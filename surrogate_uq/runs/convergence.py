@@ -8,9 +8,9 @@ import numpy as np
 
 from surrogate_uq.analysis.design.goals import Goal
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.runs.book import Book
 from surrogate_uq.runs.outcome import Outcome
 from surrogate_uq.runs.planner import Planner
+from surrogate_uq.runs.state import CampaignState
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,14 @@ class Tolerance:
 
 
 def assess(
-    book: Book, planner: Planner, model: Surrogate, tolerance: Tolerance, budget: int | None
+    state: CampaignState,
+    planner: Planner,
+    model: Surrogate,
+    tolerance: Tolerance,
+    budget: int | None,
 ) -> Outcome:
-    """Estimate the goal, and add that to the book's history."""
-    goal, runs, spent = planner.goal, book.known, len(book.results)
+    """Estimate the goal, and add that to the campaign's history."""
+    goal, runs, spent = planner.goal, state.known, len(state.results)
     estimate = goal.estimate(model, planner.inputs, planner.seed)
     label, (lower, upper) = goal.label(model), estimate.interval(0.95)
     step = {
@@ -46,25 +50,25 @@ def assess(
         "upper": float(upper),
         "varies": bool(np.ptp(runs.y[:, goal.columns(model)], axis=0).any()),
     }
-    steps = [s for s in book.plan["steps"] if s["goal"] == label and s["runs"] < spent] + [step]
-    book.plan["steps"] = steps
-    book.plan.setdefault("start", len(book.completed))
-    book.save()
+    steps = [s for s in state.plan["steps"] if s["goal"] == label and s["runs"] < spent] + [step]
+    state.plan["steps"] = steps
+    state.plan.setdefault("start", len(state.completed))
+    state.save()
     reached = len(steps) > 1 and all(tolerance.met(goal, s) for s in steps[-2:])
-    results = book.judged
+    results = state.judged
     return Outcome(
         goal=goal,
         estimate=estimate,
         stop="tolerance" if reached else "budget" if budget and spent >= budget else "unfinished",
         runs=spent,
-        budget=budget or len(book),
+        budget=budget or len(state),
         tolerance=tolerance.at(float(estimate.value)),
         history=np.array([[s[k] for k in ("runs", "value", "lower", "upper")] for s in steps]),
         model=model,
         inputs=planner.inputs,
-        start=len(runs.y) - len(book.completed) + book.plan["start"],
+        start=len(runs.y) - len(state.completed) + state.plan["start"],
         failed=runs.failed,
-        failures={run: f"{results[run].status}: {results[run].reason}" for run in book.failed},
+        failures={run: f"{results[run].status}: {results[run].reason}" for run in state.failed},
         units=runs.units,
         guesses=runs.guesses,
     )

@@ -14,8 +14,8 @@ from surrogate_uq.io.status import meaning, status_columns
 from surrogate_uq.io.tables import Table
 from surrogate_uq.io.written_tables import Row, inert, table_kind, write_table
 from surrogate_uq.numerics.tensors import Array
-from surrogate_uq.runs.book import Book
 from surrogate_uq.runs.ledger import Result
+from surrogate_uq.runs.state import CampaignState
 
 RUN, STATUS = "run", "status"
 _ROUNDING = 0.05  # of an input's spread: how far a returned value may be from the planned one
@@ -38,16 +38,16 @@ class Batch:
         return [RUN, *self.input_names, *outputs], rows
 
 
-def runs_table(book: Book) -> FileKind:
-    """The kind of this campaign's runs.csv, which holds nothing that the book lacks."""
+def runs_table(state: CampaignState) -> FileKind:
+    """The kind of this campaign's runs.csv, which holds nothing but recorded results."""
 
     def is_known(cells: dict[str, str]) -> bool:
         run, status = int(cells.pop(RUN)), cells.pop(STATUS)
         numbers = {name: float(cell) for name, cell in cells.items() if cell != "nan"}
-        if (result := book.results.get(run)) is None or (
+        if (result := state.results.get(run)) is None or (
             result.completed and status != "completed"
         ):
-            return run in book.planned  # its result was withdrawn, or it was run again
+            return run in state.planned  # its result was withdrawn, or it was run again
         recorded = {inert(name): value for name, value in (result.inputs | result.outputs).items()}
         return numbers == recorded or set(numbers) == inputs
 
@@ -55,17 +55,17 @@ def runs_table(book: Book) -> FileKind:
         named = {RUN, STATUS, *inputs} < set(header)
         return named and all(is_known(dict(zip(header, row, strict=True))) for row in rows if row)
 
-    inputs = set(map(inert, book.inputs))
+    inputs = set(map(inert, state.inputs))
     return table_kind("this campaign's table of runs", recognises)
 
 
-def write_runs(book: Book) -> None:
+def write_runs(state: CampaignState) -> None:
     """Every finished run to runs.csv, a table that `surrogate-uq fit` reads."""
-    runs, results = sorted(book.results), book.judged
-    values = np.hstack([book.X(runs), book.y(runs)]).tolist()
+    runs, results = sorted(state.results), state.judged
+    values = np.hstack([state.X(runs), state.y(runs)]).tolist()
     rows = [[run, *each, results[run].status] for run, each in zip(runs, values, strict=True)]
-    header = [RUN, *book.inputs, *book.outputs, STATUS]
-    write_table(runs_table(book), book.ledger.runs_table, header, rows)
+    header = [RUN, *state.inputs, *state.outputs, STATUS]
+    write_table(runs_table(state), state.ledger.runs_table, header, rows)
 
 
 def spellings(names: Sequence[str]) -> list[str]:
@@ -110,33 +110,35 @@ def read_results(
     return Returned(runs[answered].tolist(), X[answered], y[answered], table.units_of(used))
 
 
-def take_results(book: Book, runs: Sequence[float], X: Array, y: Array, spread: Array) -> int:
+def take_results(
+    state: CampaignState, runs: Sequence[float], X: Array, y: Array, spread: Array
+) -> int:
     """Record all of these results or, if one is in doubt, none. Return how many were new."""
-    if unknown := [f"{run:g}" for run in runs if run not in book.planned]:
-        raise ValueError(f"the campaign has no run {listing(unknown)}; it has 1 to {len(book)}")
+    if unknown := [f"{run:g}" for run in runs if run not in state.planned]:
+        raise ValueError(f"the campaign has no run {listing(unknown)}; it has 1 to {len(state)}")
     if twice := [int(run) for run, count in Counter(runs).items() if count > 1]:
         raise ValueError(f"there are two results for run {listing(twice)}")
-    numbers, new, completed = list(map(int, runs)), {}, set(book.completed)
-    for run, planned, given, values in zip(numbers, book.X(numbers), X, y, strict=True):
+    numbers, new, completed = list(map(int, runs)), {}, set(state.completed)
+    for run, planned, given, values in zip(numbers, state.X(numbers), X, y, strict=True):
         if (far := np.abs(given - planned) > _ROUNDING * spread + 1e-9 * np.abs(planned)).any():
             k = far.argmax()
             raise ValueError(
-                f"run {run} has {book.inputs[k]} = {given[k]:.6g}, but {planned[k]:.6g} was "
+                f"run {run} has {state.inputs[k]} = {given[k]:.6g}, but {planned[k]:.6g} was "
                 "planned; is this another campaign's table, or were its columns sorted apart?"
             )
-        known, complete = book.results.get(run), bool(np.isfinite(values).all())
-        same = np.allclose(values, book.y([run])[0], rtol=1e-6, atol=0)
+        known, complete = state.results.get(run), bool(np.isfinite(values).all())
+        same = np.allclose(values, state.y([run])[0], rtol=1e-6, atol=0)
         if known and run in completed and not same:
             raise ValueError(
                 f"run {run} already has another result, {known.outputs}; to replace it, "
-                f"delete its file in {book.ledger.folder / 'results'}"
+                f"delete its file in {state.ledger.folder / 'results'}"
             )
         if not known or (complete and not same):
             x = np.where(np.isnan(given), planned, given)
-            inputs = dict(zip(book.inputs, x.tolist(), strict=True))
-            outputs = dict(zip(book.outputs, values.tolist(), strict=True))
+            inputs = dict(zip(state.inputs, x.tolist(), strict=True))
+            outputs = dict(zip(state.outputs, values.tolist(), strict=True))
             failure = Result("no result", inputs, reason="it was reported without a number")
             new[run] = Result("completed", inputs, outputs) if complete else failure
     for run, result in new.items():
-        book.record(run, result)
+        state.record(run, result)
     return len(new)

@@ -15,22 +15,42 @@ from surrogate_uq.records import record
 @record("campaign_outcome")
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
-    """The completed runs are the model's training data, in the order in which they were planned."""
+    """What a campaign has found. The completed runs are the model's training data, in order.
+
+    Attributes
+    ----------
+    goal, estimate
+        What the runs were for, and its value with its uncertainty.
+    stop
+        "tolerance", "budget" or "unfinished".
+    runs, budget
+        The runs spent, failed ones included, and the most that may be.
+    tolerance
+        The half-width that the interval was to reach, in its own units.
+    history
+        Of shape (steps, 4): runs spent, the estimate, and the ends of its 95% interval.
+    model, inputs, start
+        The surrogate, the input distributions, and how many of the model's runs it did not choose.
+    failed, failures
+        The inputs of the failed runs, and what went wrong in each, by number.
+    units, guesses
+        What the tables of runs stated, and the decisions about them.
+    """
 
     goal: Goal
     estimate: Estimate
-    stop: str  # "tolerance", "budget" or "unfinished"
-    runs: int  # spent, failed ones included
+    stop: str
+    runs: int
     budget: int
-    tolerance: float | None  # the half-width that the interval was to reach, in its own units
-    history: Array  # (steps, 4): runs spent, the estimate, and the ends of its 95% interval
+    tolerance: float | None
+    history: Array
     model: Surrogate
     inputs: Inputs
-    start: int  # how many of the model's runs were not chosen by it
-    failed: Array  # the inputs of the failed runs
-    failures: dict[int, str]  # what went wrong, by run
-    units: Units = field(default_factory=Units)  # as the tables of runs stated them
-    guesses: tuple[Guess, ...] = ()  # about values that may mark failed runs
+    start: int
+    failed: Array
+    failures: dict[int, str]
+    units: Units = field(default_factory=Units)
+    guesses: tuple[Guess, ...] = ()
 
     def __repr__(self) -> str:
         label = self.goal.label(self.model)

@@ -109,10 +109,30 @@ class Program:
     """An external program, started in a new folder for each run and never through a shell.
 
     `{{name}}` in a word of `command` or in a template stands for that input, `{{run}}` for the
-    run's number and `{{study}}` for `base`. Each template is written to the run's folder under its
-    own name, less any ".template"; `files` are copied there as they are. Each output is the last
-    "name = value" under exactly its name in the file `output` (by default, what the program
-    prints), or else group 1 of the last match of its regular expression in `patterns`.
+    run's number and `{{study}}` for `base`.
+
+    Parameters
+    ----------
+    command
+        The program and its arguments, as a list of words.
+    templates
+        Files to fill in and write to the run's folder, under their own names less any ".template".
+    files
+        Files and folders to copy there as they are.
+    output
+        The file that holds the results; by default, what the program prints. Each output is the
+        last "name = value" there under exactly its name.
+    patterns
+        For any output, a regular expression to use instead. Its one group is the value.
+    base
+        The folder where relative paths start.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> program = suq.Program(["echo", "y = {{x}}"])
+    >>> program.output
+    'stdout.log'
     """
 
     command: Sequence[str | os.PathLike[str]]

@@ -14,7 +14,7 @@ from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs.ledger import Ledger, Result
 
 
-class Book:
+class CampaignState:
     """To be used while the ledger is locked.
 
     `results` are as the simulator gave them. Failure codes are judged anew from all of them and
@@ -74,14 +74,14 @@ class Book:
         return [run for run in self.planned if run not in self.results]
 
     def _with_earlier(self) -> tuple[Array, Array, Array, list[Guess]]:
-        """Inputs, outputs and failure codes of the completed earlier runs and the book's results."""
+        """Inputs, outputs and failure codes: of the completed earlier runs, then of the results."""
         runs = sorted(self.results)
         X, y = np.vstack([self.earlier.X, self.X(runs)]), np.vstack([self.earlier.y, self.y(runs)])
         return X, y, *find_codes(X, y, self.outputs, self.declared)
 
     @property
     def known(self) -> Runs:
-        """The earlier runs, and then the book's."""
+        """The earlier runs, and then the campaign's own."""
         X, y, codes, guesses = self._with_earlier()
         runs = Runs.of(self.inputs, self.outputs, X, np.where(np.isnan(codes)[:, None], y, np.nan))
         failed = np.vstack([self.earlier.failed, runs.failed])
