@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
-from surrogate_uq.core.units import Units, is_general, is_unit, same_unit, split_unit, suffix_unit
+from surrogate_uq.core.messages import Guess, TableError, listing
+from surrogate_uq.core.units import Units, same_unit, split_unit, suffix_unit
 from surrogate_uq.io.parsing.cells import (
     Cell,
     Reading,
     Unreadable,
+    as_text,
     is_duration,
     is_gap,
     is_number,
@@ -26,17 +27,13 @@ from surrogate_uq.io.parsing.cells import (
     starts_as_number,
 )
 from surrogate_uq.io.parsing.delimited import text_grid
-from surrogate_uq.io.parsing.layout import SAMPLE_ROWS, Grid, Remark, is_units_row, match_name, tidy
-from surrogate_uq.io.parsing.remarks import cell_unit, interruptions, names_from, statements
+from surrogate_uq.io.parsing.layout import SAMPLE_ROWS, Grid, Remark, match_name, tidy
+from surrogate_uq.io.parsing.remarks import interruptions, names_from, stated_units
+from surrogate_uq.io.parsing.rows import find_runs, is_empty
 from surrogate_uq.io.parsing.workbooks import workbook_grid
 
 __all__ = ["Table", "TableError", "read_table"]
 
-_SUMMARY = re.compile(
-    r"((grand|sub) ?)?(totals?|sums?|summe|gesamt|mean|average|avg|median|std\.? ?(dev)?|sd|count"
-    r"|min(imum)?|max(imum)?)\W*",
-    re.IGNORECASE,
-)
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -131,7 +128,7 @@ class Table:
 
     def text(self, name: str) -> list[str]:
         """Return a column as text."""
-        return list(map(_as_text, self.columns[self.find(name)].tolist()))
+        return list(map(as_text, self.columns[self.find(name)].tolist()))
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """Return a column as numbers: NaN where a cell is empty, infinite or a word like FAILED."""
@@ -189,7 +186,7 @@ class Table:
         cell = self.columns[name][next(iter(readings))]
         if unit == "%" or is_duration(cell):
             value = next(iter(readings.values())).values.get(".", np.nan)
-            self._note(f"{name!r} is in {unit}, so {_as_text(cell)} is read as {value:g}.")
+            self._note(f"{name!r} is in {unit}, so {as_text(cell)} is read as {value:g}.")
         if is_duration(cell) and re.fullmatch(r"\d+:\d+", cell.strip()):
             guess = Guess(f"{cell} in {name!r} is hours and minutes; if not, write 0:{cell}.")
             self.guesses += [guess] * (guess not in self.guesses)
@@ -214,7 +211,7 @@ class Table:
             self.notes.append(sentence)
 
     def _refusal(self, name: str, index: int, complaint: str) -> TableError:
-        cell = tidy(_as_text(self.columns[name][index]))[:40]
+        cell = tidy(as_text(self.columns[name][index]))[:40]
         place = f"{self.source}, row {self.rows[index]}, column {name!r}"
         return TableError(f"{place}: {cell!r} {complaint}")
 
@@ -287,12 +284,6 @@ def table_of(frame: Any) -> Table:
     return Table("a DataFrame", columns, np.arange(len(frame)), ".", [], [], stated)
 
 
-def _as_text(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return cell.strip()
-    return "" if np.isnan(cell) else repr(cell).removesuffix(".0") + getattr(cell, "unit", "")
-
-
 def _assemble(source: str, grid: Grid) -> Table:
     layout, notes = grid.layout, list(grid.notes)
     rows = np.arange(len(grid.columns[0])) + layout.first_run + 1
@@ -309,7 +300,7 @@ def _assemble(source: str, grid: Grid) -> Table:
     if grid.decimal == ",":
         notes.append("Numbers have a decimal comma.")
 
-    keep = _find_runs(grid, rows, notes, remarks)
+    keep = find_runs(grid, rows, notes, remarks)
     if not keep.any():
         raise TableError("no rows of numbers were found below the header")
     lies_sideways = not layout.header and len(grid.columns) > keep.sum() + 1 > 2
@@ -323,7 +314,7 @@ def _assemble(source: str, grid: Grid) -> Table:
         )
     columns, names, repeats = {}, [], Counter(header)
     for n, column in enumerate(grid.columns):
-        name, empty = header[n], _is_empty(column[keep])
+        name, empty = header[n], is_empty(column[keep])
         names.append(name)
         if not name and empty.all():
             continue
@@ -335,114 +326,8 @@ def _assemble(source: str, grid: Grid) -> Table:
         name = f"{name} (column {n + 1})" if name and repeats[name] > 1 else name
         names[-1] = name or f"column{n + 1}"
         columns[names[-1]] = column[keep]
-    table = Table(source, columns, rows[keep], grid.decimal, notes, remarks)
-    _gather_units(table, names, grid)
-    table.guesses += interruptions(remarks, columns, table.rows)
-    return table
-
-
-def _gather_units(table: Table, names: Sequence[str], grid: Grid) -> None:
-    """Record each unit in the header, the row below it and the remarks. `names` has gaps."""
-
-    def state(name: str, unit: str, place: str) -> None:
-        if unit and unit != name:
-            table.stated.setdefault(name, {}).setdefault(unit, place)
-
-    for name in table.names:
-        state(name, split_unit(name)[1], "its name")
-    if below := grid.layout.units:
-        row = (grid.layout.header_row or 0) + 2
-        units = 2 * sum(" " in cell and not is_unit(cell) for cell in below) < len(below) - 1
-        units = units or is_units_row(below)
-        if grid.spaced and units and len(below) != len(names):
-            raise TableError(f"row {row} needs a unit for every column; write - for none")
-        table.notes.append(f"Row {row} was read as {'units' if units else 'descriptions'}.")
-        for name, cell in zip(names, below, strict=False):
-            state(name, cell_unit(cell) if units else split_unit(cell)[1], f"row {row}")
-    for remark in table.remarks:
-        among = remark.row > table.rows[0] and remark.row < table.rows[-1]
-        for unit, columns, subject in statements(remark, names):
-            for name in columns:
-                state(name, unit, f"row {remark.row}")
-            changed = not columns and table.general_units.setdefault(subject, unit) != unit
-            new = any(table.stated.get(c, {}).get(unit) == f"row {remark.row}" for c in columns)
-            first = (
-                not columns
-                and is_general(subject)
-                and not any(
-                    unit in earlier.text for earlier in table.remarks if earlier.row < table.rows[0]
-                )
-            )
-            if among and (changed or new or first):
-                raise TableError(
-                    f"row {remark.row} brings in the unit {unit} among the runs "
-                    f"({remark.text[:80]!r}); keep one unit to a column, and state it above them"
-                )
-
-
-def _is_empty(column: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.asarray(column == "" if column.dtype == object else np.isnan(column))
-
-
-def _find_runs(
-    grid: Grid, rows: NDArray[np.int64], notes: list[str], remarks: list[Remark]
-) -> NDArray[np.bool_]:
-    """Mark the rows that are runs: not blank, not words alone, and not a summary at the foot.
-
-    Rows of words join the `remarks`.
-    """
-
-    def cells(n: int) -> list[str]:
-        return [tidy(_as_text(column.item(n))) for column in grid.columns]
-
-    keep = np.zeros(len(rows), dtype=bool)
-    for column in sorted(grid.columns, key=lambda column: column.dtype == object):
-        unsure = np.flatnonzero(~keep & ~_is_empty(column))
-        keep[unsure] = column.dtype != object or list(map(is_number, column[unsure]))
-
-    filled = np.any([~_is_empty(column) for column in grid.columns], axis=0)
-    wordy = np.flatnonzero(filled & ~keep).tolist()
-    header = [name for name in grid.layout.header if name]
-    for n in wordy:
-        names = list(filter(None, cells(n)))
-        distinct = {name for name in names if not is_gap(name)}
-        if names == header or tuple(cells(n)) == grid.layout.units or not distinct:
-            continue
-        if len(distinct) >= max(2, len(header)) and not is_units_row(names):
-            raise TableError(f"row {rows[n]} looks like a second header; keep one table to a file")
-        remarks.append(Remark.of(rows[n], cells(n), len(grid.columns), " ".join(names)))
-    if wordy:
-        notes.append(f"Skipped for holding no number: {rows_in_words(rows[wordy])}.")
-
-    foot = np.flatnonzero(keep)[::-1]
-    for count, n in enumerate(foot[:-1]):
-        label = next(filter(None, cells(n)))
-        labelled = _SUMMARY.fullmatch(label) and label not in {
-            cell for other in foot[count + 1 : count + 50] for cell in cells(other)
-        }
-        rest, set_apart = foot[count + 1 :], not filled[n - 1]
-        if not (labelled or _repeats_the_rest(grid.columns, n, rest, set_apart)):
-            break
-        keep[n] = False
-        notes.append(f"Row {rows[n]} summarises the runs above it and was skipped.")
-    return keep
-
-
-def _repeats_the_rest(
-    columns: Sequence[NDArray[Any]], row: int, rest: NDArray[np.intp], set_apart: bool
-) -> bool:
-    """Whether an unlabelled row holds only the totals, or the means, of two or more columns.
-
-    The centre of a design also holds the means, so those count only after a blank row.
-    """
-    totals, means = [], []
-    for column in columns:
-        value, others = column[row], column[rest]
-        if isinstance(value, float) and np.isfinite(value):
-            if others.dtype == object:
-                others = np.array([cell for cell in others if isinstance(cell, float)])
-            others = others[np.isfinite(others)]
-            if len(others) > 3 and np.ptp(others) > 0:
-                totals.append(value != 0 and abs(value - others.sum()) <= 1e-3 * abs(value))
-                means.append(abs(value - others.mean()) <= 0.01 * others.std())
-    return len(totals) > 1 and (all(totals) or (set_apart and all(means)))
+    stated, general = stated_units(names, grid, remarks, rows[keep], notes)
+    guesses = [*grid.guesses, *interruptions(remarks, columns, rows[keep])]
+    return Table(
+        source, columns, rows[keep], grid.decimal, notes, remarks, stated, general, guesses
+    )

@@ -221,6 +221,12 @@ def test_a_column_that_the_output_needs_is_no_result(select):
     assert "load" in select({"load": (1 + A) * (1 + B) * scatter, "y": scatter}).input_names
 
 
+def test_guesses_made_in_reading_reach_the_verdict(tmp_path):
+    (tmp_path / "t.tsv").write_text("x\ty\n1.200\t3.500\n2.500\t4.250\n4.000\t9.125\nMean\t5.625\n")
+    said = guesses(select_runs(read_table(tmp_path / "t.tsv"), ["y"]))
+    assert "--decimal comma" in said and "Row 5 summarises" in said
+
+
 def test_a_swept_counter_is_the_input_of_its_curves(select):
     angle = np.arange(N)
     polar = {"a": angle, "b": 0.01 + 4e-4 * angle**2, "y": np.sin(angle / 12)}

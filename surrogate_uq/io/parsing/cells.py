@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -146,3 +147,10 @@ def proven_marks(cells: Iterable[Cell]) -> set[str]:
     """Return the decimal marks that some cell cannot be read without, such as "," for 0,5."""
     readings = filter(None, map(read_number, set(cells)))
     return {mark for reading in readings if len(reading.values) == 1 for mark in reading.values}
+
+
+def as_text(cell: Cell) -> str:
+    """A cell as it would be typed."""
+    if isinstance(cell, str):
+        return cell.strip()
+    return "" if math.isnan(cell) else repr(cell).removesuffix(".0") + getattr(cell, "unit", "")

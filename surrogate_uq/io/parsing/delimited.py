@@ -14,7 +14,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
-from surrogate_uq.core.messages import TableError
+from surrogate_uq.core.messages import Guess, TableError
 from surrogate_uq.io.parsing.cells import is_number, is_text, proven_marks, read_number
 from surrogate_uq.io.parsing.layout import (
     NO_NUMBERS,
@@ -79,7 +79,8 @@ def text_grid(
     layout = _allow_for_row_names(layout, runs)
 
     notes = ["The text is not UTF-8 and was read as Windows-1252."] * (encoding == "cp1252")
-    decimal = decimal or _decimal_mark(runs, separator, notes)
+    guesses: list[Guess] = []
+    decimal = decimal or _decimal_mark(runs, separator, guesses)
 
     if comments:
         notes.append(f"Lines of text among or below the runs were skipped: {len(comments)}.")
@@ -92,10 +93,10 @@ def text_grid(
         Remark.of(n + 1, cells, width, line)
         for n, cells, line in [*above, *((n, split[0], c) for n, split, c in among if split)]
     ]
-    return Grid(layout, columns, decimal, separator == _SPACES, notes, remarks)
+    return Grid(layout, columns, decimal, separator == _SPACES, notes, remarks, guesses)
 
 
-def _decimal_mark(runs: Sequence[Row], separator: str, notes: list[str]) -> str | None:
+def _decimal_mark(runs: Sequence[Row], separator: str, guesses: list[Guess]) -> str | None:
     """The mark that the numbers prove, or a point where nothing hints at another habit."""
     marks = proven_marks(cell for row in runs for cell in row)
     if marks or separator == ";":
@@ -111,7 +112,8 @@ def _decimal_mark(runs: Sequence[Row], separator: str, notes: list[str]) -> str 
             return None
         example = example or "".join(unsure[:1])
     if example and separator != ",":
-        notes.append(f"The point in {example.strip()} was read as a decimal point.")
+        text = f"The point in {example.strip()} was read as a decimal point."
+        guesses.append(Guess(f"{text} If it groups thousands, give --decimal comma."))
     return "."
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from surrogate_uq.core.messages import Guess
 from surrogate_uq.core.units import is_unit, split_unit
 from surrogate_uq.io.parsing.cells import Cell, is_gap, is_number, is_text
 
@@ -65,6 +66,7 @@ class Grid:
     spaced: bool = False
     notes: list[str] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
+    guesses: list[Guess] = field(default_factory=list)
 
 
 def tidy(cell: Cell) -> str:

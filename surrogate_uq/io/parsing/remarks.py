@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.core.messages import Guess, TableError
-from surrogate_uq.core.units import is_general, is_unit, quantity_of
+from surrogate_uq.core.units import is_general, is_unit, quantity_of, split_unit
 from surrogate_uq.io.parsing.cells import is_number
-from surrogate_uq.io.parsing.layout import Remark, is_units_row, match_name
+from surrogate_uq.io.parsing.layout import Grid, Remark, is_units_row, match_name
 
 _ENDS = r"(?=\s*(?:[,;)]|\.(?:\s|$)|$)|\s)"
 _STATEMENT = re.compile(
@@ -32,19 +32,65 @@ class Statement(NamedTuple):
     subject: str
 
 
-def statements(remark: Remark, names: Sequence[str]) -> Iterator[Statement]:
+def stated_units(
+    names: Sequence[str],
+    grid: Grid,
+    remarks: Sequence[Remark],
+    rows: NDArray[np.int64],
+    notes: list[str],
+) -> tuple[dict[str, dict[str, str]], dict[str, str]]:
+    """By column, each unit that is stated for it and where; and by subject, the general units."""
+    stated: dict[str, dict[str, str]] = {}
+    general: dict[str, str] = {}
+
+    def state(name: str, unit: str, place: str) -> None:
+        if unit and unit != name:
+            stated.setdefault(name, {}).setdefault(unit, place)
+
+    for name in names:
+        state(name, split_unit(name)[1], "its name")
+    if below := grid.layout.units:
+        row = (grid.layout.header_row or 0) + 2
+        units = 2 * sum(" " in cell and not is_unit(cell) for cell in below) < len(below) - 1
+        units = units or is_units_row(below)
+        if grid.spaced and units and len(below) != len(names):
+            raise TableError(f"row {row} needs a unit for every column; write - for none")
+        notes.append(f"Row {row} was read as {'units' if units else 'descriptions'}.")
+        for name, cell in zip(names, below, strict=False):
+            state(name, _cell_unit(cell) if units else split_unit(cell)[1], f"row {row}")
+    for remark in remarks:
+        among = rows[0] < remark.row < rows[-1]
+        for unit, columns, subject in _statements(remark, names):
+            for name in columns:
+                state(name, unit, f"row {remark.row}")
+            changed = not columns and general.setdefault(subject, unit) != unit
+            new = any(stated.get(c, {}).get(unit) == f"row {remark.row}" for c in columns)
+            first = (
+                not columns
+                and is_general(subject)
+                and not any(unit in earlier.text for earlier in remarks if earlier.row < rows[0])
+            )
+            if among and (changed or new or first):
+                raise TableError(
+                    f"row {remark.row} brings in the unit {unit} among the runs "
+                    f"({remark.text[:80]!r}); keep one unit to a column, and state it above them"
+                )
+    return stated, general
+
+
+def _statements(remark: Remark, names: Sequence[str]) -> Iterator[Statement]:
     """The units that a line states: one for each column in turn, or in a sentence."""
     label, _, rest = remark.text.rpartition(":")
     listed = re.split(r"[\s,;|]+", rest.strip(" ,;|"))
     for cells in (remark.cells, listed if not label or _ABOUT_UNITS.search(label) else ()):
         if len(cells) == len(names) > 1 and is_units_row(cells, 0.75):
             for name, cell in zip(names, cells, strict=True):
-                yield Statement(cell_unit(cell), (name,), name)
+                yield Statement(_cell_unit(cell), (name,), name)
             return
     yield from _in_sentence(remark.text, names)
 
 
-def cell_unit(cell: str) -> str:
+def _cell_unit(cell: str) -> str:
     """The unit in a cell of a row of units, or "" if it marks a column that has none."""
     unit = cell[1:-1].strip() if re.fullmatch(r"[(\[].*[)\]]", cell) else cell
     return "" if unit in ("1", "-", "–", "—") or _ABOUT_UNITS.fullmatch(unit.strip(":")) else unit
