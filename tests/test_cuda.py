@@ -15,7 +15,7 @@ from problems.random_fields import gaussian_fields
 from surrogate_uq.cli.main import main
 from surrogate_uq.kernels.ard import ArdModel
 from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
-from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.stack import StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.report.describe import describe
@@ -63,7 +63,7 @@ def test_the_evidence_and_its_gradient():
 def test_the_gplvm_bound_and_its_gradient(gaps):
     rows = curved_sheet(300, 6)
     rows[:20, :2] = np.nan if gaps else rows[:20, :2]
-    problems = [Problem(None, torch.tensor(rows, device=device)) for device in DEVICES]
+    problems = [StackProblem(None, torch.tensor(rows, device=device)) for device in DEVICES]
     stack = latent_start(problems[1], [3], 12, None, np.random.default_rng(0))
     point = Coordinates(problems[1], stack).start
 

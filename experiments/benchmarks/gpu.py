@@ -17,7 +17,7 @@ from problems.manifolds import curved_sheet
 from problems.problem import Split
 from problems.smooth import SMOOTH
 from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
-from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.stack import StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start
 from surrogate_uq.numerics.runtime.capture import captured
 
@@ -79,7 +79,7 @@ def million() -> None:
 
 
 def _bound_seconds(rows: int, device: str, repeats: int) -> float:
-    problem = Problem(None, torch.tensor(curved_sheet(rows, 12), device=device))
+    problem = StackProblem(None, torch.tensor(curved_sheet(rows, 12), device=device))
     stack = latent_start(problem, [10], 100, None, np.random.default_rng(0))
     coordinates, index = Coordinates(problem, stack), torch.arange(1, device=device)
     evaluate = captured(coordinates.evaluate)

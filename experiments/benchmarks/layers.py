@@ -19,7 +19,7 @@ from problems.manifolds import curved_sheet, frey_faces, hide_half, motion_captu
 from problems.problem import Array, Simulated
 from problems.step import STEP
 from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
-from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.stack import StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start
 
 table = partial(write_table, "layers")
@@ -38,7 +38,7 @@ def bound() -> None:
     ):
         Y, ours = _standard(Y), []
         for shared_noise in (False, True):
-            problem = Problem(None, torch.from_numpy(Y), shared_noise)
+            problem = StackProblem(None, torch.from_numpy(Y), shared_noise)
             start = latent_start(problem, [10], inducing, None, np.random.default_rng(0))
             coordinates = Coordinates(problem, start)
             work = partial(coordinates.evaluate, coordinates.start, torch.arange(1))

@@ -18,7 +18,7 @@ from experiments.benchmarks.harness import ROOT, timed, write_table
 from problems.borehole import BOREHOLE
 from problems.manifolds import curved_sheet
 from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
-from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.stack import StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start
 from surrogate_uq.models.deep.collapsed.training import improve
 from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
@@ -42,7 +42,9 @@ def _own(rows: Any, ranks: Ranks) -> Any:
 
 def _training(ranks: Ranks) -> dict[str, Any]:
     """The GP-LVM's bound and gradient at its default sizes, and the time of its optimiser."""
-    problem = Problem(None, torch.tensor(_own(curved_sheet(ROWS, 12), ranks)), False, ranks=ranks)
+    problem = StackProblem(
+        None, torch.tensor(_own(curved_sheet(ROWS, 12), ranks)), False, ranks=ranks
+    )
     start = latent_start(problem, [8], 50, None, np.random.default_rng(0))
     coordinates = Coordinates(problem, start)
     partition = coordinates.partition

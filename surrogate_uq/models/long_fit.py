@@ -26,7 +26,7 @@ from surrogate_uq.numerics.tensors import resolve_device, to_numpy
 Distributed: TypeAlias = "bool | dist.ProcessGroup"
 Folder: TypeAlias = str | os.PathLike[str] | None
 
-_FEWEST_TELLING_ROWS = 10  # fewer can be the same on two ranks by chance
+_FEWEST_COMPARED_ROWS = 10  # fewer can be the same on two ranks by chance
 
 
 class LongFit(NamedTuple):
@@ -78,11 +78,11 @@ def _fingerprint(data: tuple[Tensor, ...]) -> str:
 
 def _agree(ranks: Ranks, settings: dict[str, str], rows: str | None) -> None:
     """Refuse ranks that were asked for different fits, or that were all given the whole table."""
-    told = ranks.told(settings)
-    for rank, theirs in enumerate(told):
-        if different := differences(told[0], theirs):
+    everyones = ranks.gather_json(settings)
+    for rank, theirs in enumerate(everyones):
+        if different := differences(everyones[0], theirs):
             raise ValueError(f"every rank must fit as rank 0 does, but on rank {rank} {different}")
-    tables = ranks.told(rows)
+    tables = ranks.gather_json(rows)
     for rank, table in enumerate(tables):
         if table and (twin := tables.index(table)) < rank:
             raise ValueError(
@@ -109,9 +109,9 @@ def long_fit(
         checkpoint = NO_CHECKPOINT
         if not ranks.alone or folder is not None:
             settings, rows = _settings(model), _fingerprint(data)
-            telling = rows if len(data[0]) >= _FEWEST_TELLING_ROWS else None
-            _agree(ranks, settings | {"use of a checkpoint": str(folder is not None)}, telling)
-            model.seed_ = ranks.told(model.seed_)[0]
+            compared = rows if len(data[0]) >= _FEWEST_COMPARED_ROWS else None
+            _agree(ranks, settings | {"use of a checkpoint": str(folder is not None)}, compared)
+            model.seed_ = ranks.gather_json(model.seed_)[0]
             if folder is not None:
                 identity = settings | {"number of processes": str(ranks.count), "table": rows}
                 path = Path(folder).absolute()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from surrogate_uq.core.estimate import Estimate
-from surrogate_uq.models.deep.collapsed.options import LayeredModel
+from surrogate_uq.models.deep.collapsed.options import StackOptions
 from surrogate_uq.models.gplvm.estimator import GPLVM
 from surrogate_uq.report.charts import short_label, thinned
 from surrogate_uq.report.page import Chart
@@ -28,7 +28,7 @@ _STOPS = {
 }
 
 
-def training_sentence(model: LayeredModel) -> str:
+def training_sentence(model: StackOptions) -> str:
     return (
         f"Training stopped after {model.n_iter_:,} iterations: {_STOPS[model.stop_reason_]}. "
         f"The bound on the log evidence of the standardised data is {model.bound_:,.1f}."

@@ -9,7 +9,7 @@ from surrogate_uq.core.options import require_choice, require_count, require_fla
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.scaling import snap
 from surrogate_uq.models.deep.collapsed.inference import CollapsedInference
-from surrogate_uq.models.deep.collapsed.options import LayeredModel
+from surrogate_uq.models.deep.collapsed.options import StackOptions
 from surrogate_uq.models.deep.collapsed.training import Optimiser
 from surrogate_uq.models.deep.inference import DeepInference
 from surrogate_uq.models.deep.minibatch.inference import MinibatchInference
@@ -33,8 +33,11 @@ _NOISY = 0.01  # as a share of the output's variance
 
 
 @record("deep_gp")
-class DeepGP(LayeredModel, ScalableSurrogate):
-    """Layers of Gaussian processes, for responses with jumps or changing smoothness.
+class DeepGP(StackOptions, ScalableSurrogate):
+    """Layers of Gaussian processes, for responses with steps, kinks or changing smoothness.
+
+    The options from `connect_inputs` to `free_hidden_noise` belong to collapsed inference. An
+    inference refuses any option that it would ignore.
 
     Parameters
     ----------
@@ -42,9 +45,9 @@ class DeepGP(LayeredModel, ScalableSurrogate):
         Layers between the inputs and the output layer. 0 is a sparse GP.
     inference
         "sampled" keeps the output layer exact and samples the rest: the most accurate, for up to
-        a few thousand runs. "minibatch" is doubly stochastic, for large data. "collapsed"
-        maximises the partially collapsed variational bound. "auto" picks by size and noise,
-        among those that take the options given.
+        3000 runs. "minibatch" is doubly stochastic, for large data. "collapsed" maximises the
+        partially collapsed variational bound. "auto" picks by size and noise, among those that
+        take the options given.
     noise
         None learns a constant noise, and "varying" one that depends on the inputs (sampled only).
     n_inducing
@@ -54,14 +57,11 @@ class DeepGP(LayeredModel, ScalableSurrogate):
         Dimensions of each hidden layer. Sampled: by default 1. Minibatch: one for each input, up
         to 16. Collapsed: one for each output, up to 4; and without `connect_inputs`, one more
         for each input.
-
-    The remaining options are for collapsed inference.
-
     connect_inputs
         Whether every layer sees the inputs as well as the layer before it.
     n_starts
         Fits from different starting points. Those that predict the runs best are averaged. By
-        default 4, falling to 1 as the runs number thousands.
+        default 4 up to 500 runs, falling to 1 above 1000.
     optimizer
         "lbfgs", or "cg" for conjugate gradients.
     max_iter
@@ -70,7 +70,39 @@ class DeepGP(LayeredModel, ScalableSurrogate):
         Whether each layer is briefly fitted alone before all are fitted together.
     free_hidden_noise
         Whether hidden layers have a vague prior on their noise, not one that keeps it small. The
-        posterior at a jump is then bimodal, but spread well beyond the jump.
+        posterior at a step is then bimodal, but spread well beyond the step.
+    device
+        Where the model computes: "cpu", "cuda" or a `torch.device`.
+    random_state
+        The seed of the fit, a NumPy generator, or None for a fresh seed.
+
+    Attributes
+    ----------
+    inference_ : str
+        The inference that ran.
+    hyperparameters_ : dict of Estimate
+        In the units of the data. Minibatch inference reports only the noise.
+    samplers_ : dict of str
+        Sampled only. For each output, "hmc" if chains of Hamiltonian Monte Carlo ran. Past about
+        300 distinct runs it is "laplace": predictions average the best optima, and a Laplace
+        approximation gives `hyperparameters_`.
+    n_iter_ : int
+        Steps of the optimiser. Sampled: those of the first annealing search.
+    bound_ : float
+        Collapsed only. The bound on the log evidence of the standardised data.
+    stop_reason_ : str
+        Collapsed only. "objective_stalled", "state_stalled" or "iteration_limit".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(-1, 1, 20)[:, None]
+    >>> model = suq.DeepGP(1, n_inducing=10, n_starts=1, max_iter=40).fit(X, np.sign(X[:, 0]))
+    >>> model.inference_
+    'collapsed'
+    >>> model.predict([[-0.5], [0.5]]).round().tolist()
+    [-1.0, 1.0]
     """
 
     inference_: str

@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.fitted import FittedLayer
-from surrogate_uq.models.deep.collapsed.layer import Hyperparameters
+from surrogate_uq.models.deep.collapsed.layer import LayerHyperparameters
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.distances import squared_distance
 from surrogate_uq.numerics.linalg import diagonal, log_determinant, solve_lower, solve_upper
@@ -42,6 +42,7 @@ class _Kind(NamedTuple):
     novel: float  # of the data's own covariance
 
 
+# A coarse grid of levels, from a row like the training rows to one unlike any.
 _KINDS = (
     _Kind(0.0, 0.0, 0.0, 1.0, 0.0),
     _Kind(0.7, 1.0, 0.2, 0.2, 0.0),
@@ -49,10 +50,9 @@ _KINDS = (
     _Kind(0.5, 1.0, 1.0, 1.0, 0.03),
     _Kind(0.0, 1.0, 1.0, 1.0, 0.3),
 )
-_NEIGHBOURS = 12
-_RANK = 20
-_SCALE_DOF = 4
-_TEMPERING = 0.5  # none of the explanations is exact, so their likelihoods are not taken at par
+_NEIGHBOURS, _RANK = 12, 20  # the ranks of the local covariance, and of those of all rows
+_SCALE_DOF = 4  # of the prior on τ: few, so that a row's own misfit soon decides it
+_TEMPERING = 0.5  # none of the explanations is exact, so their log likelihoods are halved
 
 
 class Explanation(NamedTuple):
@@ -132,7 +132,7 @@ class Completer:
     def _at(self, y: Tensor, site: Gaussian) -> Iterator[Explanation]:
         layer, weights = self.layer, self.layer.weights.mean
         centre, slopes = layer.linearised(site.mean)
-        typical = Hyperparameters(weights, layer.scale.mean, self._noise)
+        typical = LayerHyperparameters(weights, layer.scale.mean, self._noise)
         uncertainty = layer.conditional(site.mean, typical).variance
         distances = squared_distance(site.mean * weights, self.places * weights)
         nearest = distances.topk(min(_NEIGHBOURS, len(self.places)), largest=False).indices

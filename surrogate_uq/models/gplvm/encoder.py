@@ -17,14 +17,15 @@ from torch import Tensor
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.models.deep.collapsed.fitted import FittedLayer
 from surrogate_uq.models.deep.collapsed.layer import layer_conditional
-from surrogate_uq.models.deep.collapsed.start import spread_anchors
+from surrogate_uq.models.deep.collapsed.start import farthest_points
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.linalg import diagonal
 from surrogate_uq.records import record
 
 _KERNEL = FAMILIES["rbf"]
-_MOST_ROWS = 4000
-_CENTRES = 200
+_MOST_ROWS, _CENTRES = 4000, 200  # of the regression, which need only be rough
+_IN_USE = 0.1  # a weight counts if its squared mean exceeds this share of its variance
+_FILL_SHARPNESS = 4  # gaps are filled from the centres; twice the least squared distance counts e⁻⁴
 _TRUST = 10.0  # a correction is damped by a prior of this many times the error variance
 
 
@@ -60,7 +61,7 @@ class Encoder:
     ) -> Self:
         rows = rng.permutation(len(inputs))[:_MOST_ROWS].tolist()
         inputs, outputs = inputs[rows], outputs[rows]
-        centres = spread_anchors(
+        centres = farthest_points(
             outputs, torch.ones_like(outputs[:1]), min(_CENTRES, len(rows)), rng
         )[0]
         lengthscale, coefficients, errors = min(
@@ -73,7 +74,7 @@ class Encoder:
     def _live(self) -> tuple[Tensor, FittedLayer]:
         """The dimensions whose weight differs from zero, and the layer on those alone."""
         layer, weights = self.layer, self.layer.weights
-        live = weights.mean.square() > 0.1 * weights.variance
+        live = weights.mean.square() > _IN_USE * weights.variance
         return live, replace(layer, anchors=layer.anchors[:, live], weights=weights[live])
 
     def __call__(self, y: Tensor) -> Gaussian:
@@ -90,7 +91,7 @@ class Encoder:
         if missing.any():
             distances = masked_distances(y, self.centres)
             closeness = -distances / distances.amin(1, keepdim=True).clamp_min(1e-12)
-            y = torch.where(missing, (4 * closeness).softmax(1) @ self.centres, y)
+            y = torch.where(missing, (_FILL_SHARPNESS * closeness).softmax(1) @ self.centres, y)
             precision = (precision * ~missing)[:, None]
         h = (
             _KERNEL(y / self.lengthscale, self.centres / self.lengthscale)

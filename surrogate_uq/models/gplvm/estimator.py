@@ -16,11 +16,11 @@ from surrogate_uq.core.options import require_count, require_flag
 from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.scaling import Rescaled, Scaling, snap
-from surrogate_uq.models.deep.collapsed.layer import quiet_priors
-from surrogate_uq.models.deep.collapsed.options import DEFAULT_INDUCING, LayeredModel
+from surrogate_uq.models.deep.collapsed.layer import low_noise_priors
+from surrogate_uq.models.deep.collapsed.options import DEFAULT_INDUCING, StackOptions
 from surrogate_uq.models.deep.collapsed.process import DeepProcess
 from surrogate_uq.models.deep.collapsed.response import widened
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start
 from surrogate_uq.models.deep.collapsed.summaries import hidden_estimates, layer_estimates
 from surrogate_uq.models.deep.collapsed.training import Optimiser
@@ -45,7 +45,7 @@ def _by_relevance(stack: Stack) -> Stack:
 
 
 @record("gplvm")
-class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Model):
+class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackOptions, Model):
     """Nonlinear dimension reduction with uncertainty. NaN marks a missing entry throughout.
 
     Parameters
@@ -67,11 +67,45 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         The most iterations.
     pretrain
         With hidden layers, whether each is briefly fitted alone before the next is started.
+    device
+        Where the model computes: "cpu", "cuda" or a `torch.device`.
+    random_state
+        The seed of the fit, a NumPy generator, or None for a fresh seed.
+
+    Attributes
+    ----------
+    embedding_, embedding_std_ : ndarray of shape (rows, n_components)
+        The training rows' latent means and standard deviations, the most relevant dimension first.
+    relevance_ : ndarray of shape (n_components,)
+        Each dimension's weight, which is an inverse lengthscale.
+    n_relevant_ : int
+        How many dimensions tell the rows apart by more than each row's uncertainty.
+    hyperparameters_ : dict of Estimate
+        Each layer's weights, signal and noise.
+    bound_ : float
+        The bound on the log evidence of the standardised data.
+    stop_reason_ : str
+        "objective_stalled", "state_stalled" or "iteration_limit".
+    n_iter_ : int
+        Iterations of the optimiser.
+
+    Examples
+    --------
+    Three columns that follow one hidden quantity, and a row with one of them missing:
+
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> t = np.linspace(-1, 1, 40)
+    >>> model = suq.GPLVM(n_components=1, n_inducing=8, max_iter=30).fit(np.c_[t, t**2, np.sin(t)])
+    >>> model.embedding_.shape
+    (40, 1)
+    >>> model.impute([[0.7, np.nan, 0.644]]).mean.round(1).tolist()
+    [[0.7, 0.5, 0.6]]
     """
 
-    embedding_: Array  # (rows, n_components), the most relevant dimension first
+    embedding_: Array
     embedding_std_: Array
-    relevance_: Array  # (n_components,): the weights, which are inverse lengthscales
+    relevance_: Array
     n_relevant_: int
     hyperparameters_: dict[str, Estimate]
     column_names_: tuple[str, ...]
@@ -115,15 +149,24 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         distributed: Distributed = False,
         checkpoint: Folder = None,
     ) -> Self:
-        """Learn a latent space for the rows of `Y`. `y` is ignored.
+        """Learn a latent space for the rows of `Y`.
 
         Parameters
         ----------
+        Y
+            An array, tensor or DataFrame of shape (rows, columns). NaN marks a gap.
+        y
+            Ignored; scikit-learn's pipelines pass it.
         distributed
             True, or a torch.distributed process group: every process in it makes this call with
             its own rows. Each ends with the model of all the rows, and the `embedding_` of its own.
         checkpoint
             A folder that keeps the fit's progress. The same call goes on from what it finds there.
+
+        Returns
+        -------
+        GPLVM
+            This model, fitted.
         """
         with long_fit(self, lambda: (self._take_data(Y),), distributed, checkpoint) as fit:
             self._check_options()
@@ -152,7 +195,7 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
             require_flag("shared_noise, unless it is None,", self.shared_noise)
         self._check_training_options()
 
-    def _problem(self, fit: LongFit, last_width: int) -> Problem:
+    def _problem(self, fit: LongFit, last_width: int) -> StackProblem:
         """Learn the columns' scaling, and pose the fit on the standardised rows."""
         (values,), ranks = fit.data, fit.ranks
         counts = ranks.sum((~values.isnan()).sum(0))
@@ -162,20 +205,20 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         if constant := list(compress(self.column_names_, (~self.scaling_.varies).tolist())):
             self.notices_.append(f"The same in every row, and kept so: {', '.join(constant)}.")
         rows = self._standard(values)
-        priors = quiet_priors(weight=ranks.total(len(rows)) * last_width)
+        priors = low_noise_priors(weight=ranks.total(len(rows)) * last_width)
         few = rows.shape[1] < _COLUMNS_FOR_OWN_NOISE
         shared = few if self.shared_noise is None else bool(self.shared_noise)
-        return Problem(None, rows, shared, False, priors, ranks, fit.checkpoint)
+        return StackProblem(None, rows, shared, False, priors, ranks, fit.checkpoint)
 
     @property
     def _modelled(self) -> Tensor | slice:
-        """The columns that vary. If none does, the first stands in for them as all zeros."""
+        """The columns that vary. If none does, the first is modelled, as all zeros."""
         return self.scaling_.varies if self.scaling_.varies.any() else slice(1)
 
     def _standard(self, values: Tensor) -> Tensor:
         return snap(self.scaling_.standardise(values.detach())[:, self._modelled])
 
-    def _describe(self, problem: Problem, stack: Stack, rng: np.random.Generator) -> None:
+    def _describe(self, problem: StackProblem, stack: Stack, rng: np.random.Generator) -> None:
         layers, ranks = widened(problem, stack), problem.ranks
         top, weights = stack.latents[0], layers[0].weights.mean
         if ranks.count > 1:
@@ -206,12 +249,42 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         return (mean, to_numpy(q.variance.sqrt())) if return_std else mean
 
     def transform(self, Y: Any, return_std: bool = False) -> Any:
-        """Where new rows lie in the latent space, each found by optimising its own posterior."""
+        """Where new rows lie in the latent space, each found by optimising its own posterior.
+
+        Parameters
+        ----------
+        Y
+            Rows with the training columns, as an array, tensor or DataFrame. NaN marks a gap.
+        return_std
+            Whether to return each row's uncertainty too.
+
+        Returns
+        -------
+        mean : ndarray of shape (rows, n_components)
+            The latent points.
+        std : ndarray of shape (rows, n_components)
+            Their standard deviations, only with `return_std`.
+        """
         rows = self._standard(self.checked_inputs(Y, allow_nan=True))
         return self._result(self.space_.project(rows)[0], return_std)
 
     def encode(self, Y: Any, return_std: bool = False) -> Any:
-        """Nearly what `transform` gives, from one pass through the encoder."""
+        """Nearly what `transform` gives, from one pass through the encoder.
+
+        Parameters
+        ----------
+        Y
+            Rows with the training columns, as an array, tensor or DataFrame. NaN marks a gap.
+        return_std
+            Whether to return each row's uncertainty too.
+
+        Returns
+        -------
+        mean : ndarray of shape (rows, n_components)
+            The latent points.
+        std : ndarray of shape (rows, n_components)
+            Their standard deviations, only with `return_std`.
+        """
         rows = self._standard(self.checked_inputs(Y, allow_nan=True))
         return self._result(self.space_.encode(rows)[0], return_std)
 
@@ -220,7 +293,20 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         return Rescaled(process, Scaling(0 * ones, ones), self.scaling_)
 
     def lift(self, Z: Any, noise: bool = True) -> Posterior:
-        """The distribution of a data row at each latent point, with or without its noise."""
+        """The distribution of a data row at each latent point.
+
+        Parameters
+        ----------
+        Z
+            Latent points, of shape (rows, n_components).
+        noise
+            Whether to include the noise of the columns.
+
+        Returns
+        -------
+        Posterior
+            Over an array of shape (rows, columns).
+        """
         check_is_fitted(self)
         require_flag("noise", noise)
         points = self._tensor(check_array(to_numpy(Z), dtype=np.float64, input_name="Z"))
@@ -231,12 +317,34 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         return Posterior(process, points, bool(noise), (self.n_features_in_,), self.seed_)
 
     def inverse_transform(self, Z: Any) -> Array:
-        """The mean data row at each latent point."""
+        """The mean data row at each latent point.
+
+        Parameters
+        ----------
+        Z
+            Latent points, of shape (rows, n_components).
+
+        Returns
+        -------
+        ndarray of shape (rows, columns)
+            In the units of the data.
+        """
         lifted = self.lift(Z)
         return to_numpy(lifted.process.mean(lifted.x))
 
     def impute(self, Y: Any) -> Posterior:
-        """The distribution of the complete rows. Entries that `Y` has keep their values exactly."""
+        """The distribution of the complete rows, given the entries that they have.
+
+        Parameters
+        ----------
+        Y
+            Rows with the training columns, as an array, tensor or DataFrame. NaN marks a gap.
+
+        Returns
+        -------
+        Posterior
+            Over an array of the shape of `Y`. Entries that `Y` has keep their values exactly.
+        """
         given = self.checked_inputs(Y, allow_nan=True).detach().clone()
         y = self._standard(given)
         rows = self._in_user_units(CompletedRows(self.space_, y, self.space_.project(y)[-1]), 1)
@@ -244,14 +352,42 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayeredModel, Mod
         return Posterior(Imputation(rows, given), numbers, True, (given.shape[1],), self.seed_)
 
     def sample_latent(self, n: int = 1, random_state: RandomState = None) -> Array:
-        """`n` points from the learned latent density. By default the model's seed is used."""
+        """Points from the learned latent density.
+
+        Parameters
+        ----------
+        n
+            How many to draw.
+        random_state
+            The seed. None takes the model's, and so gives the same draws each time.
+
+        Returns
+        -------
+        ndarray of shape (n, n_components)
+            The latent points behind `sample` with the same seed.
+        """
         check_is_fitted(self)
         require_count("n", n)
         seed = self.seed_ if random_state is None else resolve_seed(random_state)
         return to_numpy(self.space_.sample(n, np.random.default_rng([seed, 1])))
 
     def sample(self, n: int = 1, random_state: RandomState = None, noise: bool = True) -> Array:
-        """`n` new data rows, lifted from the learned latent density."""
+        """New data rows, generated from the learned latent density.
+
+        Parameters
+        ----------
+        n
+            How many to draw.
+        random_state
+            The seed. None takes the model's, and so gives the same draws each time.
+        noise
+            Whether to include the noise of the columns.
+
+        Returns
+        -------
+        ndarray of shape (n, columns)
+            In the units of the data.
+        """
         check_is_fitted(self)
         seed = self.seed_ if random_state is None else resolve_seed(random_state)
         return self.lift(self.sample_latent(n, seed), noise).sample(1, seed)[0]

@@ -15,7 +15,7 @@ from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
-_COMPONENTS = 64
+_COMPONENTS = 64  # equally weighted, picked from the explanations by their weights
 _NEIGHBOUR_SITES = 4
 
 

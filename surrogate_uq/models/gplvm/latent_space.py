@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.fitted import FittedLayer, fitted_layers
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.gplvm.completion import Completer
 from surrogate_uq.models.gplvm.encoder import Encoder, masked_distances
@@ -21,7 +21,7 @@ from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.tensors import map_rows, row_blocks
 from surrogate_uq.records import record
 
-_NEIGHBOUR_STARTS = 2
+_NEIGHBOUR_STARTS = 2  # of a projection, in case the encoder lands on the wrong fold
 _NEIGHBOURS_OF_A_SAMPLE = 6
 
 
@@ -43,7 +43,7 @@ class LatentSpace:
     rows: Tensor  # the training rows, with any missing entries reconstructed
 
     @classmethod
-    def of(cls, problem: Problem, stack: Stack, rng: np.random.Generator) -> Self:
+    def of(cls, problem: StackProblem, stack: Stack, rng: np.random.Generator) -> Self:
         """Of a trained stack. Many ranks all keep the same sample of the training rows."""
         layers, sample = fitted_layers(problem, stack), problem.ranks.sample
         latents = tuple(Gaussian(sample(h.mean), sample(h.variance)) for h in stack.latents)

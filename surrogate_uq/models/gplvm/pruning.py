@@ -16,16 +16,17 @@ from sklearn.neighbors import kneighbors_graph
 from torch import Tensor
 from torch.nn.functional import pad
 
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
-from surrogate_uq.models.deep.collapsed.start import spread_anchors
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
+from surrogate_uq.models.deep.collapsed.start import farthest_points
 from surrogate_uq.models.deep.collapsed.training import Optimiser, Trained, improve, resume, train
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.distances import squared_distance
 from surrogate_uq.numerics.runtime.ranks import Ranks
 from surrogate_uq.numerics.tensors import map_rows, to_numpy
 
-_PROBES, _NEIGHBOURS, _LANDMARKS = 200, 12, 1000
-_TRIAL_ROUNDS, _TRIAL_ITERATIONS = 4, 40
+_PROBES, _NEIGHBOURS = 200, 12  # the patches that estimate the dimension, and the points in each
+_LANDMARKS = 1000  # Isomap's cost grows with the cube of these
+_TRIAL_ROUNDS, _TRIAL_ITERATIONS = 4, 40  # a trial ends early if its pace cannot reach the target
 
 
 def in_use(latent: Gaussian, ranks: Ranks) -> Tensor:
@@ -69,14 +70,14 @@ def _with_top(stack: Stack, z: Tensor, rng: np.random.Generator, ranks: Ranks) -
     variance = latent.variance.amin(-1, keepdim=True).where(weights > 0, 1)
     layer = replace(
         layer,
-        anchors=spread_anchors(mean, weights, layer.anchors.shape[1], rng, ranks),
+        anchors=farthest_points(mean, weights, layer.anchors.shape[1], rng, ranks),
         weights=Gaussian(weights, layer.weights.variance.amin().expand_as(weights)),
     )
     return Stack((layer, *stack.layers[1:]), (Gaussian(mean, variance), *stack.latents[1:]))
 
 
 def _proposals(stack: Stack, ranks: Ranks) -> Iterator[Tensor]:
-    """Weighted coordinates that are unfolded or fewer than those in use, the boldest first."""
+    """Weighted coordinates that are unfolded or fewer than those in use, the fewest first."""
     top = stack.start(0)
     weights, used = top.layers[0].weights.mean, int(in_use(top.latents[0], ranks).sum())
     z = (top.latents[0].mean * weights)[:, weights.abs().argsort(descending=True)]
@@ -91,7 +92,9 @@ def _proposals(stack: Stack, ranks: Ranks) -> Iterator[Tensor]:
         yield z[:, :count] * (sample.norm() / sample[:, :count].norm())
 
 
-def _trial(problem: Problem, stack: Stack, optimiser: Optimiser, target: float) -> Trained | None:
+def _trial(
+    problem: StackProblem, stack: Stack, optimiser: Optimiser, target: float
+) -> Trained | None:
     """Optimise until the bound passes `target`, or is plainly not going to."""
     trial = improve(problem, stack, optimiser, _TRIAL_ITERATIONS // 2, "noise")
     for _ in range(_TRIAL_ROUNDS):
@@ -104,7 +107,7 @@ def _trial(problem: Problem, stack: Stack, optimiser: Optimiser, target: float) 
 
 
 def train_and_prune(
-    problem: Problem,
+    problem: StackProblem,
     stack: Stack,
     optimiser: Optimiser,
     max_iterations: int,

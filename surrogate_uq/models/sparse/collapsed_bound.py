@@ -11,6 +11,8 @@ Axes: n rows, M inducing points, D outputs. Any leading axes are a batch.
 from __future__ import annotations
 
 import math
+from functools import partial
+from operator import add, mul
 from typing import NamedTuple
 
 import torch
@@ -64,18 +66,11 @@ class Statistics(NamedTuple):
         )
 
     def __add__(self, other: Statistics) -> Statistics:  # type: ignore[override]
-        return Statistics(
-            self.rows + other.rows,
-            self.squares + other.squares,
-            self.phi + other.phi,
-            self.psi2 + other.psi2,
-        )
+        return Statistics(*map(add, self, other))
 
     def weighted(self, weight: float) -> Statistics:
         """As if each row counted `weight` times."""
-        return Statistics(
-            weight * self.rows, weight * self.squares, weight * self.phi, weight * self.psi2
-        )
+        return Statistics(*map(partial(mul, weight), self))
 
     def summed(self, ranks: Ranks, rows: float) -> Statistics:
         """Those of all ranks, which have `rows` rows between them."""
@@ -134,7 +129,7 @@ def collapse(statistics: Statistics, moments: Moments) -> Collapsed:
             - E[β]/2 (ΣE[y²] - E[β] E[σ]² tr(Φᵀ L⁻ᵀ B⁻¹ L⁻¹ Φ))
             - D/2 E[β] E[σ²] (ψ0 - tr(Kuu⁻¹ Ψ2))
 
-    The results are NaN for any member of the batch whose B rounding has left indefinite.
+    The results are NaN for any entry of the batch whose B rounding has left indefinite.
     """
     outputs = statistics.phi.shape[-1]
     signal_to_noise = moments.precision * moments.scale_squared

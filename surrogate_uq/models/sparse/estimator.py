@@ -56,9 +56,32 @@ class SparseGP(ScalableSurrogate):
         "collapsed" maximises Titsias's bound over all rows by L-BFGS. "minibatch" takes natural
         gradient and Adam steps. "auto" picks by the number of rows. Either way the posterior is
         the optimal one for all the rows.
+    device
+        Where the model computes: "cpu", "cuda" or a `torch.device`.
+    random_state
+        The seed of the fit, a NumPy generator, or None for a fresh seed.
+
+    Attributes
+    ----------
+    hyperparameters_ : dict of Estimate
+        Lengthscales, signal and noise, in the units of the data.
+    jitter_ : float
+        The largest fraction added to the diagonal of an inducing covariance.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((200, 1))
+    >>> y = np.sin(6 * X[:, 0]) + 0.1 * rng.standard_normal(200)
+    >>> model = suq.SparseGP(n_inducing=12, kernel="rbf").fit(X, y)
+    >>> mean, std = model.predict([[0.25]], return_std=True)
+    >>> mean.round(1).tolist(), std.round(1).tolist()
+    ([1.0], [0.1])
     """
 
-    jitter_: float  # the largest fraction added to the diagonal of an inducing covariance
+    jitter_: float
 
     def __init__(
         self,
@@ -106,7 +129,7 @@ class SparseGP(ScalableSurrogate):
             whole = replace(data, x=ranks.gather(data.x), y=ranks.gather(data.y), ranks=ALONE)
             exact = fit_exact(whole, k, self.kernel, rng)
             # How many numbers a sampler draws can depend on a machine's rounding.
-            rng.bit_generator.state = ranks.told(rng.bit_generator.state)[0]
+            rng.bit_generator.state = ranks.gather_json(rng.bit_generator.state)[0]
             return exact
         rows = rows[permutation(ranks.own_generator(rng), len(rows), rows)]
         model, once = ArdModel.named(self.kernel, data.x), data.checkpoint.once

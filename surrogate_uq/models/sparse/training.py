@@ -28,7 +28,8 @@ from surrogate_uq.numerics.tensors import row_blocks
 
 PRIOR_VARIANCE = 1 + MEAN_VARIANCE  # of an ArdCovariance; `collapse` wants it to be one
 JITTER = 1e-11
-_LBFGS_ITERATIONS = 72
+_LBFGS_ITERATIONS, _PATIENCE, _TOLERANCE = 72, 8, 1e-3  # the last in nats for each row
+_HYPERPARAMETER_SCALE = 0.04  # beside an inducing input's: all rows feel each, so it is stiffer
 _PART_ROWS = 2**17  # of a rank, between chances to checkpoint a pass over the rows
 _STEPS, _BATCH_ROWS = 120, 1024
 _ADAM_RATES = (0.1, 0.03)  # of the hyperparameters, and of the inducing inputs
@@ -42,7 +43,7 @@ def inducing_conditional(covariance: Covariance, z: Tensor) -> InducingCondition
     return InducingConditional(factor, PRIOR_VARIANCE * (JITTER + extra))
 
 
-class Layer(NamedTuple):
+class SparseLayer(NamedTuple):
     """A sparse GP at one parameter vector."""
 
     covariance: ArdCovariance
@@ -92,14 +93,14 @@ class SparseProblem:
         own = self.ranks.share(len(self.y), size)
         return replace(self, x=self.x[:own], y=self.y[:own], checkpoint=NO_CHECKPOINT)
 
-    def layer(self, vector: Tensor) -> Layer:
+    def layer(self, vector: Tensor) -> SparseLayer:
         k = self.hyperparameter_count
         theta = vector[: k - 2]
         covariance = self.model.covariance(theta[None])
         z = vector[k:].view(-1, self.x.shape[1])
         factor = inducing_conditional(covariance, z).factor * math.sqrt(PRIOR_VARIANCE)
         log_prior = -0.5 * ((theta - self.model.prior_mean) / self.model.prior_std).square().sum()
-        return Layer(covariance, z, factor, self._moments(vector), log_prior)
+        return SparseLayer(covariance, z, factor, self._moments(vector), log_prior)
 
     def _moments(self, vector: Tensor) -> Moments:
         k = self.hyperparameter_count
@@ -113,7 +114,7 @@ class SparseProblem:
         statistics = layer.statistics(self.x, self.y).summed(self.ranks, self.size)
         return -collapse(statistics, layer.moments).bound - layer.log_prior
 
-    def _one_pass(self, layer: Layer) -> Statistics:
+    def _one_pass(self, layer: SparseLayer) -> Statistics:
         """The statistics of all rows, in parts."""
         parts = math.ceil(self.size / self.ranks.count / _PART_ROWS)
         x, y = self.x.tensor_split(parts), self.y.tensor_split(parts)
@@ -153,7 +154,7 @@ def _no_statistics(z: Tensor) -> Statistics:
 def train_collapsed(problem: SparseProblem, start: Tensor) -> Tensor:
     """L-BFGS on the collapsed bound, over all the rows."""
     scale, energy = torch.full_like(start, 1 / problem.size), with_gradient(problem.energy)
-    scale[: problem.hyperparameter_count] *= 0.04  # each is felt by all rows, and so is stiffer
+    scale[: problem.hyperparameter_count] *= _HYPERPARAMETER_SCALE
 
     def evaluate(points: Tensor, _: Tensor) -> Evaluation:
         try:
@@ -166,8 +167,8 @@ def train_collapsed(problem: SparseProblem, start: Tensor) -> Tensor:
         evaluate,
         start[None],
         max_iterations=_LBFGS_ITERATIONS,
-        tolerance=1e-3 * problem.size,
-        patience=8,
+        tolerance=_TOLERANCE * problem.size,
+        patience=_PATIENCE,
         partition=Partition(problem.ranks),
         checkpoint=problem.checkpoint,
     )
@@ -200,7 +201,7 @@ def train_minibatch(problem: SparseProblem, start: Tensor, rng: np.random.Genera
                 energy = n / size * _batch_energy(layer, running, features, y)
                 (gradient,) = torch.autograd.grad(energy - layer.log_prior / ranks.count, point)
         gradient, *sums = ranks.sums(gradient, *Statistics.of_features(features.detach(), y)[1:])
-        if step:
+        if step:  # the rate rises for ten steps, and falls to zero over the second half
             adam = adam.stepped(gradient, min(1.0, 2 * (1 - step / _STEPS), step / 10) * rates)
         length = max(_NATURAL_STEP, size / n, 1 / (step + 1))
         batch = Statistics(size, *sums).weighted(n / size)
@@ -210,7 +211,7 @@ def train_minibatch(problem: SparseProblem, start: Tensor, rng: np.random.Genera
     return ranks.first(problem.checkpoint.loop(advance, state, _STEPS, rng)[0].point)
 
 
-def _batch_energy(layer: Layer, running: Statistics, features: Tensor, y: Tensor) -> Tensor:
+def _batch_energy(layer: SparseLayer, running: Statistics, features: Tensor, y: Tensor) -> Tensor:
     """A scalar with the gradient of the batch's negative expected log likelihood, at fixed q(V)."""
     scale, _, precision, log_precision = layer.moments
     with torch.no_grad():

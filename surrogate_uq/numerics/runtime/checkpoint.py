@@ -186,7 +186,7 @@ class DiskCheckpoint(Checkpoint):
 
     def _common_number(self, own: list[int]) -> int:
         """Zero stands for the start, to which a kill during the first write leads back."""
-        held = [{0, *n} if max(n, default=0) <= 1 else set(n) for n in self._ranks.told(own)]
+        held = [{0, *n} if max(n, default=0) <= 1 else set(n) for n in self._ranks.gather_json(own)]
         if not (common := set.intersection(*held)):
             raise self._refusal("lacks the newest files of some ranks")
         return max(common)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from surrogate_uq.numerics.tensors import to_numpy
 
-SAMPLE_ROWS = 10_000
+SAMPLE_ROWS = 10_000  # the most training rows that all ranks keep a copy of
 
 
 class _Sum(torch.autograd.Function):
@@ -41,7 +41,7 @@ class Ranks:
 
     @classmethod
     def of(cls, group: "dist.ProcessGroup", device: torch.device) -> Self:
-        """The members of a group, for a fit on `device`."""
+        """The processes of a group, for a fit on `device`."""
         backends = dist.get_backend_config(group)
         if "cuda:nccl" not in backends or (device.type == "cpu" and "cpu:" in backends):
             device = torch.device("cpu")
@@ -153,7 +153,7 @@ class Ranks:
         """Over the rows of all ranks, ignoring NaN."""
         return self.mean((rows - self.mean(rows)).square())
 
-    def told(self, value: Any) -> list[Any]:
+    def gather_json(self, value: Any) -> list[Any]:
         """Every rank's value, which must be one that JSON can hold."""
         if self.alone:
             return [value]
@@ -173,9 +173,9 @@ class Ranks:
         try:
             yield
         except Exception as error:
-            self.told([isinstance(error, ValueError), f"{type(error).__name__}: {error}"])
+            self.gather_json([isinstance(error, ValueError), f"{type(error).__name__}: {error}"])
             raise
-        for rank, failure in enumerate(self.told(None)):
+        for rank, failure in enumerate(self.gather_json(None)):
             if failure:
                 kind = ValueError if failure[0] else RuntimeError
                 raise kind(f"rank {rank} failed with {failure[1]}")

@@ -9,7 +9,7 @@ from problems.step import STEP
 from surrogate_uq.kernels.low_rank import SmoothBasis
 from surrogate_uq.models.deep.minibatch import inference as minibatch
 from surrogate_uq.models.deep.sampled import posterior as sampled
-from surrogate_uq.models.deep.sampled.parameters import LayeredModel
+from surrogate_uq.models.deep.sampled.parameters import LayeredCovarianceModel
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.pilot import with_varying_noise
 from surrogate_uq.report.describe import describe
@@ -55,7 +55,9 @@ def test_gradient_through_the_layers_and_the_noise_matches_finite_differences(la
     rng = np.random.default_rng(0)
     x = torch.tensor(rng.standard_normal((15, 2)))
     basis = SmoothBasis.of(x, x.new_tensor([1.0, 2.0]), 1.5, 4, rng)
-    evidence = Evidence(LayeredModel(basis, layers, 2), x, x.prod(1).sin(), x.new_ones(15, 1))
+    evidence = Evidence(
+        LayeredCovarianceModel(basis, layers, 2), x, x.prod(1).sin(), x.new_ones(15, 1)
+    )
     evidence = with_varying_noise(evidence, rng)
     vector = torch.tensor(0.5 * rng.standard_normal(len(evidence.prior[0])))
     steps = 1e-6 * torch.eye(len(vector), dtype=torch.float64)

@@ -8,8 +8,8 @@ import torch.distributed as dist
 from problems.manifolds import curved_sheet
 from surrogate_uq.kernels.ard import ArdModel
 from surrogate_uq.models.deep.collapsed.coordinates import Coordinates
-from surrogate_uq.models.deep.collapsed.layer import quiet_priors
-from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.layer import low_noise_priors
+from surrogate_uq.models.deep.collapsed.stack import StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start, supervised_start
 from surrogate_uq.models.deep.collapsed.training import improve
 from surrogate_uq.models.sparse.training import SparseProblem
@@ -35,10 +35,10 @@ def layered(own, ranks, device, kind):
         y[: ROWS // 9, 0] = y[-7:, 1:3] = np.nan
     x, y = (torch.tensor(each[own], device=device) for each in (x, y))
     if kind == "deep regression":
-        problem = Problem(x, y, False, True, quiet_priors(2), ranks)
+        problem = StackProblem(x, y, False, True, low_noise_priors(2), ranks)
         start = supervised_start(problem, [2, 6], 7, 2, None, rng)
     else:
-        problem = Problem(None, y, kind == "deep latent", ranks=ranks)
+        problem = StackProblem(None, y, kind == "deep latent", ranks=ranks)
         start = latent_start(problem, [2, 3] if kind == "deep latent" else [3], 7, None, rng)
     coordinates = Coordinates(problem, start)
     partition, starts = coordinates.partition, torch.arange(len(coordinates.start), device=device)

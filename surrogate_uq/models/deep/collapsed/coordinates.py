@@ -15,7 +15,7 @@ from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.layer import Gamma, Layer, layer_conditional
 from surrogate_uq.models.deep.collapsed.psi import psi1, weighted
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.optimise.batched_lbfgs import Evaluation, Partition
 
@@ -27,7 +27,7 @@ _LOG_SCALE = 2.0  # the inverse curvature in the logarithm of a variational vari
 class Coordinates:
     """A stack as one unconstrained vector for each start, and the bound as a function of it."""
 
-    def __init__(self, problem: Problem, stack: Stack, held: Held = "nothing") -> None:
+    def __init__(self, problem: StackProblem, stack: Stack, held: Held = "nothing") -> None:
         self.problem, self.held = problem, held
         self.counts = problem.counts(stack.latents)
         priors = problem.priors(len(stack.layers))
@@ -87,7 +87,10 @@ class Coordinates:
         return Stack(tuple(layers), tuple(latents))
 
     def _scales(self, stack: Stack, starts: Tensor) -> Iterator[Tensor | float]:
-        """Rough inverse curvatures, in the order of `_parts`. Zero holds a coordinate still."""
+        """Rough inverse curvatures, in the order of `_parts`. Zero holds a coordinate still.
+
+        Only their orders of magnitude matter: L-BFGS corrects them, and they move no optimum.
+        """
         rows = self.problem.size
         for layer, count, shape in zip(stack.layers, self.counts, self.shapes, strict=True):
             size, squared = layer.anchors.shape[1], layer.weights.mean**2
@@ -101,7 +104,9 @@ class Coordinates:
         for h, centre in zip(stack.latents, self.centres, strict=True):
             yield from (free * h.variance, free * _LOG_SCALE)
             squares = (h.mean - centre[starts]).square().sum(1, keepdim=True)
-            yield free * smooth * self.problem.ranks.count / rows * squares  # see `Problem.bound`
+            yield (
+                free * smooth * self.problem.ranks.count / rows * squares
+            )  # see `StackProblem.bound`
 
     def evaluate(self, vector: Tensor, starts: Tensor) -> Evaluation:
         """The negative bound, its gradient and its scales."""

@@ -13,13 +13,13 @@ from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.kernels.fourier import fourier_features
 from surrogate_uq.models.deep.collapsed.layer import (
     Connection,
-    Hyperparameters,
     Layer,
+    LayerHyperparameters,
     layer_conditional,
     layer_statistics,
 )
 from surrogate_uq.models.deep.collapsed.psi import psi1, weighted
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.sparse.collapsed_bound import collapse_each
 from surrogate_uq.models.sparse.conditional import (
@@ -110,7 +110,7 @@ class FittedLayer(Layer):
         cross = psi1(weighted(inputs, self.weights), self.inducing)
         return self.scale.mean * (cross @ self.coefficients)
 
-    def conditional(self, h: Tensor, draw: Hyperparameters, spread: bool = True) -> Gaussian:
+    def conditional(self, h: Tensor, draw: LayerHyperparameters, spread: bool = True) -> Gaussian:
         """F at inputs (..., C, n, Q) with U integrated out; its mean alone without `spread`."""
         cross = _KERNEL(h * draw.weights, self.inducing)
         mean = draw.scale * (cross @ self.coefficients)
@@ -125,7 +125,9 @@ class FittedLayer(Layer):
             variance[..., columns] = diagonal_conditional_variance(squares, self.spread[:, columns])
         return Gaussian(mean, draw.scale**2 * variance)
 
-    def paths(self, draw: Hyperparameters, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+    def paths(
+        self, draw: LayerHyperparameters, rng: np.random.Generator
+    ) -> Callable[[Tensor], Tensor]:
         """C functions from (..., C, n, Q) to (..., C, n, D): prior draws, moved to meet U."""
         count, inducing = len(draw.weights), self.inducing
         features = fourier_features(_KERNEL, (count, FREQUENCIES), inducing.shape[1], rng, inducing)
@@ -143,6 +145,6 @@ class FittedLayer(Layer):
         return values
 
 
-def fitted_layers(problem: Problem, stack: Stack) -> tuple[FittedLayer, ...]:
+def fitted_layers(problem: StackProblem, stack: Stack) -> tuple[FittedLayer, ...]:
     """The layers of a stack that has no axis of starts."""
     return tuple(map(FittedLayer.of, stack.layers, problem.connections(stack.latents)))

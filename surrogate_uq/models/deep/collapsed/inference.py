@@ -7,11 +7,11 @@ import numpy as np
 
 from surrogate_uq.core.scaling import snap
 from surrogate_uq.models.deep.collapsed.fitted import fitted_layers
-from surrogate_uq.models.deep.collapsed.layer import VAGUE, quiet_priors
+from surrogate_uq.models.deep.collapsed.layer import VAGUE, low_noise_priors
 from surrogate_uq.models.deep.collapsed.options import DEFAULT_INDUCING
 from surrogate_uq.models.deep.collapsed.process import DeepProcess, best_predictors
 from surrogate_uq.models.deep.collapsed.response import widened
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.collapsed.start import supervised_start
 from surrogate_uq.models.deep.collapsed.summaries import hidden_estimates, layer_estimates
 from surrogate_uq.models.deep.collapsed.training import Optimiser, train
@@ -60,16 +60,18 @@ class CollapsedInference(DeepInference):
         by_output = [{name: last[name][k] for name in last} for k in range(data.y.shape[1])]
         return DeepFit(process, shared, by_output, trained.attributes(kept[0]))
 
-    def _problem(self, data: StandardData) -> Problem:
+    def _problem(self, data: StandardData) -> StackProblem:
         # Rows agree in this blend of their outputs only if they agree in each.
         blend = data.y @ data.y.new_tensor(np.exp(np.linspace(0, 1, data.y.shape[1])))
         rows = distinct_among(data.ranks, data.x, snap(blend))
         x, y = snap(data.x[rows]), snap(data.y[rows])
         held = self.hidden_layers and not self.free_hidden_noise
-        priors = quiet_priors(self.hidden_layers) if held else VAGUE
-        return Problem(x, y, False, bool(self.connect_inputs), priors, data.ranks, data.checkpoint)
+        priors = low_noise_priors(self.hidden_layers) if held else VAGUE
+        return StackProblem(
+            x, y, False, bool(self.connect_inputs), priors, data.ranks, data.checkpoint
+        )
 
-    def _start(self, problem: Problem, data: StandardData, rng: np.random.Generator) -> Stack:
+    def _start(self, problem: StackProblem, data: StandardData, rng: np.random.Generator) -> Stack:
         deep, passed_on = self.hidden_layers > 0, 0 if self.connect_inputs else data.x.shape[1]
         width = self.hidden_width or min(data.y.shape[1], _WIDEST_DEFAULT) + passed_on
         inducing = min(self.n_inducing or DEFAULT_INDUCING * (1 if deep else 2), problem.size)

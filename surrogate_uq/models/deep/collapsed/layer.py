@@ -40,17 +40,20 @@ class Priors(NamedTuple):
 # For standardised data. The rate of β's prior keeps the noise variance above 2·rate/n. That floor
 # has to lie above the jitter's share of the misfit, or σ would shrink to lower that share.
 VAGUE = Priors(GammaPrior(1.0, 0.2), GammaPrior(1e-2, 1e-5))
+_HIDDEN_NOISE_STD = 0.02  # of all hidden layers together, beside a signal of about 1
 
 
-def quiet_priors(layers: int = 1, weight: float = 0.0) -> Priors:
-    """For hidden layers: a signal near 1, and noise near 0.02 / `layers`, held by `weight` more.
+def low_noise_priors(layers: int = 1, weight: float = 0.0) -> Priors:
+    """For hidden layers: a signal near 1, and little noise. `weight` makes the latter firmer.
 
     Left free, hidden noise replaces the layers above it. A regression then explains a jump as
     noise that the next layer thresholds, and a GP-LVM switches its top latent off. Both have a
     higher bound, and predict worse.
     """
     shape = 100.0 + weight
-    return Priors(GammaPrior(20.0, 20.0), GammaPrior(shape, shape * (0.02 / layers) ** 2))
+    return Priors(
+        GammaPrior(20.0, 20.0), GammaPrior(shape, shape * (_HIDDEN_NOISE_STD / layers) ** 2)
+    )
 
 
 @record("gamma_posterior")
@@ -76,7 +79,7 @@ class Gamma:
         return (own + prior.shape * (a / scaled).log() + scaled + math.lgamma(prior.shape)).sum(-1)
 
 
-class Hyperparameters(NamedTuple):
+class LayerHyperparameters(NamedTuple):
     """C draws of W, σ and the noise variance 1/β, each of shape (C, 1, ·)."""
 
     weights: Tensor
@@ -113,12 +116,12 @@ class Layer:
     def hyperparameter_count(self) -> int:
         return self.weights.mean.shape[-1] + 2 * self.scale.mean.shape[-1]
 
-    def hyperparameters(self, uniform: Array) -> Hyperparameters:
+    def hyperparameters(self, uniform: Array) -> LayerHyperparameters:
         """The values at (C, hyperparameter_count) quantiles of their posteriors."""
         width = self.weights.mean.shape[-1]
         scale, precision = np.split(uniform[:, None, width:], 2, -1)
         offsets = self.anchors.new_tensor(special.ndtri(uniform[:, None, :width]))
-        return Hyperparameters(
+        return LayerHyperparameters(
             self.weights.mean + self.weights.variance.sqrt() * offsets,
             self.scale.quantiles(scale),
             1 / self.precision.quantiles(precision),

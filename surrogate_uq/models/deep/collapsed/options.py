@@ -6,7 +6,7 @@ from surrogate_uq.models.deep.collapsed.training import Optimiser
 DEFAULT_INDUCING, MAX_INDUCING = 50, 1000
 
 
-class LayeredModel:
+class StackOptions:
     """A mixin for estimators that train a stack of layers."""
 
     hidden_layers: int

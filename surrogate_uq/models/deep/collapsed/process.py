@@ -19,8 +19,8 @@ from torch import Tensor
 
 from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.models.deep.collapsed.fitted import FREQUENCIES, FittedLayer
-from surrogate_uq.models.deep.collapsed.layer import Hyperparameters
-from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.layer import LayerHyperparameters
+from surrogate_uq.models.deep.collapsed.stack import StackProblem
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal, sobol_points
@@ -38,7 +38,7 @@ _KEPT_CRPS_RATIO, _KEPT_CRPS_SLACK = 1.3, 0.02
 
 
 class _LayerDraw(NamedTuple):
-    hyperparameters: Hyperparameters
+    hyperparameters: LayerHyperparameters
     function: Tensor  # (C, 1, D): standard normal, for F
     noise: Tensor  # (2, C, 1, D): the hidden noise, with either sign
 
@@ -61,7 +61,7 @@ def smoothed(mixture: Mixture) -> Mixture:
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class StackPredictor:
     """One stack of layers, with `count` fixed quasi-random draws of all that is uncertain in it."""
 
     layers: Layers
@@ -148,33 +148,33 @@ class DeepProcess(Process):
     seed: int
 
     @cached_property
-    def chains(self) -> list[Chain]:
+    def predictors(self) -> list[StackPredictor]:
         count = 2 * math.ceil(_DRAWS / len(self.stacks) / 2)
         return [
-            Chain(layers, self.connect_inputs, count, self.seed + k)
+            StackPredictor(layers, self.connect_inputs, count, self.seed + k)
             for k, layers in enumerate(self.stacks)
         ]
 
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
         def block(rows: Tensor) -> Tensor:
-            parts = [chain.marginals(rows, noise) for chain in self.chains]
+            parts = [each.marginals(rows, noise) for each in self.predictors]
             return torch.cat([torch.stack([part.means, part.variances]) for part in parts], 1)
 
-        return smoothed(Mixture(*map_rows(block, x, 2 * self.chains[0].width, dim=2)))
+        return smoothed(Mixture(*map_rows(block, x, 2 * self.predictors[0].width, dim=2)))
 
     def mean(self, x: Tensor) -> Tensor:
         def block(rows: Tensor) -> Tensor:
-            means = [chain.outputs(rows, spread=False).mean for chain in self.chains]
+            means = [each.outputs(rows, spread=False).mean for each in self.predictors]
             return torch.stack(means).mean((0, 1, 2))
 
-        return map_rows(block, x, 2 * self.chains[0].width)
+        return map_rows(block, x, 2 * self.predictors[0].width)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         owners = rng.permutation(
-            (np.arange(count) + rng.integers(len(self.chains))) % len(self.chains)
+            (np.arange(count) + rng.integers(len(self.predictors))) % len(self.predictors)
         )
-        shares = zip(self.chains, np.bincount(owners), strict=False)
-        parts = [chain.paths(int(share), rng) for chain, share in shares if share]
+        shares = zip(self.predictors, np.bincount(owners), strict=False)
+        parts = [each.paths(int(share), rng) for each, share in shares if share]
         order = owners.argsort().argsort().tolist()
         return Draws(
             lambda x: torch.cat([part.values(x) for part in parts])[order],
@@ -182,10 +182,10 @@ class DeepProcess(Process):
         )
 
 
-def best_predictors(stacks: dict[int, Layers], problem: Problem, seed: int) -> list[int]:
+def best_predictors(stacks: dict[int, Layers], problem: StackProblem, seed: int) -> list[int]:
     """The stacks that predict the training outputs from the inputs about as well as the best does.
 
-    The bound is no guide between starts. Its q(H) is independent of q(U), which it pays for most
+    The bound is no guide between starts. Its q(H) is independent of q(U), which lowers it most
     where the hidden layers are most useful. The order of `stacks` is kept.
     """
     assert problem.x is not None
@@ -194,5 +194,5 @@ def best_predictors(stacks: dict[int, Layers], problem: Problem, seed: int) -> l
         each = DeepProcess((layers,), problem.connect_inputs, seed).marginals(x, True)
         scores[key] = float(Mixture(each.mean[None], each.variance[None]).crps(y).mean())
     limit = _KEPT_CRPS_RATIO * min(scores.values()) + _KEPT_CRPS_SLACK
-    kept: list[int] = problem.ranks.told([key for key in scores if scores[key] <= limit])[0]
+    kept: list[int] = problem.ranks.gather_json([key for key in scores if scores[key] <= limit])[0]
     return kept

@@ -48,7 +48,7 @@ def _row_features(z: Gaussian, sharpness: float) -> Tensor:
 
 @lru_cache(maxsize=16)
 def pairs(count: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The two members of each pair, and the pair behind each entry of a flattened M x M matrix."""
+    """The two indices of each pair, and the pair behind each entry of a flattened M x M matrix."""
     first, second = torch.triu_indices(count, count, device=device)
     entry = first.new_empty(count, count)
     entry[first, second] = entry[second, first] = torch.arange(len(first), device=device)

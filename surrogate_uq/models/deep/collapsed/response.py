@@ -1,4 +1,4 @@
-"""Honest widths for the posteriors of W and σ, by linear response.
+"""Realistic widths for the posteriors of W and σ, by linear response.
 
 q(W) and q(σ) are independent of q(U), so they say how well W and σ would be known if U were.
 That can be a hundred times too narrow: a larger σ with a smaller U is the same function. The
@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.layer import Gamma, Layer, layer_bound
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 
-_STEP = 1e-2
+_STEP = 1e-2  # of the finite differences, relative to each parameter
 
 
 def _moved(layer: Layer, shift: Tensor) -> Layer:
@@ -28,7 +28,7 @@ def _moved(layer: Layer, shift: Tensor) -> Layer:
     )
 
 
-def _variances(problem: Problem, stack: Stack, index: int) -> Tensor:
+def _variances(problem: StackProblem, stack: Stack, index: int) -> Tensor:
     """The diagonal of the inverse curvature in one layer's E[W] and log E[σ], given the latents."""
     layer = stack.layers[index]
     priors = problem.priors(len(stack.layers))[index]
@@ -52,7 +52,7 @@ def _variances(problem: Problem, stack: Stack, index: int) -> Tensor:
     return vectors.square() @ (1 / values.clamp_min(1))  # no wider than the priors
 
 
-def widened(problem: Problem, stack: Stack) -> list[Layer]:
+def widened(problem: StackProblem, stack: Stack) -> list[Layer]:
     """The layers of one start, with q(W) and q(σ) at least as wide as the response."""
     layers, indices = [], range(len(stack.layers))
     variances = problem.checkpoint.once(lambda: [_variances(problem, stack, k) for k in indices])

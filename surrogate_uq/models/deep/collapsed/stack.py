@@ -35,7 +35,7 @@ class Stack(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class StackProblem:
     """This rank's standardised rows, and the parts of the model that training does not change."""
 
     x: Tensor | None  # None for a GP-LVM

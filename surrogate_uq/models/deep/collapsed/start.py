@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from surrogate_uq.models.deep.collapsed.layer import Gamma, Layer
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.collapsed.training import Optimiser, improve
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.pca import principal_axes
@@ -18,6 +18,7 @@ from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 
 _PRETRAINING = 30  # iterations
 _FILLING_PASSES = 3  # over the missing entries, for each further principal component
+_LEAST_WEIGHT = 0.02  # relative to the largest; a dimension at zero would get no gradient
 _NEGLIGIBLE = 1e-6  # a component with less than this share of the first one's spread is rounding
 # A start has little noise, so that the latents take up the data's structure before noise can.
 _LATENT_PRECISION, _OUTPUT_PRECISION = 300.0, 1000.0
@@ -51,7 +52,7 @@ def principal_components(
     return Gaussian(scores, pad(singular[:kept] ** 2 / total, (0, count - kept)))
 
 
-def spread_anchors(
+def farthest_points(
     inputs: Tensor, weights: Tensor, count: int, rng: np.random.Generator, ranks: Ranks = ALONE
 ) -> Tensor:
     """(starts, count, Q): a random row of the inputs, then each the farthest from those before."""
@@ -66,7 +67,7 @@ def spread_anchors(
         to_newest = (z - (chosen[-1] * weights)[:, None]).square().sum(-1)
         claims = distance = distance.minimum(to_newest)
     anchors = torch.stack(chosen, 1)
-    return anchors + 1e-3 * normal(rng, anchors.shape, anchors)  # repeated rows must part
+    return anchors + 1e-3 * normal(rng, anchors.shape, anchors)  # to separate repeated rows
 
 
 def _layer(
@@ -88,7 +89,7 @@ def _as_hidden(single: Stack) -> Stack:
     """
     (layer,), (latent,) = single
     weights = layer.weights
-    unit = (weights.mean.abs() / weights.mean.abs().amax()).clamp_min(0.02)
+    unit = (weights.mean.abs() / weights.mean.abs().amax()).clamp_min(_LEAST_WEIGHT)
     layer = replace(
         layer,
         anchors=layer.anchors * unit,
@@ -99,7 +100,7 @@ def _as_hidden(single: Stack) -> Stack:
 
 
 def latent_start(
-    problem: Problem,
+    problem: StackProblem,
     widths: list[int],
     inducing: int,
     pretrain: Optimiser | None,
@@ -113,11 +114,11 @@ def latent_start(
     for width in reversed(widths):
         components = principal_components(single.y, width, rng, problem.ranks)
         spread = components.variance.sqrt()
-        weights = 0.7 * (spread / spread[0].clamp_min(1e-6)).clamp_min(0.02)
+        weights = 0.7 * (spread / spread[0].clamp_min(1e-6)).clamp_min(_LEAST_WEIGHT)
         scores = components.mean[None]
         latent = Gaussian(scores, torch.full_like(scores, 1 / _LATENT_PRECISION))
         (count,) = single.counts((latent,))
-        anchors = spread_anchors(scores, weights[None], inducing, rng, problem.ranks)
+        anchors = farthest_points(scores, weights[None], inducing, rng, problem.ranks)
         layer = _layer(anchors, weights[None], scores.new_ones(()), _LATENT_PRECISION, count)
         own = Stack((layer,), (latent,))
         if pretrain and len(widths) > 1:
@@ -131,7 +132,7 @@ def latent_start(
 
 
 def supervised_start(
-    problem: Problem,
+    problem: StackProblem,
     widths: list[int],
     inducing: int,
     starts: int,
@@ -168,7 +169,7 @@ def supervised_start(
         problem.inputs(tuple(latents)), weights, noise, problem.counts(tuple(latents)), strict=True
     )
     layers = tuple(
-        _layer(spread_anchors(h.mean, w, inducing, rng, ranks), w, *own, count)
+        _layer(farthest_points(h.mean, w, inducing, rng, ranks), w, *own, count)
         for h, w, own, count in parts
     )
     stack = Stack(layers, tuple(latents))

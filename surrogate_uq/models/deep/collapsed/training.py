@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.models.deep.collapsed.coordinates import Coordinates, Held
-from surrogate_uq.models.deep.collapsed.stack import Problem, Stack
+from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.numerics.optimise.batched_lbfgs import STOPS, Minima, minimise_each
 from surrogate_uq.numerics.optimise.lbfgs import Stop, minimise, with_gradient
 from surrogate_uq.numerics.runtime.capture import captured
 
 Optimiser = Literal["lbfgs", "cg"]
 
-_HELD_ITERATIONS, _ROUND = 75, 100
+_HELD_ITERATIONS, _ROUND = 75, 100  # with the noise held, and then between new smooth functions
 _PATIENCE = 25  # iterations that together must gain the tolerance
-_TOLERANCE = 1e-4  # for each observed value, and for no fewer than 500
+_TOLERANCE, _FEWEST_VALUES = 1e-4, 500  # nats for each observed value, of at least this many
 
 
 def _conjugate_gradients(
@@ -62,7 +62,7 @@ class Trained:
 
 def _search(coordinates: Coordinates, optimiser: Optimiser, iterations: int) -> Minima:
     problem, start = coordinates.problem, coordinates.start
-    tolerance = _TOLERANCE * max(float(problem.column_counts.sum()), 500)
+    tolerance = _TOLERANCE * max(float(problem.column_counts.sum()), _FEWEST_VALUES)
     if optimiser == "cg":
         if not problem.ranks.alone:
             raise ValueError("optimizer='cg' runs in one process only; use 'lbfgs'")
@@ -81,7 +81,11 @@ def _search(coordinates: Coordinates, optimiser: Optimiser, iterations: int) -> 
 
 
 def improve(
-    problem: Problem, stack: Stack, optimiser: Optimiser, iterations: int, held: Held = "nothing"
+    problem: StackProblem,
+    stack: Stack,
+    optimiser: Optimiser,
+    iterations: int,
+    held: Held = "nothing",
 ) -> Trained:
     """One run of the optimiser from each start."""
     coordinates = Coordinates(problem, stack, held)
@@ -91,7 +95,7 @@ def improve(
 
 
 def resume(
-    problem: Problem, trained: Trained, optimiser: Optimiser, max_iterations: int
+    problem: StackProblem, trained: Trained, optimiser: Optimiser, max_iterations: int
 ) -> Trained:
     """Go on in rounds, each with fresh smooth functions, until every start has stopped."""
     while (done := trained.iterations) < max_iterations and "iteration_limit" in trained.stops:
@@ -100,7 +104,9 @@ def resume(
     return trained
 
 
-def train(problem: Problem, stack: Stack, optimiser: Optimiser, max_iterations: int) -> Trained:
+def train(
+    problem: StackProblem, stack: Stack, optimiser: Optimiser, max_iterations: int
+) -> Trained:
     """Hold the noise small until the latents have taken up the data's structure, then free it."""
     held = improve(problem, stack, optimiser, min(_HELD_ITERATIONS, max_iterations // 3), "noise")
     if not held.ranking:

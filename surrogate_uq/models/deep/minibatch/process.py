@@ -16,7 +16,7 @@ from surrogate_uq.numerics.random import sobol_points
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
-_DRAWS = 32
+_DRAWS = 32  # of the hidden values
 
 
 @record("variational_deep_process")

@@ -27,7 +27,8 @@ from surrogate_uq.numerics.runtime.checkpoint import NO_CHECKPOINT, Checkpoint
 _BATCH_ROWS = 512
 _NATURAL_STEP, _ADAM_STEP = 0.1, 0.03
 _HIDDEN_SIGNAL, _HIDDEN_SPREAD = 0.3, 0.02  # at the start: σ, and the spread of q(v)
-_FIRST_LOG_NOISE, _NOISE_FLOOR = -2.0, 1e-5
+_FIRST_LOG_NOISE, _NOISE_FLOOR = -2.0, 1e-5  # of the standardised outputs' noise variance
+_CLUSTERED_ROWS = 20_000  # inducing points are placed among this many; the rows are shuffled
 _ROUND = 100  # steps whose random numbers go to the device together
 
 
@@ -53,7 +54,7 @@ def start_layers(
         spread = torch.full_like(mean, _HIDDEN_SPREAD)
         return VariationalLayer(family, projection, scale, x.new_tensor(signal), at, mean, spread)
 
-    z = cluster_centres(x[:20_000].unique(dim=0), 2 * inducing, rng)
+    z = cluster_centres(x[:_CLUSTERED_ROWS].unique(dim=0), 2 * inducing, rng)
     scale = lengthscales.clamp(0.5, 5 * math.sqrt(x.shape[1]))
     layers = []
     for width in widths:
@@ -162,6 +163,7 @@ def train_doubly_stochastic(
     """The trained layers, and each output's noise variance."""
     x, step = training.x, captured(training.step)
     shape = min(len(x), _BATCH_ROWS), sum(len(h.whitened_mean) for h in training.first[:-1])
+    # Full steps, which then shrink almost to zero over the last 40% to average out the batches.
     paces = x.new_tensor(np.minimum(1, 2.5 * (1.01 - np.arange(steps) / steps)))
     rounds = paces.split(_ROUND)
 

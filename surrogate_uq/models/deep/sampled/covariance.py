@@ -8,7 +8,7 @@ With p = 0 the odd part is s itself, as in a plain deep GP. With p = 1 and a sma
 s crosses zero, and in between it has a cusp; the even part has a kink there. The output layer is
 an exact GP on (x, odd, even), times an amplitude a(x) that is one more low-rank GP.
 
-Axes: S members of a batch, J hidden units, B basis functions, D = d + 2J coordinates.
+Axes: S draws of the parameters, J hidden units, B basis functions, D = d + 2J coordinates.
 """
 
 import math
@@ -65,9 +65,9 @@ class LayeredCovariance(Covariance):
             odd.append(s * (-self.power[:, layer] * size.log()).exp())
             even.append(size)
             sides.append(s / size)
-        members = len(own)
-        z = torch.cat([x.T.expand(members, -1, -1), *odd, *even], 1).mT
-        drivers = torch.cat([features.T.expand(members, -1, -1), *sides], 1)
+        draws = len(own)
+        z = torch.cat([x.T.expand(draws, -1, -1), *odd, *even], 1).mT
+        drivers = torch.cat([features.T.expand(draws, -1, -1), *sides], 1)
         amplitude = soft_limit(self.amplitude_weights @ drivers, _AMPLITUDE_RANGE).exp()
         return z[:, None] / self.lengthscales, amplitude.mT
 

@@ -13,8 +13,8 @@ from surrogate_uq.models.deep.sampled.covariance import LayeredCovariance
 _FAMILIES = ("rbf", "matern52")
 
 
-class LayeredModel(CovarianceModel):
-    """Inputs are standardised. `part` gives a named piece of a batch of vectors."""
+class LayeredCovarianceModel(CovarianceModel):
+    """Inputs are standardised. `parts` gives the named pieces of a batch of vectors."""
 
     def __init__(self, basis: SmoothBasis, layers: int, width: int) -> None:
         self.basis, self.width = basis, width

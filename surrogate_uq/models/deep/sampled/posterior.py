@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.kernels.low_rank import SmoothBasis
-from surrogate_uq.models.deep.sampled.parameters import LayeredModel
+from surrogate_uq.models.deep.sampled.parameters import LayeredCovarianceModel
 from surrogate_uq.models.deep.sampled.starts import candidate_starts, narrow_starts
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import (
@@ -23,8 +23,9 @@ from surrogate_uq.numerics.random import normal, permutation
 from surrogate_uq.numerics.runtime.capture import captured
 from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
 
-_ROWS_PER_FUNCTION, _REACH = 7, 1.5  # of the hidden units' basis
-_CANDIDATES_OF_EACH_KIND, _MODES = 32, 8
+# The hidden units' basis grows with the runs, but stays too small to memorise them.
+_ROWS_PER_FUNCTION, _FEWEST_FUNCTIONS, _MOST_FUNCTIONS, _REACH = 7, 5, 24, 1.5
+_CANDIDATES_OF_EACH_KIND, _MODES = 32, 8  # starts that are scored, and optima that are kept
 _VISIBLE_NOISE = 1e-6  # as a share of the output's variance
 _FIRST_STEPS, _SECOND_STEPS = 80, 150
 ANNEALING_STEPS = _FIRST_STEPS + _SECOND_STEPS
@@ -35,11 +36,17 @@ _LARGEST_GAIN = 0.02  # in prior variances: it limits the noise where the gradie
 _ADAM_FORGET, _ADAM_FLOOR = 0.02, 1e-3
 _SEARCH_ROWS = 200  # starts are compared on this many rows
 _FLOPS = 1e11  # of gradients, for each stage that follows
-_ITERATIONS, _LEAPFROGS = 16, 8
+_FEWEST_REFINING_STEPS, _MOST_REFINING_STEPS = 40, 100  # on all the rows, as `_FLOPS` allows
+# An optimum is kept within this many nats of the best, and more for each row up to a limit. The
+# margin is a wide choice, because the disagreement between optima is the model's error bar.
+_MARGIN, _MARGIN_PER_ROW, _MARGIN_ROWS = 8, 0.6, 100
+_FEWEST_ITERATIONS, _ITERATIONS, _LEAPFROGS = 4, 16, 8  # of each chain
+_FIRST_STEP_SHARE = 0.15  # of HMC's usual step: the curvature at a mode holds only close to it
 _FEW_ROWS = 100  # up to here, predictions can afford two draws from each chain
 
 
-def _step_sizes(evidence: Evidence, model: LayeredModel) -> Tensor:
+def _step_sizes(evidence: Evidence, model: LayeredCovarianceModel) -> Tensor:
+    """Adam's rates. Weights that place a discontinuity move slowly, or it would skip over runs."""
     rates = torch.full_like(evidence.prior[0][None], 0.1)
     part = model.parts(rates)
     for name in ("offset", "linear", "curved", "links"):
@@ -75,12 +82,8 @@ def _anneal(
     return best[order], lowest[order, 0]
 
 
-def _plausible(energy: Tensor, rows: int) -> Tensor:
-    """Which members to keep. The margin is wide, because their disagreement is the error bar."""
-    return energy <= energy.min() + 8 + 0.6 * min(rows, 100)
-
-
 def _affordable(evidence: Evidence) -> int:
+    """How many gradients `_FLOPS` buys: n³ for the algebra, and about 1500 n² for the kernels."""
     n = len(evidence.y)
     return int(_FLOPS / (n * n * (n + 1500)))
 
@@ -97,7 +100,11 @@ def _optima(
 
 
 def _search(
-    evidence: Evidence, model: LayeredModel, pilot: Pilot, small: Evidence, rng: np.random.Generator
+    evidence: Evidence,
+    model: LayeredCovarianceModel,
+    pilot: Pilot,
+    small: Evidence,
+    rng: np.random.Generator,
 ) -> Tensor:
     """Optima on the `small` subset, refined on all the rows.
 
@@ -113,13 +120,16 @@ def _search(
         energy, order = torch.cat([energy, their_energy]).topk(_MODES, largest=False)
         vectors = torch.cat([vectors, more])[order]
     if len(small.y) < len(evidence.y):
-        members = min(max(_affordable(evidence) // 80, 2), 8)
-        vectors = vectors[evidence.value(vectors).nan_to_num(math.inf).argsort()[:members]]
-        steps = min(max(_affordable(evidence) // members, 40), 100)
+        kept = min(max(_affordable(evidence) // (2 * _FEWEST_REFINING_STEPS), 2), _MODES)
+        vectors = vectors[evidence.value(vectors).nan_to_num(math.inf).argsort()[:kept]]
+        steps = min(
+            max(_affordable(evidence) // kept, _FEWEST_REFINING_STEPS), _MOST_REFINING_STEPS
+        )
         vectors, energy = _anneal(evidence, vectors, rates, steps, rng)
     if not energy[0].isfinite():
         raise ValueError("no start of the hidden layers gave a positive definite covariance")
-    return vectors[_plausible(energy, len(evidence.y))]
+    margin = _MARGIN + _MARGIN_PER_ROW * min(len(evidence.y), _MARGIN_ROWS)
+    return vectors[energy <= energy[0] + margin]
 
 
 def _sample(evidence: Evidence, modes: Tensor, iterations: int, rng: np.random.Generator) -> Tensor:
@@ -134,7 +144,7 @@ def _sample(evidence: Evidence, modes: Tensor, iterations: int, rng: np.random.G
         return energy.view(position.shape[:2]), gradient.view_as(position)
 
     chains = start_chains(potential, modes[turns, None].repeat(1, 2, 1), spreads[turns])
-    chains = replace(chains, step=0.15 * chains.step)
+    chains = replace(chains, step=_FIRST_STEP_SHARE * chains.step)
     run = run_chains(potential, chains, iterations, _LEAPFROGS, rng, target_acceptance=0.65)
     return run.positions.flatten(1, 2)
 
@@ -148,9 +158,9 @@ def infer_layers(
     optima, and a Gaussian at the best of them describes the hyperparameters.
     """
     pilot = pilot_fit(x, y, rng)
-    functions = min(max(len(x) // _ROWS_PER_FUNCTION, 5), 24)
+    functions = min(max(len(x) // _ROWS_PER_FUNCTION, _FEWEST_FUNCTIONS), _MOST_FUNCTIONS)
     basis = SmoothBasis.of(x, pilot.lengthscales, _REACH, functions, rng)
-    model = LayeredModel(basis, layers, width)
+    model = LayeredCovarianceModel(basis, layers, width)
     evidence = Evidence(model, x, y, torch.ones_like(x[:, :1]))
     if varying_noise:
         evidence = with_varying_noise(evidence, rng)
@@ -158,13 +168,13 @@ def infer_layers(
     modes = _search(evidence, model, pilot, small, rng)
 
     iterations = min(_affordable(evidence) // (2 * _MODES * _LEAPFROGS), _ITERATIONS)
-    if iterations < 4:  # so many rows leave little doubt within a mode
+    if iterations < _FEWEST_ITERATIONS:  # so many rows leave little doubt within a mode
         signal = evidence.signal_variance(modes[:1])
         spread = small.laplace_spread(modes[0]) * math.sqrt(len(small.y) / len(y))
         found = laplace_hyperparameters(evidence, modes[0], signal, spread, rng)
         return evidence, replace(found, vectors=modes), "laplace"
     positions = _sample(evidence, modes, iterations, rng)
-    draws = torch.cat([modes[:1], positions[-4:].flatten(0, 1)])
+    draws = torch.cat([modes[:1], positions[-_FEWEST_ITERATIONS:].flatten(0, 1)])
     vectors = (
         positions[[-1, iterations // 2]].flatten(0, 1) if len(y) <= _FEW_ROWS else positions[-1]
     )

@@ -1,20 +1,25 @@
-"""Guesses at where a response jumps or bends, as starting values of the hidden units."""
+"""Guesses at where a response has a step or a kink, as starting values of the hidden units.
+
+The numbers written into the starts only spread them over plausible shapes. They are no part of the
+prior, and annealing moves every one of them.
+"""
 
 import numpy as np
 from torch import Tensor
 
 from surrogate_uq.kernels.families import FAMILIES
-from surrogate_uq.models.deep.sampled.parameters import LayeredModel
+from surrogate_uq.models.deep.sampled.parameters import LayeredCovarianceModel
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.pilot import Pilot
 from surrogate_uq.numerics.linalg import cholesky, diagonal, inverse
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
-KINDS = 4  # of surface: curved and flat contours of the output, oblique and upright planes
+KINDS = 4  # of surface: curved and flat contours of the output, oblique and axis-aligned planes
 _SMOOTH_NOISE = 0.01  # of the GP whose misses hint at a narrow feature, as a share of its variance
+_ALONG_AN_AXIS = 0.6  # the share of narrow starts that cut one input, as a threshold in it would
 
 
-def _features(model: LayeredModel, x: Tensor) -> Array:
+def _features(model: LayeredCovarianceModel, x: Tensor) -> Array:
     return np.c_[np.ones(len(x)), to_numpy(model.basis(x))]
 
 
@@ -32,8 +37,8 @@ def _contour(features: Array, y: Array, rng: np.random.Generator) -> Array:
     return weights
 
 
-def _upright(linear: Array, rng: np.random.Generator) -> Array:
-    """The normal of a plane across one input, likelier one that matters."""
+def _axis_normal(linear: Array, rng: np.random.Generator) -> Array:
+    """The normal of a plane across one input, chosen in proportion to its relevance."""
     relevance = linear.std(0) + 1e-12
     return np.eye(len(relevance))[rng.choice(len(relevance), p=relevance / relevance.sum())]
 
@@ -45,8 +50,8 @@ def _surface(kind: int, features: Array, y: Array, d: int, rng: np.random.Genera
         used = features.shape[1] if kind == 0 else 1 + d
         weights[:used] = _contour(features[:, :used], y, rng)
     else:
-        upright = _upright(features[:, 1 : 1 + d], rng)
-        weights[1 : 1 + d] = rng.standard_normal(d) if kind == 2 else upright
+        axis = _axis_normal(features[:, 1 : 1 + d], rng)
+        weights[1 : 1 + d] = rng.standard_normal(d) if kind == 2 else axis
         weights[0] = -np.quantile(features @ weights, rng.uniform(0.1, 0.9))
     return weights / max((features @ weights).std(), 1e-3)
 
@@ -64,8 +69,8 @@ def _through_misses(features: Array, misses: Array, d: int, rng: np.random.Gener
     """As `_surface`, a plane that passes just beside one badly missed run, or beside several."""
     weights, linear = np.zeros(features.shape[1]), features[:, 1 : 1 + d]
     rows = rng.choice(len(linear), min(d, len(linear)), replace=False, p=misses)
-    if rng.random() < 0.6:
-        weights[1 : 1 + d] = _upright(linear, rng)
+    if rng.random() < _ALONG_AN_AXIS:
+        weights[1 : 1 + d] = _axis_normal(linear, rng)
     else:
         span = linear[rows] - linear[rows[0]]
         any_way = rng.standard_normal(d)
@@ -76,16 +81,20 @@ def _through_misses(features: Array, misses: Array, d: int, rng: np.random.Gener
 
 
 def candidate_starts(
-    evidence: Evidence, model: LayeredModel, pilot: Pilot, each: int, rng: np.random.Generator
+    evidence: Evidence,
+    model: LayeredCovarianceModel,
+    pilot: Pilot,
+    each: int,
+    rng: np.random.Generator,
 ) -> Tensor:
-    """(KINDS, each, k) vectors, by the kind of their first unit. Later units start faint."""
+    """(KINDS, each, k) vectors, by the kind of their first unit. Later units start weak."""
     x, y = evidence.x, to_numpy(evidence.y)
     features = _features(model, x)
     count, units, d = KINDS * each, model.units, model.inputs
     surfaces = np.array([_surface(k // each, features, y, d, rng) for k in range(count)])
     chosen = np.c_[np.arange(count), rng.integers(count, size=(count, units - 1))]
     shape = rng.integers(3, size=(count, units))  # a jump, a gentle warp or a kink
-    faint = 1.5 * (np.arange(units) > 0)
+    later = 1.5 * (np.arange(units) > 0)
 
     vectors = evidence.prior[0].repeat(count, 1)
     part = model.parts(vectors)
@@ -95,7 +104,7 @@ def candidate_starts(
     part["log_curvature"][:] = 0
     part["log_softness"][:] = -2
     part["logit_power"][:] = x.new_tensor(np.where(shape == 1, -1, 2))[..., None]
-    odd, even = 3.0 * (shape == 2) + faint, 3.0 * (shape != 2) + faint
+    odd, even = 3.0 * (shape == 2) + later, 3.0 * (shape != 2) + later
     part["log_unit_lengthscale"][:] = x.new_tensor(np.c_[odd, even])
     longer = x.new_tensor(rng.uniform(0, 1.5, (count, 1)))
     part["log_input_lengthscale"][:] = pilot.lengthscales.log() + longer
@@ -105,7 +114,11 @@ def candidate_starts(
 
 
 def narrow_starts(
-    evidence: Evidence, model: LayeredModel, pilot: Pilot, others: Tensor, rng: np.random.Generator
+    evidence: Evidence,
+    model: LayeredCovarianceModel,
+    pilot: Pilot,
+    others: Tensor,
+    rng: np.random.Generator,
 ) -> Tensor:
     """The starts `others`, without noise and with a sharp, flat first unit beside missed runs."""
     x, vectors, d = evidence.x, others.clone(), model.inputs

@@ -18,9 +18,9 @@ from surrogate_uq.models.deep.collapsed.layer import (
     Layer,
     Priors,
     layer_bound,
-    quiet_priors,
+    low_noise_priors,
 )
-from surrogate_uq.models.deep.collapsed.stack import Problem
+from surrogate_uq.models.deep.collapsed.stack import StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start, supervised_start
 from surrogate_uq.models.deep.collapsed.training import train
 from surrogate_uq.models.deep.gaussian import Gaussian
@@ -49,10 +49,10 @@ def test_kl_terms_are_those_of_torch():
     expected = dist.kl_divergence(
         dist.Normal(layer.weights.mean, 0.3**0.5), dist.Normal(0, 1)
     ).sum()
-    for q, prior in zip((layer.scale, layer.precision), quiet_priors(), strict=True):
+    for q, prior in zip((layer.scale, layer.precision), low_noise_priors(), strict=True):
         p = dist.Gamma(full(1, prior.shape), full(1, prior.rate))
         expected = expected + dist.kl_divergence(dist.Gamma(q.shape, q.shape / q.mean), p).sum()
-    torch.testing.assert_close(layer.divergence(quiet_priors()), expected)
+    torch.testing.assert_close(layer.divergence(low_noise_priors()), expected)
 
 
 @pytest.mark.parametrize("noises", [1, 3])
@@ -127,11 +127,11 @@ def problems():
     holes = y.clone()
     holes[1, 0] = holes[4, 0] = math.nan
     return {
-        "regression": Problem(x, y, False, True, quiet_priors()),
-        "chain": Problem(x, y),
-        "latent": Problem(None, y, False),
-        "missing": Problem(None, holes, False),
-        "missing, shared": Problem(None, holes),
+        "regression": StackProblem(x, y, False, True, low_noise_priors()),
+        "chain": StackProblem(x, y),
+        "latent": StackProblem(None, y, False),
+        "missing": StackProblem(None, holes, False),
+        "missing, shared": StackProblem(None, holes),
     }
 
 
@@ -167,11 +167,13 @@ def log_evidence(x, y, priors, count=400_000):
 @pytest.mark.parametrize(("supervised", "hidden"), [(True, 0), (True, 1), (False, 0)])
 def test_bound_stays_a_little_below_a_brute_force_evidence(monkeypatch, supervised, hidden):
     priors = Priors(GammaPrior(4.0, 4.0), GammaPrior(3.0, 1.0))
-    monkeypatch.setattr(Problem, "priors", lambda self, layers: [priors] * layers)
+    monkeypatch.setattr(StackProblem, "priors", lambda self, layers: [priors] * layers)
     x, y, rng = np.array([-1.0, 0.1, 1.2]), np.array([-0.9, 0.4, 0.7]), np.random.default_rng(0)
-    problem = Problem(torch.tensor(x)[:, None] if supervised else None, torch.tensor(y)[:, None])
+    problem = StackProblem(
+        torch.tensor(x)[:, None] if supervised else None, torch.tensor(y)[:, None]
+    )
     if supervised:
-        problem = Problem(problem.x, problem.y, hidden_priors=priors)
+        problem = StackProblem(problem.x, problem.y, hidden_priors=priors)
         start = supervised_start(problem, [1] * hidden, 3, 2, None, rng)
     else:
         start = latent_start(problem, [1], 3, None, rng)
