@@ -16,7 +16,7 @@ from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
 
 Output = str | int | tuple[int, ...] | None  # a name, a number, or a place on a field's grid
-_BLOCK_VALUES = 2**22
+_BLOCK_VALUES = 2**22  # of the posterior's moments, held at once: 32 MB for each
 
 
 def width(model: Surrogate) -> int:
@@ -94,10 +94,8 @@ def moments(
     model: Surrogate, rows: Array, columns: Sequence[int], noise: bool = False
 ) -> tuple[Array, Array]:
     """The posterior mean and variance, each (rows, columns), without holding all the others."""
-    blocks = []
-    for block in np.array_split(
-        rows, min(-(-len(rows) * width(model) // _BLOCK_VALUES), len(rows))
-    ):
+    blocks, count = [], math.ceil(len(rows) * width(model) / _BLOCK_VALUES)
+    for block in np.array_split(rows, min(count, len(rows))):
         posterior = model.posterior(as_inputs(model, block), noise)
         both = posterior.mean, posterior.variance
         blocks.append([each.reshape(len(block), -1)[:, columns] for each in both])
@@ -110,10 +108,9 @@ def path_values(paths: Paths, rows: Array, columns: Sequence[int]) -> Array:
     values, model, chosen = paths.draws.values, paths.model, list(columns)
 
     def block(x: Tensor) -> Tensor:
-        if not isinstance(values, ExpandedValues):
-            return values(x)[..., chosen]
-        field = values.expansion(x)
-        return field.coefficients @ field.basis[:, chosen] + field.shift[:, chosen]
+        if isinstance(values, ExpandedValues):
+            return values.expansion(x).outputs(chosen)
+        return values(x)[..., chosen]
 
     with torch.no_grad():
         x = model.pack(Points(as_inputs(model, rows)))

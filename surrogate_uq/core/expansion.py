@@ -29,7 +29,7 @@ class BasisExpansion:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def outputs(self, columns: slice = slice(None)) -> Tensor:
+    def outputs(self, columns: slice | list[int] = slice(None)) -> Tensor:
         """(paths, points, columns of the flattened output)."""
         return (self.coefficients @ self.basis[:, columns]).add_(self.shift[:, columns])
 

@@ -44,6 +44,9 @@ class Model(BaseEstimator):
         seed = getattr(self, "seed_", self.random_state)
         return self.get_params(deep=False) | {"device": str(self.device), "random_state": seed}
 
+    def _seed(self, random_state: RandomState) -> int:
+        return self.seed_ if random_state is None else resolve_seed(random_state)
+
     def _tensor(self, values: Any) -> Tensor:
         return to_tensor(values, resolve_device(self.device))
 

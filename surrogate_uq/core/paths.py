@@ -18,7 +18,7 @@ from surrogate_uq.records import record
 if TYPE_CHECKING:
     from surrogate_uq.core.surrogate import Surrogate
 
-MOST_PLAIN_OUTPUTS = 32
+MOST_PLAIN_OUTPUTS = 32  # more outputs than this are treated as one field
 
 
 @record("paths")

@@ -17,7 +17,7 @@ from surrogate_uq.numerics.random import RandomState, normal, resolve_seed
 from surrogate_uq.numerics.tensors import Array, row_blocks, to_numpy, to_tensor
 from surrogate_uq.records import record
 
-_TYPICAL_COMPONENTS = 64
+_TYPICAL_COMPONENTS = 64  # of a mixture, assumed in sizing the blocks of rows
 _CACHED_VALUES = 2**24  # per array; blocks past this are computed again for each statistic
 
 

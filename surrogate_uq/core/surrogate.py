@@ -18,7 +18,7 @@ from surrogate_uq.core.points import Extra, Points
 from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.support import outside_data
-from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 
@@ -142,8 +142,7 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         """Functions drawn from the posterior. Without `random_state`, the model's seed is used."""
         check_is_fitted(self)
         require_count("count", count)
-        seed = self.seed_ if random_state is None else resolve_seed(random_state)
-        return Paths(copy.copy(self), count, seed)
+        return Paths(copy.copy(self), count, self._seed(random_state))
 
     def extrapolating(self, X: Any) -> NDArray[np.bool_]:
         """Whether each row of `X` lies outside the region that the training runs cover."""

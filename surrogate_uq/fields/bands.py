@@ -20,15 +20,19 @@ from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 _USEFUL_MODES = 16  # assumed, where noise in the modes cannot be told from signal
-_PROBES = 16
-_EARNED_NARROWING = 1.12  # by a quarter more runs
+_PROBES = 16  # inputs at which the widths of two models' bands are compared
+_EARNED_NARROWING = 1.12  # √(5/4): the final fit has a quarter more runs than one of five folds
 _LEVEL = 0.95
-# The held-out values at which their verdict on the bands counts for half. A field counts as 8.
+_MOST_RESCALING = 20  # of all the bands, either way: a limit for freak folds
+# With this many held-out values, half of the logarithm of the rescaling that they ask for is made.
+# Narrowing takes more evidence, as it does more harm if it is wrong. A field counts as 8 values.
 _TO_WIDEN, _TO_NARROW, _VALUES_IN_A_FIELD = 20, 100, 8
 _TO_SHAPE = 15  # likewise the runs, for the differences between outputs
 
 
 class FoldFit(NamedTuple):
+    """One architecture, fitted on one fold."""
+
     process: FieldProcess  # fitted without `rows`
     rows: Rows
     errors: Array  # each held-out run's root mean square, in units of the outputs' spread
@@ -56,7 +60,9 @@ def _spread(errors: Tensor, std: Tensor) -> Tensor:
     typical = scores.mean(0) / scores[:, uncertain].mean()
     shape = torch.where(uncertain, typical.clamp(1e-2, 1e2) ** (runs / (runs + _TO_SHAPE)), 1)
     reach = np.quantile(to_numpy((scores / shape)[:, uncertain]), _LEVEL)
-    ratio = np.clip(reach / NormalDist().inv_cdf((1 + _LEVEL) / 2), 0.05, 20)
+    ratio = np.clip(
+        reach / NormalDist().inv_cdf((1 + _LEVEL) / 2), 1 / _MOST_RESCALING, _MOST_RESCALING
+    )
     values = runs * min(errors.shape[1], _VALUES_IN_A_FIELD)
     return shape * ratio ** (values / (values + (_TO_WIDEN if ratio > 1 else _TO_NARROW)))
 
@@ -99,7 +105,7 @@ def calibrated(
         np.concatenate([fit.rows for fit in fits]),
         method,
     )
-    if process.unresolved == 1:  # its width comes from in-sample residuals, and can be luck
+    if process.unresolved == 1:  # its width comes from training residuals, maybe small by chance
         spread = spread * max(
             _narrowing(process, fits, runs.points.packed()) / _EARNED_NARROWING, 1
         )

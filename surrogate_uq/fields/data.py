@@ -18,6 +18,7 @@ from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 
 
 def checked(values: Any, name: str, allow_nan: bool = False) -> Array:
+    """`values` as a finite float array of any shape."""
     return check_array(
         to_numpy(values),
         dtype=np.float64,
@@ -90,11 +91,6 @@ class DistinctRuns(NamedTuple):
     def forms(self) -> int:
         """How many symmetric forms each run has, its own included."""
         return len(self.runs.y) // len(self.rows)
-
-    @property
-    def origin(self) -> Rows:
-        """The distinct run behind each of `runs`."""
-        return np.tile(np.arange(len(self.rows)), self.forms)
 
     def without_images(self) -> "DistinctRuns":
         return self._replace(runs=self.runs.take(list(range(len(self.rows)))))

@@ -15,13 +15,14 @@ from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
-_COSINES = 576
-_MOST_SCORES = 128
-_LEFT_OUT = 1e-4
-_REST_PATTERNS = 64
-_MOST_KERNELS = 256
-_NEIGHBOURS = 8
+_COSINES = 576  # 24 × 24 on a square; their covariance is decomposed whole
+_MOST_SCORES = 128  # each is an unknown of an inversion
+_LEFT_OUT = 1e-4  # the share of the variance that the scores may omit
+_REST_PATTERNS = 64  # random fields that represent what they omit
+_MOST_KERNELS = 256  # an inversion linearises the model at each
+_NEIGHBOURS = 8  # of a run, which give the shape of its kernel
 _KERNEL_WIDTH = 0.6  # of the distance to the neighbours
+_LEAST_SHRINKAGE = 0.1  # fields that ask for less are taken not to be stationary
 
 
 def _shrunk_covariance(rows: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ def _shrunk_covariance(rows: Tensor) -> Tensor:
     noise = (squares.sum(1).square() - squares.square().sum(1)).mean()
     signal = (covariance - own).square().sum()
     share = float(((noise - signal) / max(n - 1, 1) / signal.clamp_min(1e-300)).clamp(0, 1))
-    return covariance if share < 0.1 else torch.lerp(covariance, own, share)
+    return covariance if share < _LEAST_SHRINKAGE else torch.lerp(covariance, own, share)
 
 
 def _axes(layout: FieldLayout, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -108,8 +109,8 @@ class InputDensity:
         scores = u[rows] @ axes.T
         if (neighbours := _neighbours(scores)) is None:
             means, factors, missed = 0 * scores[:1], torch.diag(std)[None], u - u @ axes.T @ axes
-            owed = u.square().sum() - len(u) * std.square().sum()  # shrinkage moves variance here
-            missed *= (owed / missed.square().sum().clamp_min(1e-300)).clamp(1, 16).sqrt()
+            lost = u.square().sum() - len(u) * std.square().sum()  # to shrinkage; put it back
+            missed *= (lost / missed.square().sum().clamp_min(1e-300)).clamp(1, 16).sqrt()
         else:
             means, factors, nearby = _kernels(scores, scores[neighbours])
             missed = u[rows] - nearby @ axes

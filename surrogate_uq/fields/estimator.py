@@ -22,7 +22,7 @@ from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.progress import Progress, silent
 from surrogate_uq.core.support import outside_data
 from surrogate_uq.core.surrogate import Surrogate, noise_stds
-from surrogate_uq.fields.architectures import METHODS, SHORT_INPUT, FieldModelBuilder, architectures
+from surrogate_uq.fields.architectures import METHODS, SHORT_INPUT, Architecture, suitable_kinds
 from surrogate_uq.fields.bands import calibrated
 from surrogate_uq.fields.data import (
     DistinctRuns,
@@ -38,7 +38,7 @@ from surrogate_uq.fields.selection import ArchitectureSearch
 from surrogate_uq.fields.shared_gp import MOST_ROWS
 from surrogate_uq.fields.support import FieldSupport
 from surrogate_uq.fields.symmetry import MOST_IMAGES, Reflection, Symmetry
-from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy
 from surrogate_uq.records import record
 
@@ -78,10 +78,8 @@ class FieldSurrogate(Surrogate):
     process_: FieldProcess
     input_shape_: tuple[int, ...]
     design_: str
-    comparison_: dict[
-        str, Estimate
-    ]  # each architecture's RMSE over the outputs' spread, on one fold
-    validation_: Validation | None  # of the chosen architecture
+    comparison_: dict[str, Estimate]
+    validation_: Validation | None
     density_: InputDensity
     support_: FieldSupport
 
@@ -166,15 +164,14 @@ class FieldSurrogate(Surrogate):
         shuffler, device = np.random.default_rng([self.seed_, 3]), resolve_device(self.device)
         offered = distinct_runs(arrays, self.symmetries, self.low_fidelity, shuffler, device)
         folds = grouped_folds(offered.same_input, self.folds, self.seed_) if self.folds else []
-        builder = FieldModelBuilder(self.n_components, self.regressor)
-        contest = ArchitectureSearch(builder, offered, folds, self.seed_)
-        architecture, sample, fits, self.comparison_ = contest.choose(
-            architectures(self.method, offered.runs), announce
-        )
+        kinds = suitable_kinds(self.method, offered.runs)
+        candidates = [Architecture(kind, self.n_components, self.regressor) for kind in kinds]
+        search = ArchitectureSearch(offered, folds, self.seed_)
+        architecture, sample, fits, self.comparison_ = search.choose(candidates, announce)
 
         announce(f"fitting {architecture.name} to all runs", 0.85)
         runs, self.design_, self.validation_ = sample.runs, architecture.name, None
-        process = builder.build(architecture, runs, rng)
+        process = architecture.fit(runs, rng)
         if fits:
             method = f"{len(fits)} of {len(folds)} folds"
             process, validation = calibrated(process, fits, runs, method)
@@ -194,7 +191,7 @@ class FieldSurrogate(Surrogate):
                 "Check that the simulator has them."
             )
         elif sample.forms == MOST_IMAGES:
-            self.notices_.append(f"Each run is used in {MOST_IMAGES} symmetric forms, the most.")
+            self.notices_.append(f"Each run is used in {MOST_IMAGES} symmetric forms, the limit.")
         if not runs.outputs.scaling.varies.any():
             self.notices_.append("The output is the same in every run; the model is that constant.")
         elif not runs.inputs.scaling.varies.any():
@@ -203,17 +200,16 @@ class FieldSurrogate(Surrogate):
             self.notices_.append(f"The GP uses {MOST_ROWS:,} of the {len(runs.y):,} runs.")
         if process.front.low_fidelity is not None and process.front.low_fidelity.gain is None:
             self.notices_.append(
-                f"Low-fidelity outputs of shape {runs.low_shape} cannot be laid over outputs of "
+                f"Low-fidelity outputs of shape {runs.low_shape} cannot be interpolated to the "
                 f"shape {self.output_shape_}, so they serve only as further inputs."
             )
         if self.validation_ is not None:
             error = (self.validation_.mean - self.validation_.observed) ** 2
             each = np.sqrt(error.reshape(len(error), -1).mean(1))
             self.hyperparameters_["held_out_rmse"] = Estimate.of_mean(each)
-        spread = (runs.y - runs.outputs.scaling.offset).square().mean(1).sqrt()
-        self.hyperparameters_["output_spread"] = Estimate.of_mean(
-            to_numpy(spread[: len(sample.rows)])
-        )
+        deviations = runs.y[: len(sample.rows)] - runs.outputs.scaling.offset
+        spread = to_numpy(deviations.square().mean(1).sqrt())
+        self.hyperparameters_["output_spread"] = Estimate.of_mean(spread)
 
     def checked_inputs(self, X: Any, *, allow_nan: bool = False) -> Tensor:
         """`X`, checked, with each run flattened to a row."""
@@ -254,8 +250,7 @@ class FieldSurrogate(Surrogate):
         """`n` new inputs from the density learned from the runs."""
         check_is_fitted(self)
         require_count("n", n)
-        seed = self.seed_ if random_state is None else resolve_seed(random_state)
-        x = self.density_.sample(n, np.random.default_rng([seed, 1]))
+        x = self.density_.sample(n, np.random.default_rng([self._seed(random_state), 1]))
         return to_numpy(x).reshape(n, *self.input_shape_)
 
     def invert(self, y: Any, noise: ArrayLike | None = None) -> Posterior:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from surrogate_uq.fields.basis import cosines
@@ -15,8 +14,8 @@ from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
-_COSINES = 256
-_KNOTS = 4
+_COSINES = 256  # the features of a field, whatever the size of its grid
+_KNOTS = 4  # free lengthscales along an axis of frequency; the others are interpolated
 _UNTIED = 12  # up to this many features each get a lengthscale of their own
 
 
@@ -98,8 +97,3 @@ class Spectrum(Features):
         for waves in self.waves:
             ties = np.kron(ties, _knot_weights(len(waves), knots))
         return ties
-
-
-def rotation(size: int, rng: np.random.Generator, like: Tensor) -> Tensor:
-    """A random orthogonal matrix."""
-    return torch.linalg.qr(like.new_tensor(rng.standard_normal((size, size)))).Q

@@ -25,11 +25,11 @@ from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
-_COMPONENTS = 16
-_ITERATIONS = 8
+_COMPONENTS = 16  # Gaussians in the posterior; each distinct one is iterated
+_ITERATIONS = 8  # at most; each evaluates the surrogate along every axis of the posterior
 _SETTLED = 0.1  # a step of this many posterior standard deviations, in the mean square, is the last
 _UNPATTERNED = 0.05  # share of the model's error variance that is also counted as independent
-_FIRST_SENSORS = 256
+_FIRST_SENSORS = 256  # the first update runs on every component, so it uses only a subset
 _LEAST_NOISE = 1e-5  # of the output's spread
 _NOISE_LEVELS = 10.0 ** np.arange(-3, 0.1, 1 / 3)  # likewise, if it is to be inferred
 
@@ -82,7 +82,7 @@ def _strata(log_weights: list[float]) -> list[int]:
 
 
 class Inverter:
-    """`complete` turns flat inputs into the points of `process`."""
+    """`complete` turns flat inputs into the packed points that `process` takes."""
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class Inverter:
         return InputPosterior(self._density, torch.stack(means), torch.stack(factors))
 
     def _invert(self, readings: Tensor, noise: Tensor | None) -> list[tuple[int, _Belief]]:
-        """Equally likely components. Only those that pass a first update are iterated."""
+        """Equally likely components. Only those still likely after a first update are iterated."""
         scale = self._process.outputs.scaling.scale
         # An output that never varies says nothing about the input.
         sensors = (~readings.isnan() & (scale > 0)).nonzero()[:, 0].tolist()

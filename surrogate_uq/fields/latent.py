@@ -14,25 +14,28 @@ from torch import Tensor
 
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.scaling import Rescaled, Scaling
-from surrogate_uq.fields.features import Features, rotation
+from surrogate_uq.fields.features import Features
 from surrogate_uq.models.deep.collapsed.process import DeepProcess
 from surrogate_uq.models.gplvm.estimator import GPLVM
 from surrogate_uq.models.gplvm.latent_space import LatentSpace
 from surrogate_uq.numerics.pca import principal_axes
+from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
 
+# These bound the cost of a GP-LVM, which is fitted again for each fold.
 _COMPONENTS = 24
 _INDUCING = 48
 _ITERATIONS = 150
 _INPUT_SCORES, _OUTPUT_SCORES = 48, 24
-_LEFT_OUT = 1e-3
+_LEFT_OUT = 1e-3  # the share of the variance that the scores may omit
 _MOST_ROWS = 512
 
 
 def _turned_axes(rows: Tensor, most: int, rng: np.random.Generator) -> Tensor:
+    """The principal axes under a random rotation."""
     axes = principal_axes(rows, most, _LEFT_OUT)
-    return rotation(len(axes), rng, axes) @ axes
+    return torch.linalg.qr(normal(rng, (len(axes), len(axes)), axes)).Q @ axes
 
 
 @record("latent_features")
@@ -76,7 +79,7 @@ class LatentPoint(Features):
 def joint_model(
     u: Tensor, y: Tensor, components: int | None, rng: np.random.Generator
 ) -> tuple[LatentPoint, Process, Tensor]:
-    """The way into a common latent space, the way out of it, and each column's output field."""
+    """The encoder and decoder of a common latent space, and each column's output field."""
     modes = _turned_axes(y, _OUTPUT_SCORES, rng)
     point = LatentPoint.of(u, y @ modes.T, components, rng)
     ones = torch.ones_like(point.space.latents[0].mean[0])

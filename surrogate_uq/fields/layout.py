@@ -12,20 +12,17 @@ from torch import Tensor
 from surrogate_uq.core.scaling import Scaling
 from surrogate_uq.records import record
 
-_SHORTEST_GRID = 5
+_SHORTEST_GRID = 5  # a shorter axis holds channels, such as the components of a velocity
 _LONGEST_VECTOR = 12  # a single axis up to this length lists separate quantities
-_ALIKE_CORRELATION = 0.5
-_ALIKE_LOG_SPREAD = 0.35
+_ALIKE_CORRELATION = 0.5  # neighbours on a grid have a median correlation above this,
+_ALIKE_LOG_SPREAD = 0.35  # and standard deviations within a factor of about 1.4
 
 
 def along(values: Tensor, matrices: Sequence[Tensor], first: int) -> Tensor:
     """Multiply successive axes of `values`, from `first` on, by (new, old) matrices."""
     for axis in reversed(range(first, first + len(matrices))):
-        matrix, before, after = (
-            matrices[axis - first],
-            values.shape[:axis],
-            values.shape[axis + 1 :],
-        )
+        matrix = matrices[axis - first]
+        before, after = values.shape[:axis], values.shape[axis + 1 :]
         if math.prod(after) == 1:
             values = values.reshape(-1, matrix.shape[1]) @ matrix.T
         else:
@@ -95,9 +92,8 @@ class FieldLayout:
 
     @cached_property
     def _order(self) -> list[int]:
-        return [axis for axis in range(len(self.shape)) if axis not in self.grid_axes] + [
-            *self.grid_axes
-        ]
+        """The axes of the channels, then those of the grid."""
+        return sorted(range(len(self.shape)), key=lambda axis: axis in self.grid_axes)
 
     def arranged(self, flat: Tensor) -> Tensor:
         """(n, size) -> (n, channels, *grid)."""

@@ -15,9 +15,9 @@ from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.numerics.linalg import cholesky, diagonal, log_determinant, solve_lower
 from surrogate_uq.records import record
 
-_FEATURES = 12
+_FEATURES = 12  # principal scores of the cheap output, few enough for a lengthscale each
 _LENGTHSCALES = (1e-3, 0.5, 2.0, 8.0, 32.0)  # in units of the inputs' overall spread
-_MOST_ROWS = 256
+_MOST_ROWS = 256  # enough for one gain in each channel
 
 
 def _interpolators(
@@ -64,7 +64,7 @@ def _gains(z: Tensor, guess: Tensor, y: Tensor) -> Tensor:
 class LowFidelity:
     """Its leading scores are features of the regression, whatever its shape.
 
-    If it can be laid over the output, the regression learns only what is left after ρ times it.
+    If it can be interpolated to the output's grid, the model learns the output less ρ times it.
     """
 
     layout: FieldLayout
@@ -85,19 +85,19 @@ class LowFidelity:
         rows, by_channel = slice(_MOST_ROWS), (-1, outputs.channels, math.prod(outputs.grid))
         guess, target = (
             outputs.arranged(each).reshape(by_channel)
-            for each in (model._laid_over(low[rows]), y[rows])
+            for each in (model._interpolated(low[rows]), y[rows])
         )
         gains = _gains(z[rows], guess, target)[None, :, None].expand_as(target[:1])
         return replace(model, gain=outputs.flat(gains)[0] * outputs.scaling.varies)
 
-    def _laid_over(self, low: Tensor) -> Tensor:
+    def _interpolated(self, low: Tensor) -> Tensor:
         values = (low - self.layout.scaling.offset).view(-1, *self.layout.shape)
         for axis, matrix in enumerate(self.interpolators or ()):
             values = values if matrix is None else along(values, [matrix], axis + 1)
         return values.reshape(len(low), -1)
 
     def guess(self, low: Tensor) -> Tensor | None:
-        return None if self.gain is None else self._laid_over(low) * self.gain
+        return None if self.gain is None else self._interpolated(low) * self.gain
 
     def scores(self, low: Tensor) -> Tensor:
         return self.features(self.layout.scaling.standardise(low))[0]

@@ -28,8 +28,8 @@ from surrogate_uq.numerics.tensors import map_rows, row_blocks
 from surrogate_uq.records import record
 
 _MIXED_OUTPUTS = 16  # with more outputs, a mixture is replaced by a Gaussian of the same moments
-_BLOCK, _BLOCK_VALUES = 128, 2**20
-_ROUGH_FREQUENCIES = 64
+_BLOCK, _BLOCK_VALUES = 128, 2**20  # rows and output values evaluated together, to bound memory
+_ROUGH_FREQUENCIES = 64  # Fourier features that make ξ a fixed, rough function of the input
 _ROUGHNESS = 5.0  # the spread of the features, in lengthscales of ξ
 
 

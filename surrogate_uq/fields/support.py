@@ -15,7 +15,8 @@ from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
-_SCORES = 8
+_SCORES = 8  # at most, and one for each 8 runs, so that their spreads are well estimated
+_MARGIN = 1.1  # times the largest size of any run; more with few runs, whose largest is smaller
 
 
 @record("field_support")
@@ -30,7 +31,7 @@ class FieldSupport:
         u = layout.scaling.standardise(x)
         axes = principal_axes(u, max(min(_SCORES, len(x) // 8), 1), 1e-6)
         support = cls(layout, axes / (u @ axes.T).norm(dim=0).clamp_min(1e-150)[:, None], x[0, :0])
-        return replace(support, limits=support._sizes(x).amax(0) * (1.1 + 2 / len(x)))
+        return replace(support, limits=support._sizes(x).amax(0) * (_MARGIN + 2 / len(x)))
 
     def _sizes(self, x: Tensor) -> Tensor:
         """Distance from the mean, in all and in the leading scores; roughness; moved constants."""

@@ -9,7 +9,7 @@ form, with both parts learned from the runs:
 c are the output's coefficients in a separable basis Φ, the principal axes along each grid axis.
 aₜ is 1, an input channel or one of its first derivatives. bₜ is 1, or a channel of the current
 output or one of its first or second derivatives. The few products t that help most are kept.
- Each mode then has one weight for each product, found by least squares, so a few hundred
+Each mode then has one weight for each product, found by least squares, so a few hundred
 runs determine them well.
 """
 
@@ -31,12 +31,12 @@ from surrogate_uq.records import record
 # By the number of grid axes: points at which products are formed, and modes, along each axis.
 _WORKING_POINTS = {1: 129, 2: 25, 3: 13}
 _MODES = {1: 64, 2: 16, 3: 8}
-_MOST_SWEEPS = 5
-_MOST_TERMS = 7
-_MOST_PRODUCTS = 160
-_MOST_ROWS = 1024
+_MOST_SWEEPS = 5  # each raises the degree of the model as a polynomial in the input
+_MOST_TERMS = 7  # kept in one sweep; a prediction forms each of them
+_MOST_PRODUCTS = 160  # candidates for them; with too many channels, no sweeps are tried
+_MOST_ROWS = 1024  # many more than the weights of a mode need
 _TERM_GAIN, _SWEEP_GAIN = 0.02, 0.1  # the least shares of the squared error that are worth removing
-_RIDGE = 1e-6
+_RIDGE = 1e-6  # keeps nearly collinear terms solvable
 _STEADY_SHARE = 0.25  # of the error variance, which does not follow the last correction
 
 
@@ -89,15 +89,6 @@ class Sweeps:
     typical_correction: float = 1.0  # the training runs' mean square, in the last sweep
 
     @cached_property
-    def _points(self) -> list[int]:
-        return [min(size, _WORKING_POINTS[len(self.bases)]) for size in self.outputs.grid]
-
-    def _samplers_of(self, layout: FieldLayout) -> list[list[Tensor]]:
-        return [
-            _samplers(*pair, self.bases[0]) for pair in zip(layout.grid, self._points, strict=True)
-        ]
-
-    @cached_property
     def _input_factors(self) -> list[tuple[int, list[Tensor], Tensor]]:
         return self._factors(self.inputs, 1)
 
@@ -110,7 +101,9 @@ class Sweeps:
 
     def _factors(self, layout: FieldLayout, highest: int) -> list[tuple[int, list[Tensor], Tensor]]:
         """For each factor: its channel, its matrices, and the part that the mean field gives."""
-        samplers, factors = self._samplers_of(layout), []
+        points = [min(size, _WORKING_POINTS[len(self.bases)]) for size in self.outputs.grid]
+        samplers = [_samplers(*n, self.bases[0]) for n in zip(layout.grid, points, strict=True)]
+        factors = []
         for channel, orders in product(range(layout.channels), _orders(len(self.bases), highest)):
             matrices = [each[order] for each, order in zip(samplers, orders, strict=True)]
             mean = along(layout.mean_pattern[0, channel, ..., None], matrices, 0)
@@ -126,15 +119,12 @@ class Sweeps:
             return u.new_zeros(self.outputs.channels, *map(len, self.bases), len(u))
         return self._coefficients(start)
 
-    def _terms_of(self, u: Tensor) -> "_Terms":
-        return _Terms(self, self.inputs.arranged(u))
-
     def __call__(self, u: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
         """The corrected standardised outputs (n, P), and the size (n, 1) of their likely error.
 
         That size follows the last correction, and has a mean square of one on the training runs.
         """
-        terms, first = self._terms_of(u), self._start(u, start)
+        terms, first = _Terms(self, u), self._start(u, start)
         c, correction = first, first
         for step in self.steps:
             correction = _correction(step, terms.projected(c, step.terms.tolist()))
@@ -157,7 +147,7 @@ class Sweeps:
             for axis, size in enumerate(outputs.grid)
         )
         sweeps = cls(inputs, outputs, bases)
-        terms, pairs = sweeps._terms_of(u), _products(inputs, outputs)
+        terms, pairs = _Terms(sweeps, u), _products(inputs, outputs)
         c, target = sweeps._start(u, start), sweeps._coefficients(y)
         error = (y if start is None else y - start).square().sum(1)
         beyond = (error - _squares(target - c)).clamp_min(0)  # what no sweep can reach
@@ -183,7 +173,8 @@ class _Terms:
     """The products for one block of runs. Each factor is computed once."""
 
     def __init__(self, sweeps: Sweeps, u: Tensor) -> None:
-        self._outputs, self._inputs, self._u = sweeps._output_factors, sweeps._input_factors, u
+        self._outputs, self._inputs = sweeps._output_factors, sweeps._input_factors
+        self._u = sweeps.inputs.arranged(u)
         self._known: dict[int, Tensor] = {}
         self._projectors = [matrix.T for matrix in self._outputs[0][1]]
 
@@ -225,7 +216,7 @@ def _correction(step: CorrectionSweep, terms: list[Tensor]) -> Tensor:
 def _regress(terms: Tensor, target: Tensor, weight: Tensor) -> tuple[list[int], Tensor, float]:
     """Backward elimination among (t, *modes, n) terms, for a (channels, *modes, n) target.
 
-    `weight` weighs the runs, and has a mean of one.
+    `weight` is that of each run, and has a mean of one.
     Returns the terms chosen, their weights, and the squared error expected on as many new runs
     (generalised cross-validation). Forward selection would miss the terms of an equation, which
     help only together.

@@ -11,7 +11,7 @@ from surrogate_uq.records import record
 
 Symmetry = Callable[[Array, Array], tuple[Array, Array]]  # runs -> other valid runs
 
-MOST_IMAGES = 16
+MOST_IMAGES = 16  # forms of each run; a symmetry such as a shift would give endless ones
 
 
 @record("reflection")

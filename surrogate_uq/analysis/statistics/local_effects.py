@@ -16,9 +16,9 @@ from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
-_BINS = 16
-_RUNS_PER_BIN = 24
-_PATHS = 64
+_BINS = 16  # of equally many runs: enough to draw a curve
+_RUNS_PER_BIN = 24  # at most, so that the cost does not grow with the table
+_PATHS = 64  # as for a main effect
 _TAIL = 0.005  # of the runs, left off each end: a step out to a lone extreme is not a small one
 
 
@@ -44,8 +44,8 @@ def local_effects(model: Surrogate, seed: int = 0) -> LocalEffects:
         if len(edges) < 2:
             continue
         bins = np.searchsorted(edges, x) - 1 + (x == edges[0])
-        members = [np.flatnonzero(bins == k) for k in range(len(edges) - 1)]
-        picked = [rng.permutation(rows)[:_RUNS_PER_BIN] for rows in members]
+        binned = [np.flatnonzero(bins == k) for k in range(len(edges) - 1)]
+        picked = [rng.permutation(rows)[:_RUNS_PER_BIN] for rows in binned]
         rows = np.concatenate(picked)
         ends = np.stack([X[rows], X[rows]])
         ends[:, :, column] = edges[bins[rows]], edges[bins[rows] + 1]
@@ -59,7 +59,7 @@ def local_effects(model: Surrogate, seed: int = 0) -> LocalEffects:
         ]
         curve = np.cumsum(np.stack([np.zeros_like(steps[0]), *steps], axis=1), axis=1)
         middles = (curve[:, 1:] + curve[:, :-1]) / 2
-        centre = np.average(middles, axis=1, weights=list(map(len, members)), keepdims=True)
+        centre = np.average(middles, axis=1, weights=list(map(len, binned)), keepdims=True)
         grids[name], curves[name] = edges, Estimate.from_draws(curve - centre)
     return LocalEffects(grids, curves)
 

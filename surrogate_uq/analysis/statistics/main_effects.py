@@ -1,22 +1,23 @@
 """Main effects: the mean output as one input moves and the others stay uncertain."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from surrogate_uq.analysis.columns import width
 from surrogate_uq.analysis.inputs import independent_inputs
 from surrogate_uq.analysis.statistics.monte_carlo import (
     BATCHES,
     MOST_VALUES,
     batched_unit_points,
+    draw_paths,
     path_estimate,
 )
 from surrogate_uq.core.estimate import Estimate, stack
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
@@ -45,16 +46,14 @@ def main_effects(
     """Each input's main effect at `points` values, averaging over `n` values of the others."""
     require_count("points", points, minimum=2)
     require_count("n", n, minimum=BATCHES)
-    require_count("paths", paths, minimum=2)
     distribution = independent_inputs(inputs, model, "Main effects")
-    d, held = len(distribution.names), paths * n * points * math.prod(model.output_shape_)
+    functions, rng, _ = draw_paths(model, paths, random_state)
+    d, held = len(distribution.names), paths * n * points * width(model)
     if held > 8 * MOST_VALUES:
         raise ValueError(
             f"main effects would hold {held:,} values at once; lower n, paths or points, or use "
             "sobol, which handles fields"
         )
-    rng = np.random.default_rng(resolve_seed(random_state))
-    functions = model.sample_paths(paths, rng)
     others = distribution.from_unit_cube(batched_unit_points(rng, n, d))
     low, high = distribution.from_unit_cube(np.repeat([[_TAIL], [1 - _TAIL]], d, 1))
     grids = np.linspace(low, high, points).T

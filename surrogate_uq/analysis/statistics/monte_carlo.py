@@ -12,27 +12,36 @@ import numpy as np
 
 from surrogate_uq.core.estimate import Estimate, student_nodes
 from surrogate_uq.core.expansion import BasisExpansion
-from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS
+from surrogate_uq.core.options import require_count
+from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS, Paths
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.numerics.random import sobol_points
+from surrogate_uq.numerics.random import RandomState, resolve_seed, sobol_points
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
-BATCHES = 8
-PATHS = 128
-MOST_VALUES = 2**25  # path values that an analysis holds by default
+BATCHES = 8  # more would estimate the Monte Carlo error better, but make each less evenly spread
+PATHS = 128  # their standard deviation is then good to about 6%
+MOST_VALUES = 2**25  # path values that an analysis holds by default: 256 MB
+_FEWEST_POINTS = 512  # by default, even if they take more than that
 
 PathValues = Array | BasisExpansion  # of shape (paths, points, ...)
 
 
-def usual_paths(model: Surrogate) -> int:
-    """Half as many for a field, where every statistic keeps a whole field for each path."""
-    outputs = math.prod(getattr(model, "output_shape_", ()))
-    return PATHS if outputs <= MOST_PLAIN_OUTPUTS else PATHS // 2
+def draw_paths(
+    model: Surrogate, count: int | None, random_state: RandomState
+) -> tuple[Paths, np.random.Generator, int]:
+    """The sample paths of an analysis, the generator for its points, and the seed of both."""
+    if count is None:  # half as many for a field, as each statistic keeps a field for each path
+        outputs = math.prod(getattr(model, "output_shape_", ()))
+        count = PATHS if outputs <= MOST_PLAIN_OUTPUTS else PATHS // 2
+    require_count("paths", count, minimum=2)
+    seed = resolve_seed(random_state)
+    rng = np.random.default_rng(seed)
+    return model.sample_paths(count, rng), rng, seed
 
 
 def affordable_points(wanted: int, values_per_point: int) -> int:
     """The power of two up to `wanted` that keeps the path values within MOST_VALUES."""
-    return 2 ** (max(min(wanted, MOST_VALUES // values_per_point), 512).bit_length() - 1)
+    return 2 ** (max(min(wanted, MOST_VALUES // values_per_point), _FEWEST_POINTS).bit_length() - 1)
 
 
 def batched_unit_points(rng: np.random.Generator, count: int, dimensions: int) -> Array:
@@ -52,7 +61,7 @@ def batches(values: BasisExpansion) -> list[tuple[BasisExpansion, float]]:
 
 
 def batch_means(values: BasisExpansion) -> Array:
-    """(paths, BATCHES, ...), which stand in for the points wherever only their mean counts."""
+    """(paths, BATCHES, ...), which replace the points wherever only their mean counts."""
     centre = values.mean()
     means = [weight * (part - centre).mean().outputs() for part, weight in batches(values)]
     total = to_numpy(centre.outputs()) + np.concatenate(list(map(to_numpy, means)), 1)

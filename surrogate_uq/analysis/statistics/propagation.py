@@ -1,6 +1,5 @@
 """The distribution of a model's outputs when its inputs are uncertain."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from surrogate_uq.analysis.columns import width
 from surrogate_uq.analysis.inputs import as_distribution
 from surrogate_uq.analysis.statistics.monte_carlo import (
     BATCHES,
@@ -18,22 +18,23 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
     batch_means,
     batched_unit_points,
     batches,
+    draw_paths,
     path_estimate,
     products,
-    usual_paths,
 )
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.numerics.random import RandomState, normal, resolve_seed
+from surrogate_uq.numerics.random import RandomState, normal
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
-_POINTS = 2**13
+_POINTS = 2**13  # by default: 1,024 Sobol points in each batch
 _GIVEN_POINTS = 2**16  # samples are not evenly spread, so more of them are used
-_DENSITY_BINS = 1024
+_DENSITY_BINS = 1024  # of the histogram that is smoothed
+_BANDWIDTH = 0.6  # in place of the 0.9 of Silverman's rule, which blurs narrow peaks
 
 
 @record("propagation")
@@ -88,9 +89,8 @@ class Propagation:
     def at(self, *index: int) -> "Propagation":
         """The statistics of one output, such as the point `at(32, 16)` of a field."""
         shape = self.values.shape[2:]
-        if len(index) != len(shape) or not all(
-            -n <= k < n for k, n in zip(index, shape, strict=True)
-        ):
+        inside = all(-n <= k < n for k, n in zip(index, shape, strict=False))
+        if len(index) != len(shape) or not inside:
             raise ValueError(f"{index} is not the index of one value in an output of shape {shape}")
         column = int(np.ravel_multi_index(index, shape, mode="wrap"))
         if isinstance(self.values, BasisExpansion):
@@ -185,13 +185,13 @@ def _mapped(f: Callable[[Array], ArrayLike], values: Array) -> Array:
 
 
 def _smoother(pooled: Array, grid: Array) -> Callable[[Array], Array]:
-    """(paths, points) -> (paths, grid): a histogram of each path, smoothed by a Gaussian."""
+    """(paths, points) -> (paths, grid): a histogram of each path, under a Gaussian of width h."""
     spread = min(pooled[0].std(), stats.iqr(pooled[0]) / 1.34) or pooled[0].std()
-    width = max(0.6 * spread * pooled.shape[1] ** -0.2, 1e-12 * np.abs(pooled[0]).max(), 1e-150)
-    low = max(pooled.min(), grid.min() - 6 * width) - width
-    step = (max(min(pooled.max(), grid.max() + 6 * width), low) + width - low) / _DENSITY_BINS
+    h = max(_BANDWIDTH * spread * pooled.shape[1] ** -0.2, 1e-12 * np.abs(pooled[0]).max(), 1e-150)
+    low = max(pooled.min(), grid.min() - 6 * h) - h
+    step = (max(min(pooled.max(), grid.max() + 6 * h), low) + h - low) / _DENSITY_BINS
     centres = low + step * (np.arange(_DENSITY_BINS) + 0.5)
-    weights = stats.norm.pdf(grid, centres[:, None], max(width, step))
+    weights = stats.norm.pdf(grid, centres[:, None], max(h, step))
 
     def density(values: Array) -> Array:
         slots = _DENSITY_BINS + 2  # the first and last collect what lies far off the grid
@@ -230,15 +230,11 @@ def propagate(
     a random subset is used. With `noise`, the statistics are those of observations and not of the
     underlying function.
     """
-    paths = usual_paths(model) if paths is None else paths
-    require_count("paths", paths, minimum=2)
-    seed = resolve_seed(random_state)
-    rng = np.random.default_rng(seed)
-    functions = model.sample_paths(paths, rng)
+    functions, rng, seed = draw_paths(model, paths, random_state)
     distribution = None if inputs is None else as_distribution(inputs, model)
     given = inputs is not None and distribution is None
     if n is None:
-        held = max(paths * functions.width, model.n_features_in_, math.prod(model.output_shape_))
+        held = max(len(functions) * functions.width, model.n_features_in_, width(model))
         n = affordable_points(_GIVEN_POINTS if given else _POINTS, held)
     require_count("n", n, minimum=2 * BATCHES)
     if given:
@@ -252,8 +248,8 @@ def propagate(
         raise ValueError("low_fidelity outputs belong to samples of the inputs; give those too")
     x = model.pack(points)
     values: PathValues
-    if noise and functions.width == math.prod(model.output_shape_):
-        values = to_numpy(functions.draws.observe(x, rng)).reshape(paths, -1, *model.output_shape_)
+    if noise and functions.width == width(model):
+        values = to_numpy(functions.draws.observe(x, rng)).reshape(-1, len(x), *model.output_shape_)
     else:
         values = functions.compact(x)
     if noise and isinstance(values, BasisExpansion):  # the paths share one draw of the noise

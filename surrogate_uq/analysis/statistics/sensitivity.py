@@ -1,31 +1,32 @@
 """Sobol indices: the share of the output's variance that each input causes."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from surrogate_uq.analysis.columns import width
 from surrogate_uq.analysis.inputs import independent_inputs
 from surrogate_uq.analysis.statistics.monte_carlo import (
     BATCHES,
     PathValues,
     affordable_points,
     batched_unit_points,
+    draw_paths,
     path_estimate,
     products,
-    usual_paths,
 )
 from surrogate_uq.core.estimate import Estimate, stack
 from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
 _EVALUATIONS = 2**16  # of each path, by default
+_FEWEST_POINTS = 2048  # in each of the d + 2 sets, however many inputs there are
 
 
 @record("sobol_indices")
@@ -67,16 +68,12 @@ def sobol(
     Each of `paths` functions is evaluated at n (d + 2) points: sets A and B, and for each input,
     A with that column from B. The estimators are those of Saltelli et al. (2010), Table 2.
     """
-    paths = usual_paths(model) if paths is None else paths
-    require_count("paths", paths, minimum=2)
     distribution = independent_inputs(inputs, model, "Sobol indices")
+    functions, rng, seed = draw_paths(model, paths, random_state)
     d = len(distribution.names)
-    seed = resolve_seed(random_state)
-    rng = np.random.default_rng(seed)
-    functions = model.sample_paths(paths, rng)
     if n is None:
-        held = max(paths * functions.width, math.prod(model.output_shape_))
-        n = affordable_points(max(_EVALUATIONS // (d + 2), 2048), 4 * held)
+        held = 4 * max(len(functions) * functions.width, width(model))  # four sets at a time
+        n = affordable_points(max(_EVALUATIONS // (d + 2), _FEWEST_POINTS), held)
     require_count("n", n, minimum=2 * BATCHES)
 
     def evaluate(X: Array) -> Any:

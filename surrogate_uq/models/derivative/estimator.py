@@ -34,7 +34,7 @@ KERNELS = {
     "matern52": ("matern52",),
     "matern32": ("matern32",),
 }
-MAX_ROWS = 5000
+MAX_ROWS = 5000  # the covariance is dense, and its factor costs the cube of this
 
 
 @record("derivative_gp")
@@ -119,17 +119,13 @@ class DerivativeGP(Surrogate):
         for k, name in enumerate(self.output_names_):
             data = Observations.of(x, order, y[:, k], noise[:, k], self.mean, self.signal)
             if data.output.scale == 0:
-                self.notices_.append(
-                    f"{name} is the same in every run; the model is that constant."
-                )
-            fixed = self.signal is not None
-            process, estimates = (
-                (self._with_fixed_kernel(data), {}) if fixed else self._learn(data, rng)
-            )
-            if process.standard.jitter:
-                self.notices_.append(
-                    f"{name} needed a relative jitter of {process.standard.jitter:g}."
-                )
+                self.notices_ += [f"{name} is the same in every run; the model is that constant."]
+            if self.signal is None:
+                process, estimates = self._learn(data, rng)
+            else:
+                process, estimates = self._with_fixed_kernel(data), {}
+            if jitter := process.standard.jitter:
+                self.notices_.append(f"{name} needed a relative jitter of {jitter:g}.")
             prefix = f"{name}." if y.shape[1] > 1 else ""
             self.hyperparameters_ |= {prefix + key: e for key, e in estimates.items()}
             processes.append(process)
