@@ -72,11 +72,39 @@ def cross_validate(
     low_fidelity: Any = None,
     random_state: RandomState = 0,
 ) -> Validation:
-    """Score copies of `model` on runs left out of their fit. `model` itself is not changed.
+    """Score copies of a model on runs that were left out of their fit.
 
-    `folds` is a number, a scikit-learn splitter, or "loo" for the closed-form leave-one-out of
-    one fit. That is fast, but its hyperparameters have seen every run, so with few runs it
-    flatters the model. Other keywords hold one value per row, for `fit` and `posterior`.
+    Parameters
+    ----------
+    model : Surrogate
+        Fitted or not. Only its options are used, and it is not changed.
+    X, y : array_like
+        The inputs and outputs of the runs, as for `fit`.
+    folds : int, "loo" or a scikit-learn splitter, default 5
+        With a number, runs at one input share a fold. "loo" is the closed-form leave-one-out of
+        one fit. That is fast, but its hyperparameters have seen every run, so with few runs its
+        scores are too good.
+    order : array_like, optional
+        For a `DerivativeGP`: the order of each row.
+    low_fidelity : array_like, optional
+        For a `FieldSurrogate`: the cheap model's output for each run.
+    random_state : int, Generator or None, default 0
+        Seeds the split into folds.
+
+    Returns
+    -------
+    Validation
+        The held-out predictions, with `rmse`, `r2`, `crps`, `nlpd` and `coverage` as Estimates.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 3, 15)[:, None]
+    >>> model = suq.ExactGP("rbf", hyperparameters="map")
+    >>> scores = suq.cross_validate(model, X, np.sin(X[:, 0]), folds=3)
+    >>> round(float(scores.r2), 2)
+    1.0
     """
     X, y = (
         check_array(

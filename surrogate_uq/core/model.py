@@ -40,7 +40,13 @@ class Model(BaseEstimator):
             raise
 
     def archived_params(self) -> dict[str, Any]:
-        """The constructor's arguments, as an archive holds them."""
+        """The constructor's arguments, as an archive holds them.
+
+        Returns
+        -------
+        dict
+            As `get_params`, with the device as text and the seed that the fit used.
+        """
         seed = getattr(self, "seed_", self.random_state)
         return self.get_params(deep=False) | {"device": str(self.device), "random_state": seed}
 
@@ -51,7 +57,20 @@ class Model(BaseEstimator):
         return to_tensor(values, resolve_device(self.device))
 
     def checked_inputs(self, X: Any, *, allow_nan: bool = False) -> Tensor:
-        """`X`, checked, as a float64 tensor. A DataFrame's columns are matched by name."""
+        """Check inputs against those of the fit.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs. A DataFrame's columns are matched by name, if the model was fitted on one.
+        allow_nan : bool, default False
+            Whether missing values are allowed.
+
+        Returns
+        -------
+        Tensor of shape (n, d)
+            In float64, on the model's device. A tensor that was given stays differentiable.
+        """
         if not hasattr(self, "seed_"):
             check_is_fitted(self)
         plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2

@@ -25,9 +25,34 @@ MOST_PLAIN_OUTPUTS = 32  # more outputs than this are treated as one field
 @record("derivative_paths")  # some archives hold this name; the outer one is written
 @dataclass(frozen=True, eq=False, repr=False)
 class Paths:
-    """`count` functions that answer consistently wherever and however often they are evaluated."""
+    """Functions drawn from a fitted model's posterior.
 
-    model: "Surrogate"  # a snapshot: fitting the original again does not change the paths
+    They come from `model.sample_paths()`. Call them on inputs: they are the same functions wherever
+    and however often they are evaluated.
+
+    Attributes
+    ----------
+    model : Surrogate
+        A snapshot of the model. Fitting the original again does not change the paths.
+    count : int
+        The number of functions, which `len` gives too.
+    seed : int
+        With the model, it determines the functions.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 3, 12)[:, None]
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit(X, np.sin(X[:, 0]))
+    >>> paths = model.sample_paths(8)
+    >>> paths([[1.0], [5.0]]).shape
+    (8, 2)
+    >>> np.allclose(paths([[5.0]]), paths([[1.0], [5.0]])[:, 1:])
+    True
+    """
+
+    model: "Surrogate"
     count: int
     seed: int
 
@@ -38,9 +63,21 @@ class Paths:
             return self.model.process_.draw(self.count, np.random.default_rng(self.seed))
 
     def __call__(self, X: Any, *, order: Any = None, low_fidelity: Any = None) -> Any:
-        """Values of shape (count, n, *output shape). `known` may hold `low_fidelity` outputs.
+        """Evaluate every function at each row of `X`.
 
-        A tensor gives a tensor, differentiable with respect to `X`; anything else gives an array.
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs. A DataFrame's columns are matched by name, if the model was fitted on one.
+        order : array_like, optional
+            For a `DerivativeGP`: how often to differentiate along each input. By default, values.
+        low_fidelity : array_like, optional
+            For a `FieldSurrogate` that was fitted with them: the cheap model's outputs at `X`.
+
+        Returns
+        -------
+        ndarray or Tensor of shape (count, n, *output shape)
+            A tensor if `X` is one, and then differentiable with respect to it.
         """
         x = self.model.pack(Points(X, order, low_fidelity))
         values = self.draws.values(x).reshape(self.count, len(x), *self.model.output_shape_)
@@ -59,7 +96,18 @@ class Paths:
         return self._expanded.rank if self._expanded else math.prod(self.model.output_shape_)
 
     def compact(self, x: Tensor) -> Array | BasisExpansion:
-        """The values at checked points; of a large field, as an expansion in place of an array."""
+        """The values, in a form whose size does not grow with paths × points × outputs.
+
+        Parameters
+        ----------
+        x : Tensor
+            Points from `model.pack`.
+
+        Returns
+        -------
+        ndarray or BasisExpansion
+            Of shape (count, n, *output shape). Only a large field gives an expansion.
+        """
         if self._expanded:
             return self._expanded.expansion(x)
         return to_numpy(self.draws.values(x)).reshape(self.count, len(x), *self.model.output_shape_)

@@ -24,21 +24,57 @@ _CACHED_VALUES = 2**24  # per array; blocks past this are computed again for eac
 @record("posterior")
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """The distribution of the outputs at the points `x`.
+    """The distribution of a model's outputs at given points.
 
-    Results have shape (n, *output_shape), as the training outputs had. They are computed on
-    demand, in blocks of rows, and no covariance between points is formed.
+    It comes from `model.posterior(X)`, and is not constructed directly. Results have shape
+    (n, *output_shape), as the training outputs had. They are computed on demand, in blocks of rows,
+    and no covariance between points is formed.
+
+    Attributes
+    ----------
+    mean, variance, std : ndarray
+        The moments at each point.
+    shape : tuple of int
+        (n, *output_shape).
+    process : Process
+        The fitted distribution over functions.
+    x : Tensor
+        The points, as `process` takes them.
+    noise : bool
+        Whether the model's own noise is included.
+    output_shape : tuple of int
+        That of one point's output: (), (outputs,) or a grid.
+    seed : int
+        Of the samples, unless another is given.
+    added_noise_std : Tensor or None
+        Noise that the caller gave, of shape (n, outputs) or (n, 1).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 3, 12)[:, None]
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit(X, np.sin(X[:, 0]))
+    >>> posterior = model.posterior([[1.0], [2.0]])
+    >>> posterior.mean.round(2)
+    array([0.84, 0.91])
+    >>> low, high = posterior.interval(0.95)
+    >>> bool((low < high).all())
+    True
+    >>> posterior.sample(5).shape
+    (5, 2)
     """
 
     process: Process
     x: Tensor
-    noise: bool  # of a new observation, or of the function itself
-    output_shape: tuple[int, ...]  # (), (outputs,) or a grid
+    noise: bool
+    output_shape: tuple[int, ...]
     seed: int
-    added_noise_std: Tensor | None = None  # (n, outputs) or (n, 1)
+    added_noise_std: Tensor | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(n, *output_shape)."""
         return (len(self.x), *self.output_shape)
 
     @cached_property
@@ -80,37 +116,96 @@ class Posterior:
 
     @property
     def mean(self) -> Array:
+        """The mean at each point."""
         return self._moments[0]
 
     @property
     def variance(self) -> Array:
+        """The variance at each point."""
         return self._moments[1]
 
     @property
     def std(self) -> Array:
+        """The standard deviation at each point."""
         return np.sqrt(self.variance)
 
     def quantile(self, q: float) -> Array:
+        """The value that each output stays below with probability `q`.
+
+        Parameters
+        ----------
+        q : float
+            A probability between 0 and 1.
+
+        Returns
+        -------
+        ndarray
+            One value for each point and output.
+        """
         if not 0 < q < 1:
             raise ValueError(f"q must be between 0 and 1, not {q!r}")
         return self._collect(lambda block, _: [block.quantile(q)])[0]
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The lower and upper end of the central interval at each point."""
+        """The central interval at each point.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The probability inside it.
+
+        Returns
+        -------
+        low, high : ndarray
+            Its ends.
+        """
         tail = tail_probability(level)
         low, high = self._collect(lambda block, _: [block.quantile(tail), block.quantile(1 - tail)])
         return low, high
 
     def cdf(self, y: ArrayLike) -> Array:
-        """The probability of a value at or below `y`, at each point."""
+        """The probability of a value at or below `y`.
+
+        Parameters
+        ----------
+        y : array_like
+            A number, or an array of the posterior's shape.
+
+        Returns
+        -------
+        ndarray
+            One value for each point and output.
+        """
         return self._score(lambda block, at: block.cdf(at), y)
 
     def log_prob(self, y: ArrayLike) -> Array:
-        """The log density of `y` at each point."""
+        """The log density of `y`, at each point on its own.
+
+        Parameters
+        ----------
+        y : array_like
+            A number, or an array of the posterior's shape.
+
+        Returns
+        -------
+        ndarray
+            One value for each point and output.
+        """
         return self._score(lambda block, at: block.log_prob(at), y)
 
     def crps(self, y: ArrayLike) -> Array:
-        """The continuous ranked probability score of `y` at each point; lower is better."""
+        """The continuous ranked probability score of `y`, in its units; lower is better.
+
+        Parameters
+        ----------
+        y : array_like
+            A number, or an array of the posterior's shape.
+
+        Returns
+        -------
+        ndarray
+            One value for each point and output.
+        """
         return self._score(lambda block, at: block.crps(at), y)
 
     @cached_property
@@ -118,9 +213,19 @@ class Posterior:
         return np.random.default_rng(self.seed)
 
     def sample(self, count: int = 1, random_state: RandomState = None) -> Array:
-        """Joint draws at all points, of shape (count, *shape).
+        """Joint draws at all the points.
 
-        Without `random_state`, successive calls continue one stream seeded by the model.
+        Parameters
+        ----------
+        count : int, default 1
+            How many.
+        random_state : int or Generator, optional
+            By default, successive calls continue one stream that the model's seed starts.
+
+        Returns
+        -------
+        ndarray of shape (count, *shape)
+            The draws, with the correlations between points.
         """
         require_count("count", count)
         own = random_state is None

@@ -54,7 +54,39 @@ def _output_names(y: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
 class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
     """A scikit-learn regressor that, once fitted, is a distribution over functions.
 
-    A model implements `_fit`. Inputs are arrays, tensors or DataFrames.
+    This is the base class of every regression model. A subclass stores its options in `__init__`,
+    `device` and `random_state` among them, and implements `_fit`, which returns a `Process`.
+    Prediction, sample paths and every analysis then work on it.
+
+    Attributes
+    ----------
+    X_train_, y_train_ : ndarray
+        The training runs.
+    input_names_, output_names_ : tuple of str
+        The names of the columns, from a DataFrame or Series if one was given.
+    output_shape_ : tuple of int
+        The shape of one run's output: () for one-dimensional `y`.
+    hyperparameters_ : dict of str to Estimate
+        What the fit learned, in the units of the data.
+    notices_ : list of str
+        What the fit found worth saying, in sentences.
+    seed_ : int
+        The seed that the fit used.
+    process_ : Process
+        The fitted distribution over functions, on tensors.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 3, 12)[:, None]
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit(X, np.sin(X[:, 0]))
+    >>> isinstance(model, suq.Surrogate)
+    True
+    >>> model.predict([[1.0]]).round(2)
+    array([0.84])
+    >>> model.extrapolating([[1.0], [5.0]]).tolist()
+    [False, True]
     """
 
     extras: ClassVar[tuple[Extra, ...]] = ()  # what a row may carry besides its inputs
@@ -73,13 +105,39 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         """Learn from (n, d) inputs and (n, p) outputs, and fill `hyperparameters_`."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from inputs of shape (n, d) and outputs of shape (n,) or (n, outputs)."""
+        """Learn from runs.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs.
+        y : array, tensor, Series or DataFrame of shape (n,) or (n, outputs)
+            The outputs.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, any earlier fit is kept.
+        """
         with self._fitting() as rng:
             self.process_ = self._fit(*self._take_data(X, y), rng)
         return self
 
     def fit_like(self, other: "Surrogate", outputs: Array | None = None) -> Self:
-        """Fit to the training data of `other`, or to other `outputs`, under its column names."""
+        """Fit to the training data of another model, under its column names.
+
+        Parameters
+        ----------
+        other : Surrogate
+            The model whose runs are shared.
+        outputs : ndarray, optional
+            Outputs to use in place of its own.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, any earlier fit is kept.
+        """
         with self._fitting() as rng:
             x, y = self._take_data(other.X_train_, other.y_train_ if outputs is None else outputs)
             self.X_train_ = other.X_train_  # one copy, in memory and in an archive
@@ -104,7 +162,18 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         return self._tensor(inputs), self._tensor(self.y_train_.reshape(len(inputs), -1))
 
     def pack(self, points: Points) -> Tensor:
-        """The user's points, checked, as the tensor that `process_` takes."""
+        """Check the user's points, and turn them into the tensor that `process_` takes.
+
+        Parameters
+        ----------
+        points : Points
+            The inputs, with any of the model's `extras`.
+
+        Returns
+        -------
+        Tensor
+            One row for each point, on the model's device.
+        """
         points.require_only(self.extras, self)
         x = self.checked_inputs(points.inputs)
         return self._with_extras(x, points).packed() if self.extras else x
@@ -116,11 +185,24 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
     def posterior(
         self, X: Any, noise: bool | ArrayLike = True, *, order: Any = None, low_fidelity: Any = None
     ) -> Posterior:
-        """The distribution of a new observation at each row of `X`.
+        """The predictive distribution at each row of `X`.
 
-        `noise=False` gives that of the function itself. Standard deviations (a number, or one
-        per row) give that of observations with this noise. `known` is whatever else the model
-        needs to know of the points, such as a FieldSurrogate's `low_fidelity` outputs.
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs. A DataFrame's columns are matched by name, if the model was fitted on one.
+        noise : bool or array_like, default True
+            True gives the distribution of a new observation, and False that of the function itself.
+            Standard deviations (a number, or one per row) give observations with that noise.
+        order : array_like, optional
+            For a `DerivativeGP`: how often to differentiate along each input. By default, values.
+        low_fidelity : array_like, optional
+            For a `FieldSurrogate` that was fitted with them: the cheap model's outputs at `X`.
+
+        Returns
+        -------
+        Posterior
+            Its moments, intervals, scores and samples are computed when they are asked for.
         """
         x = self.pack(Points(X, order, low_fidelity)).detach().clone()
         if isinstance(noise, bool | np.bool_):
@@ -131,7 +213,26 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
     def predict(
         self, X: Any, return_std: bool = False, *, order: Any = None, low_fidelity: Any = None
     ) -> Any:
-        """The posterior mean, and optionally the standard deviation of a new observation."""
+        """The posterior mean at each row of `X`.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs. A DataFrame's columns are matched by name, if the model was fitted on one.
+        return_std : bool, default False
+            Whether to give the standard deviation of a new observation too.
+        order : array_like, optional
+            For a `DerivativeGP`: how often to differentiate along each input. By default, values.
+        low_fidelity : array_like, optional
+            For a `FieldSurrogate` that was fitted with them: the cheap model's outputs at `X`.
+
+        Returns
+        -------
+        mean : ndarray of shape (n, *output_shape_)
+            The prediction.
+        std : ndarray of the same shape
+            Only with `return_std`.
+        """
         if return_std:
             posterior = self.posterior(X, order=order, low_fidelity=low_fidelity)
             return posterior.mean, posterior.std
@@ -139,22 +240,68 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         return to_numpy(self.process_.mean(x)).reshape(len(x), *self.output_shape_)
 
     def sample_paths(self, count: int = 64, random_state: RandomState = None) -> Paths:
-        """Functions drawn from the posterior. Without `random_state`, the model's seed is used."""
+        """Draw whole functions from the posterior.
+
+        Parameters
+        ----------
+        count : int, default 64
+            How many.
+        random_state : int or Generator, optional
+            By default the model's seed is used, so each call gives the same functions.
+
+        Returns
+        -------
+        Paths
+            A callable that evaluates all of them.
+        """
         check_is_fitted(self)
         require_count("count", count)
         return Paths(copy.copy(self), count, self._seed(random_state))
 
     def extrapolating(self, X: Any) -> NDArray[np.bool_]:
-        """Whether each row of `X` lies outside the region that the training runs cover."""
+        """Whether each row of `X` lies outside the region that the training runs cover.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs. A DataFrame's columns are matched by name, if the model was fitted on one.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n,)
+            True outside the runs' box, or far from the plane on which correlated inputs lie.
+        """
         return to_numpy(outside_data(self.checked_inputs(X), self._tensor(self.X_train_)))
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
-        """An unfitted copy for these training rows: options given per row follow their rows."""
+        """An unfitted copy, to be fitted on some of the training rows.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            Positions in the training data.
+
+        Returns
+        -------
+        Surrogate
+            The copy. Options that have a value for each row keep those of `rows`.
+        """
         unfitted, noise = clone(self), self.noise_of_rows(rows)
         return unfitted if noise is True else unfitted.set_params(noise=noise)
 
     def noise_of_rows(self, rows: NDArray[np.intp]) -> bool | Array:
-        """The `noise` argument of `posterior` that describes these training rows."""
+        """The `noise` argument of `posterior` that describes some of the training rows.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            Positions in the training data.
+
+        Returns
+        -------
+        bool or ndarray
+            Their standard deviations, if the model was given one for each row; otherwise True.
+        """
         noise: Any = to_numpy(getattr(self, "noise", None))
         per_row = np.ndim(noise) > 0 and len(noise) > 1
         return np.asarray(noise, dtype=np.float64)[rows] if per_row else True

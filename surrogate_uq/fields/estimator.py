@@ -48,29 +48,62 @@ _NOT_SAVED = "a function that was not saved"
 
 @record("field_surrogate")
 class FieldSurrogate(Surrogate):
-    """A surrogate for arrays of shape (runs, *grid), (runs, values) or, as outputs, (runs,).
+    """A surrogate whose inputs and outputs may be fields or time series.
+
+    Arrays have shape (runs, *grid), (runs, values) or, as outputs, (runs,). Several architectures
+    are compared on held-out runs, and the errors on those runs set the width of the bands.
 
     Parameters
     ----------
-    method
-        "joint": input and output form one datum of a GP-LVM. "two_stage": the input is reduced,
+    method : {"auto", "two_stage", "joint"}, default "auto"
+        "joint": input and output form one row of a GP-LVM. "two_stage": the input is reduced,
         linearly or by a GP-LVM, and the output is regressed on that. "auto": whichever of these,
         a GP on the input's spectrum, and learned correction sweeps predicts held-out runs best.
-    symmetries
+    symmetries : sequence of callable, default ()
         `Reflection`s, or functions (X, y) -> (X', y') that turn runs into other valid runs.
         Their compositions are used too.
-    low_fidelity
+    low_fidelity : callable, optional
         A cheap model, as a function from an array of inputs to an array of outputs. Or pass its
         outputs as `low_fidelity=` to `fit` and to every prediction.
-    n_components
-        Latent dimensions of "joint" and "two_stage"; by default they suit the data.
-    regressor
+    n_components : int, optional
+        Latent dimensions of "joint" and "two_stage". By default they suit the data.
+    regressor : Surrogate, optional
         An unfitted surrogate for the second stage, fitted once for each output mode.
-    folds
-        Of the validation that chooses the architecture and sets the bands. 0 skips it: the first
-        is taken, and its bands are the model's own.
-    progress
+    folds : int, default 5
+        Of the validation. 0 skips it: the first architecture is taken, with its own bands.
+    progress : callable, optional
         Called with a label and the fraction of the work that is done.
+    device : str or torch.device, default "cpu"
+        Where to compute: "cpu", "cuda" or "cuda:N".
+    random_state : int, Generator or None, default 0
+        Seeds the fit, and the samples that are drawn without a seed of their own.
+
+    Attributes
+    ----------
+    design_ : str
+        The name of the architecture that was chosen.
+    comparison_ : dict of str to Estimate
+        Each architecture's RMSE on the first fold, as a share of the outputs' spread.
+    validation_ : Validation or None
+        The chosen architecture's held-out predictions; None if there were no folds.
+    input_shape_ : tuple of int
+        The shape of one run's input.
+    density_ : InputDensity
+        The learned density of the inputs, behind `sample_inputs` and `invert`.
+    support_ : FieldSupport
+        The limits behind `extrapolating`. The other attributes are those of `Surrogate`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> t = np.linspace(0, 1, 20)
+    >>> rates = np.linspace(1, 3, 12)[:, None]
+    >>> model = suq.FieldSurrogate(folds=0).fit(rates, np.exp(-rates * t))
+    >>> model.design_
+    'GP on the input values'
+    >>> model.predict([[2.0]])[0, [0, -1]].round(2)
+    array([1.  , 0.14])
     """
 
     extras = ("low_fidelity",)
@@ -106,7 +139,13 @@ class FieldSurrogate(Surrogate):
         self.random_state = random_state
 
     def archived_params(self) -> dict[str, Any]:
-        """Functions are not saved. A marker stands for each, so that no refit omits it unawares."""
+        """The constructor's arguments, as an archive holds them.
+
+        Returns
+        -------
+        dict
+            Functions are not saved. A marker replaces each, so no refit omits it silently.
+        """
         return super().archived_params() | {
             "symmetries": [s if isinstance(s, Reflection) else _NOT_SAVED for s in self.symmetries],
             "low_fidelity": None if self.low_fidelity is None else _NOT_SAVED,
@@ -127,7 +166,22 @@ class FieldSurrogate(Surrogate):
             raise ValueError('method "joint" has no second stage; leave regressor unset')
 
     def fit(self, X: Any, y: Any, low_fidelity: Any = None) -> Self:
-        """Learn from runs along the first axis of `X`, `y` and any `low_fidelity` outputs."""
+        """Learn from runs, which lie along the first axis of each array.
+
+        Parameters
+        ----------
+        X : array_like of shape (runs, *input shape)
+            The inputs: vectors or fields.
+        y : array_like of shape (runs, *output shape)
+            The outputs: numbers, vectors or fields.
+        low_fidelity : array_like, optional
+            A cheap model's output for each run, of any shape. Predictions then need them too.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, any earlier fit is kept.
+        """
         with self._fitting() as rng:
             self.process_ = self._fit(*self._take_data(X, y), rng, low_fidelity)
         return self
@@ -212,7 +266,20 @@ class FieldSurrogate(Surrogate):
         self.hyperparameters_["output_spread"] = Estimate.of_mean(spread)
 
     def checked_inputs(self, X: Any, *, allow_nan: bool = False) -> Tensor:
-        """`X`, checked, with each run flattened to a row."""
+        """Check inputs against those of the fit.
+
+        Parameters
+        ----------
+        X : array_like of shape (runs, *input shape)
+            The inputs: vectors or fields.
+        allow_nan : bool, default False
+            Whether missing values are allowed.
+
+        Returns
+        -------
+        Tensor
+            Each run flattened to a row, in float64 on the model's device.
+        """
         check_is_fitted(self)
         if len(self.input_shape_) == 1:
             return super().checked_inputs(X, allow_nan=allow_nan)
@@ -234,30 +301,78 @@ class FieldSurrogate(Surrogate):
         return Points(x, low_fidelity=self._tensor(low.reshape(len(x), -1)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the output values."""
+        """The coefficient of determination of the predictions.
+
+        Parameters
+        ----------
+        X : array_like of shape (runs, *input shape)
+            The inputs: vectors or fields.
+        y : array_like of shape (runs, *output shape)
+            The outputs: numbers, vectors or fields.
+        sample_weight : array_like of shape (runs,), optional
+            The weight of each run.
+
+        Returns
+        -------
+        float
+            R², averaged over the output values.
+        """
         mean = self.predict(X)
         flat = (np.reshape(to_numpy(each), (len(mean), -1)) for each in (y, mean))
         return float(r2_score(*flat, sample_weight=sample_weight))
 
     def extrapolating(self, X: Any) -> NDArray[np.bool_]:
-        """Whether each input lies outside the runs' region, or is larger or rougher than all."""
+        """Whether each input is unlike those of the training runs.
+
+        Parameters
+        ----------
+        X : array_like of shape (runs, *input shape)
+            The inputs: vectors or fields.
+
+        Returns
+        -------
+        ndarray of bool, of shape (runs,)
+            True for a short vector outside the runs' region, or a field larger or rougher than all.
+        """
         x = self.checked_inputs(X).detach()
         if self.n_features_in_ > SHORT_INPUT:
             return to_numpy(self.support_.outside(x))
         return to_numpy(outside_data(x, self._tensor(self.X_train_).flatten(1)))
 
     def sample_inputs(self, n: int = 1, random_state: RandomState = None) -> Array:
-        """`n` new inputs from the density learned from the runs."""
+        """Draw new inputs from the density learned from the runs.
+
+        Parameters
+        ----------
+        n : int, default 1
+            How many.
+        random_state : int or Generator, optional
+            By default the model's seed is used.
+
+        Returns
+        -------
+        ndarray of shape (n, *input_shape_)
+            The inputs.
+        """
         check_is_fitted(self)
         require_count("n", n)
         x = self.density_.sample(n, np.random.default_rng([self._seed(random_state), 1]))
         return to_numpy(x).reshape(n, *self.input_shape_)
 
     def invert(self, y: Any, noise: ArrayLike | None = None) -> Posterior:
-        """The posterior of the input behind each output in `y`, which is NaN where unobserved.
+        """Infer the input behind readings of the output, with `sample_inputs` as the prior.
 
-        `noise` is the sensors' standard deviation; by default it is inferred with the input.
-        The prior is the density of `sample_inputs`. One output may be given without a runs axis.
+        Parameters
+        ----------
+        y : array_like of shape (rows, *output_shape_)
+            The readings, NaN where there is no sensor. A single row may omit the first axis.
+        noise : array_like, optional
+            The sensors' standard deviation: a number or an array. By default it is inferred.
+
+        Returns
+        -------
+        Posterior
+            Of shape (rows, *input_shape_).
         """
         check_is_fitted(self)
         readings = np.ma.filled(np.ma.asarray(to_numpy(y), dtype=np.float64), np.nan)

@@ -17,16 +17,40 @@ MOST_IMAGES = 16  # forms of each run; a symmetry such as a shift would give end
 @record("reflection")
 @dataclass(frozen=True)
 class Reflection:
-    """Mirroring the input along `axis` mirrors the output along the same axis.
+    """A symmetry for `FieldSurrogate`: mirroring the input mirrors the output.
 
-    Axes count from 0 within one run. An output without that axis, such as a number, keeps its
-    order. With `about`, the output is also turned over about that value: y becomes 2·about − y.
+    Parameters
+    ----------
+    axis : int
+        The axis to mirror, counted from 0 within one run. An output without that axis, such as a
+        number, keeps its order.
+    about : float, optional
+        A value about which the output is also reflected: y becomes 2·about − y.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> suq.Reflection(0, about=0.5)(np.array([[1, 2, 3]]), np.array([[1.0, 0.25, 0.0]]))
+    (array([[3, 2, 1]]), array([[1.  , 0.75, 0.  ]]))
     """
 
     axis: int
     about: float | None = None
 
     def __call__(self, X: Array, y: Array) -> tuple[Array, Array]:
+        """Mirror some runs.
+
+        Parameters
+        ----------
+        X, y : ndarray
+            Inputs and outputs, with the runs along the first axis.
+
+        Returns
+        -------
+        X, y : ndarray
+            Their mirror images.
+        """
         require_count("a reflection's axis", self.axis, minimum=0)
         if self.axis >= X.ndim - 1:
             raise ValueError(f"an input of shape {X.shape[1:]} has no axis {self.axis} to reflect")

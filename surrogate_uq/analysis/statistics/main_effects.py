@@ -27,11 +27,21 @@ _TAIL = 0.005  # of each input's distribution, left off either end of its grid
 @record("main_effects")
 @dataclass(frozen=True, eq=False)
 class MainEffects:
-    """E[y | xᵢ] for each input i."""
+    """The result of `main_effects`: E[y | xᵢ] for each input i.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The inputs, in the model's order.
+    grids : ndarray of shape (inputs, points)
+        The values of each input.
+    curves : Estimate of shape (inputs, points, *output shape)
+        The mean output at those values. It can be indexed by input name.
+    """
 
     names: tuple[str, ...]
-    grids: Array  # (inputs, points)
-    curves: Estimate  # (inputs, points) or (inputs, points, outputs); indexed by name too
+    grids: Array
+    curves: Estimate
 
 
 def main_effects(
@@ -43,7 +53,39 @@ def main_effects(
     paths: int = 64,
     random_state: RandomState = 0,
 ) -> MainEffects:
-    """Each input's main effect at `points` values, averaging over `n` values of the others."""
+    """The mean output as each input moves, while the others stay uncertain.
+
+    Parameters
+    ----------
+    model : Surrogate
+        A fitted model.
+    inputs : dict of SciPy distributions, or Inputs
+        One distribution for each input. They must be independent.
+    points : int, default 21
+        The number of values of each input, evenly spaced over its central 99%.
+    n : int, default 128
+        The number of values of the other inputs that are averaged over.
+    paths : int, default 64
+        The number of sampled functions.
+    random_state : int, Generator or None, default 0
+        Seeds the paths and the points.
+
+    Returns
+    -------
+    MainEffects
+        A grid and a curve for each input.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> inputs = {"a": stats.uniform(), "b": stats.uniform()}
+    >>> X = suq.Inputs(inputs).sample(16)
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit(X, X[:, 0] + 2 * X[:, 1])
+    >>> effects = suq.main_effects(model, inputs, points=3, paths=16)
+    >>> effects.curves["b"].value.round(1)
+    array([0.5, 1.5, 2.5])
+    """
     require_count("points", points, minimum=2)
     require_count("n", n, minimum=BATCHES)
     distribution = independent_inputs(inputs, model, "Main effects")

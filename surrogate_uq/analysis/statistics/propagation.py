@@ -40,13 +40,29 @@ _BANDWIDTH = 0.6  # in place of the 0.9 of Silverman's rule, which blurs narrow 
 @record("propagation")
 @dataclass(frozen=True, eq=False, repr=False)
 class Propagation:
-    """Statistics of the outputs. Each is an Estimate, with one value for each output."""
+    """The result of `propagate`. Each statistic is an Estimate, with a value for each output.
 
-    values: PathValues  # (paths, points, *output shape)
+    Attributes
+    ----------
+    mean, std, variance : Estimate
+        The moments of the outputs.
+    values : ndarray or BasisExpansion of shape (paths, points, *output shape)
+        Every sampled function at every input point.
+    output_names : tuple of str
+        Those of the model.
+    extrapolating : float
+        The share of the input distribution that lies outside the training runs.
+    seed : int
+        The `random_state` that gives this result again.
+    points_per_run : float
+        Points over training runs, if the input density was learned from those runs; otherwise 0.
+    """
+
+    values: PathValues
     output_names: tuple[str, ...]
-    extrapolating: float  # the share of the input distribution outside the training runs
+    extrapolating: float
     seed: int
-    points_per_run: float = 0.0  # if the points come from a density learned from the runs
+    points_per_run: float = 0.0
 
     def _estimate(
         self, statistic: Callable[[Array], Array], values: PathValues | None = None, **options: Any
@@ -63,6 +79,7 @@ class Propagation:
 
     @cached_property
     def mean(self) -> Estimate:
+        """The mean of each output."""
         means = batch_means(self.values) if isinstance(self.values, BasisExpansion) else None
         return self._estimate(lambda values: values.mean(1), means)
 
@@ -80,14 +97,27 @@ class Propagation:
 
     @cached_property
     def std(self) -> Estimate:
+        """The standard deviation of each output."""
         return self._of_variance(np.sqrt)
 
     @cached_property
     def variance(self) -> Estimate:
+        """The variance of each output."""
         return self._of_variance(np.positive)
 
     def at(self, *index: int) -> "Propagation":
-        """The statistics of one output, such as the point `at(32, 16)` of a field."""
+        """The statistics of one output, such as the point `at(32, 16)` of a field.
+
+        Parameters
+        ----------
+        *index : int
+            Its place along each axis of the output.
+
+        Returns
+        -------
+        Propagation
+            Of that output alone.
+        """
         shape = self.values.shape[2:]
         inside = all(-n <= k < n for k, n in zip(index, shape, strict=False))
         if len(index) != len(shape) or not inside:
@@ -101,7 +131,18 @@ class Propagation:
         return replace(self, values=values, output_names=(name,))
 
     def quantile(self, q: float) -> Estimate:
-        """The value that the output stays below with probability `q`."""
+        """The value that the output stays below with probability `q`.
+
+        Parameters
+        ----------
+        q : float
+            A probability between 0 and 1. At least two points must be expected beyond it.
+
+        Returns
+        -------
+        Estimate
+            One value for each output.
+        """
         if not 0 < q < 1:
             raise ValueError(f"q must be between 0 and 1, not {q!r}")
         needed = round(2 / min(q, 1 - q))
@@ -113,10 +154,33 @@ class Propagation:
         return self._estimate(lambda values: np.quantile(values, q, axis=1))
 
     def probability_above(self, threshold: ArrayLike) -> Estimate:
-        """The probability that the output exceeds `threshold` (a number, or one per output)."""
+        """The probability that the output exceeds `threshold`.
+
+        Parameters
+        ----------
+        threshold : array_like
+            A number, or one for each output.
+
+        Returns
+        -------
+        Estimate
+            One value for each output.
+        """
         return self._probability(np.greater, threshold)
 
     def probability_below(self, threshold: ArrayLike) -> Estimate:
+        """The probability that the output is less than `threshold`.
+
+        Parameters
+        ----------
+        threshold : array_like
+            A number, or one for each output.
+
+        Returns
+        -------
+        Estimate
+            One value for each output.
+        """
         return self._probability(np.less, threshold)
 
     def _probability(self, compare: np.ufunc, threshold: ArrayLike) -> Estimate:
@@ -133,7 +197,18 @@ class Propagation:
         )
 
     def expectation(self, f: Callable[[Array], ArrayLike]) -> Estimate:
-        """E[f(y)]. `f` takes outputs of shape (n, *output shape) and returns n values or rows."""
+        """The mean of a function of the outputs, E[f(y)].
+
+        Parameters
+        ----------
+        f : callable
+            It takes outputs of shape (n, *output shape), and returns n values or rows.
+
+        Returns
+        -------
+        Estimate
+            Of the shape of one of those values or rows.
+        """
         if isinstance(self.values, np.ndarray):
             return self._estimate(lambda values: values.mean(1), _mapped(f, self.values))
 
@@ -148,10 +223,20 @@ class Propagation:
         return self._estimate(lambda values: values.mean(1), means)
 
     def density(self, grid: ArrayLike) -> Estimate:
-        """A kernel density estimate at `grid`, of shape (g,) or (g, outputs).
+        """A kernel density estimate of each output.
 
         It smooths over a width of about a tenth of the output's spread; the error bars are those
         of the smoothed density.
+
+        Parameters
+        ----------
+        grid : array_like of shape (g,) or (g, outputs)
+            The values at which to estimate it.
+
+        Returns
+        -------
+        Estimate
+            Of shape (g, *output shape).
         """
         if isinstance(self.values, BasisExpansion) or self.values.ndim > 3:
             raise ValueError("a field has a density at each point; use at(index).density(grid)")
@@ -224,11 +309,40 @@ def propagate(
 ) -> Propagation:
     """Carry uncertain inputs through a fitted model.
 
-    `inputs` is a dict of SciPy distributions, an `Inputs`, or samples, with their `low_fidelity`
-    outputs if the model needs them. Without it, a FieldSurrogate uses the density that it learned.
-    `paths` functions (128; of a field, 64) are evaluated at `n` points; of more samples than that,
-    a random subset is used. With `noise`, the statistics are those of observations and not of the
-    underlying function.
+    Parameters
+    ----------
+    model : Surrogate
+        A fitted model.
+    inputs : dict of SciPy distributions, Inputs, array or DataFrame, optional
+        The distribution of the inputs, or samples of it. Only a `FieldSurrogate` can do without:
+        it uses the density that it learned.
+    n : int, optional
+        The number of input points; of more samples than that, a random subset is used. By default
+        8,192, or up to 65,536 samples, and fewer where there are many outputs.
+    paths : int, optional
+        The number of sampled functions: by default 128, or 64 for a field.
+    noise : bool, default False
+        Whether the statistics are those of noisy observations, and not of the function.
+    low_fidelity : array_like, optional
+        The cheap model's output for each sample, if the model needs them.
+    random_state : int, Generator or None, default 0
+        Seeds the paths and the points.
+
+    Returns
+    -------
+    Propagation
+        Moments, quantiles, probabilities and densities of the outputs, each with its error.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> inputs = {"a": stats.uniform(), "b": stats.uniform()}
+    >>> X = suq.Inputs(inputs).sample(16)
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit(X, X[:, 0] + 2 * X[:, 1])
+    >>> result = suq.propagate(model, inputs, n=1024, paths=16)
+    >>> round(float(result.mean), 2), round(float(result.probability_above(1.5)), 1)
+    (1.5, 0.5)
     """
     functions, rng, seed = draw_paths(model, paths, random_state)
     distribution = None if inputs is None else as_distribution(inputs, model)

@@ -32,12 +32,26 @@ _FEWEST_POINTS = 2048  # in each of the d + 2 sets, however many inputs there ar
 @record("sobol_indices")
 @dataclass(frozen=True, eq=False)
 class SobolIndices:
-    """Estimates of shape (inputs, *output shape), which can be indexed by input name."""
+    """The result of `sobol`. Its Estimates can be indexed by input name.
 
-    first: Estimate  # the input alone
-    total: Estimate  # the input with all its interactions
+    Attributes
+    ----------
+    first : Estimate of shape (inputs, *output shape)
+        The share of the variance that each input causes alone.
+    total : Estimate of the same shape
+        That share, with all the input's interactions.
+    names : tuple of str
+        The inputs, in the model's order.
+    extrapolating : float
+        The share of the input distribution that lies outside the training runs.
+    seed : int
+        The `random_state` that gives this result again.
+    """
+
+    first: Estimate
+    total: Estimate
     names: tuple[str, ...]
-    extrapolating: float  # the share of the input distribution outside the training runs
+    extrapolating: float
     seed: int
 
 
@@ -63,10 +77,39 @@ def sobol(
     paths: int | None = None,
     random_state: RandomState = 0,
 ) -> SobolIndices:
-    """First-order and total Sobol indices of a fitted model, for independent `inputs`.
+    """First-order and total Sobol indices of a fitted model.
 
-    Each of `paths` functions is evaluated at n (d + 2) points: sets A and B, and for each input,
-    A with that column from B. The estimators are those of Saltelli et al. (2010), Table 2.
+    Each sampled function is evaluated at n (d + 2) points: sets A and B, and for each input, A with
+    that column from B. The estimators are those of Saltelli et al. (2010), Table 2.
+
+    Parameters
+    ----------
+    model : Surrogate
+        A fitted model.
+    inputs : dict of SciPy distributions, or Inputs
+        One distribution for each input. They must be independent.
+    n : int, optional
+        The number of points in each set. By default a power of two that suits d and the outputs.
+    paths : int, optional
+        The number of sampled functions: by default 128, or 64 for a field.
+    random_state : int, Generator or None, default 0
+        Seeds the paths and the points.
+
+    Returns
+    -------
+    SobolIndices
+        The share of each output's variance that each input causes.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> inputs = {"a": stats.uniform(), "b": stats.uniform()}
+    >>> X = suq.Inputs(inputs).sample(16)
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit(X, X[:, 0] + 2 * X[:, 1])
+    >>> indices = suq.sobol(model, inputs, n=1024, paths=16)
+    >>> indices.total.value.round(1)
+    array([0.2, 0.8])
     """
     distribution = independent_inputs(inputs, model, "Sobol indices")
     functions, rng, seed = draw_paths(model, paths, random_state)

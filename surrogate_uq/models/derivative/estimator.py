@@ -41,23 +41,50 @@ MAX_ROWS = 5000  # the covariance is dense, and its factor costs the cube of thi
 class DerivativeGP(Surrogate):
     """An exact GP on any mix of values and derivatives, at any points.
 
-    `order` says, for each row and input, how often the function is differentiated: (0, 0) is a
-    value, (1, 0) a first derivative, (1, 1) a mixed one. It broadcasts to (n, d); with one input
-    it may be (n,). Each distinct order is a kind of observation with a noise of its own.
-    `predict`, `posterior` and sample paths take `order=` too; by default they give values.
+    `fit` takes an `order` that says, for each row and input, how often the function is
+    differentiated: (0, 0) is a value, (1, 0) a first derivative, (1, 1) a mixed one. Each distinct
+    order is a kind of observation with a noise of its own. `predict`, `posterior` and sample paths
+    take `order=` too; by default they give values.
 
     Parameters
     ----------
-    kernel : "auto" (two RBF kernels of different scales) and "rbf" allow any order, "matern52"
-        up to the second, and "matern32" the first.
-    noise : None to learn it; standard deviations (a number, or one per row); or a mapping from a
-        total order or a tuple of orders to those of that kind, the other kinds being learned.
-    hyperparameters : "posterior" averages over them, "map" takes the most probable.
-    trend : the degree of a polynomial, with unknown coefficients, that the kernel adds to.
-    lengthscale : a guess, good to a factor of two: one number, or one for each input.
-    signal : the kernel's standard deviation. Giving it, with `lengthscale` and `noise`, fixes
-        the kernel at those values, and nothing is learned.
-    mean : a known, constant prior mean, in place of the trend.
+    kernel : {"auto", "rbf", "matern52", "matern32"}, default "auto"
+        "auto" (two RBF kernels of different scales) and "rbf" allow any order, "matern52" up to
+        the second, and "matern32" the first.
+    noise : float, array_like or mapping, optional
+        By default it is learned. Or standard deviations (a number, or one per row); or a mapping
+        from a total order or a tuple of orders to those of that kind, the others being learned.
+    hyperparameters : {"posterior", "map"}, default "posterior"
+        Average over the hyperparameters, or take the most probable.
+    trend : int, default 0
+        The degree of a polynomial, with unknown coefficients, that the kernel adds to.
+    lengthscale : float or array_like, optional
+        A guess, good to a factor of two: one number, or one for each input.
+    signal : float, optional
+        The kernel's standard deviation. Giving it, with `lengthscale` and `noise`, fixes the
+        kernel at those values, and nothing is learned.
+    mean : float, optional
+        A known, constant prior mean, in place of the trend.
+    device : str or torch.device, default "cpu"
+        Where to compute: "cpu", "cuda" or "cuda:N".
+    random_state : int, Generator or None, default 0
+        Seeds the fit, and the samples that are drawn without a seed of their own.
+
+    Attributes
+    ----------
+    order_train_ : ndarray of shape (n, d)
+        The order of each training row. The other attributes are those of `Surrogate`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> x = np.linspace(0, 3, 5)
+    >>> X, y = np.tile(x, 2)[:, None], np.concatenate([np.sin(x), np.cos(x)])
+    >>> model = suq.DerivativeGP("rbf", hyperparameters="map")
+    >>> model = model.fit(X, y, order=np.repeat([0, 1], 5))
+    >>> model.predict([[1.0]], order=2).round(2)
+    array([-0.84])
     """
 
     extras = ("order",)
@@ -88,7 +115,22 @@ class DerivativeGP(Surrogate):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, order: ArrayLike = 0) -> Self:
-        """Learn from `y[i]`, the derivative of order `order[i]` at `X[i]`."""
+        """Learn from `y[i]`, the derivative of order `order[i]` at `X[i]`.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs. A run appears once for each of its observations.
+        y : array_like of shape (n,) or (n, outputs)
+            The values and derivatives, in the units of the data.
+        order : array_like of int, default 0
+            It broadcasts to (n, d). With one input it may have shape (n,).
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, any earlier fit is kept.
+        """
         with self._fitting() as rng:
             self.process_ = self._fit(*self._take_data(X, y), rng, order)
         return self
@@ -190,13 +232,43 @@ class DerivativeGP(Surrogate):
         return Points(x, self._tensor(check_orders(given.order, x.shape, KERNELS[self.kernel_][0])))
 
     def minimum(self, bounds: ArrayLike | None = None, paths: int = 2048) -> Minimum:
-        """The function's minimum in a box: (low, high) for each input, by default the data's."""
+        """Where the function is lowest in a box, for a model of one output.
+
+        Parameters
+        ----------
+        bounds : array_like of shape (d, 2), optional
+            The (low, high) of each input. By default, the box of the training inputs.
+        paths : int, default 2048
+            How many sampled functions are minimised.
+
+        Returns
+        -------
+        Minimum
+            Estimates of its position, value and curvature.
+        """
         return Minimum.of(*self.path_minima(bounds, paths)[1:])
 
     def path_minima(
         self, bounds: ArrayLike | None, paths: int
     ) -> tuple[SeparatePaths, Expansion, Tensor]:
-        """Paths as tensors, the lowest point of each, and whether that is an interior minimum."""
+        """The tensors behind `minimum`, for analyses that need more of each path.
+
+        Parameters
+        ----------
+        bounds : array_like of shape (d, 2) or None
+            The (low, high) of each input. If None, the box of the training inputs.
+        paths : int
+            The least number of sampled functions.
+
+        Returns
+        -------
+        sampled : SeparatePaths
+            The functions.
+        lowest : Expansion
+            The lowest point of each, with its value and derivatives there.
+        interior : Tensor of bool
+            Whether that point is a minimum inside the box.
+        """
         check_is_fitted(self)
         require_count("paths", paths, minimum=2)
         if not isinstance(self.process_, DerivativeProcess):

@@ -13,6 +13,8 @@ _SPREAD = 3 * 3.0**2  # the degrees of freedom, times the squared scale
 
 
 class TiedNoiseEvidence(Evidence):
+    """The evidence, with this prior added."""
+
     def _tie(self, vectors: Tensor) -> tuple[Tensor, Tensor, slice]:
         """The added negative log prior, its gradient, and the columns that the gradient is for."""
         first, kinds = len(self.model.prior_mean), self.learned.shape[1]
