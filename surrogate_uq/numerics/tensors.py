@@ -12,10 +12,13 @@ Array = NDArray[np.float64]
 
 # Values in one working array. On a CPU it should stay in cache; a GPU wants few, large launches.
 _BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+_CPU = torch.device("cpu")
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
     """The torch device that `device` names, if this machine has it."""
+    if device == "cpu":  # parsing the name would be a noticeable part of predicting one row
+        return _CPU
     try:
         resolved = torch.device(device)
     except (RuntimeError, TypeError):
