@@ -31,10 +31,33 @@ def _checked_correlation(correlation: Any, size: int) -> Array:
 @record("inputs")
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A SciPy distribution for each input, or a number that holds it fixed.
+    """The joint distribution of a simulator's inputs.
 
-    `correlation` joins them by a Gaussian copula: it is the correlation of their normal scores,
-    in the order of `marginals`.
+    Analyses also accept a plain dict of distributions; this class adds correlation and sampling.
+
+    Parameters
+    ----------
+    marginals
+        For each input's name, a SciPy distribution, or a number that holds it fixed.
+    correlation
+        The correlation matrix of the inputs' normal scores (a Gaussian copula), in the order of
+        `marginals`. By default the inputs are independent.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The inputs, in order.
+    independent : bool
+        Whether no two inputs are correlated.
+
+    Examples
+    --------
+    >>> import numpy as np, surrogate_uq as suq
+    >>> from scipy import stats
+    >>> marginals = {"load": stats.norm(100, 10), "span": stats.norm(5, 0.1)}
+    >>> X = suq.Inputs(marginals, correlation=[[1, 0.8], [0.8, 1]]).sample(1024)
+    >>> print(X.mean(0).round(), np.corrcoef(X.T)[0, 1].round(1))
+    [100.   5.] 0.8
     """
 
     marginals: Mapping[str, Any]
@@ -65,7 +88,17 @@ class Inputs:
         return self.correlation is None or not np.triu(self.correlation, 1).any()
 
     def from_unit_cube(self, points: Array) -> Array:
-        """Uniform points (n, d), carried to this distribution."""
+        """Turn uniform points into points of this distribution.
+
+        Parameters
+        ----------
+        points
+            Of shape (n, inputs), strictly between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n, inputs)
+        """
         if self.correlation is not None:
             scores = special.ndtri(points) @ np.linalg.cholesky(self.correlation).T
             points = special.ndtr(scores).clip(1e-16, 1 - 1e-16)
@@ -73,12 +106,34 @@ class Inputs:
         return np.column_stack([quantiles(marginal, u) for marginal, u in pairs])
 
     def sample(self, n: int, random_state: RandomState = 0) -> Array:
-        """`n` evenly spread points (scrambled Sobol), of shape (n, inputs)."""
+        """Draw evenly spread points, from a scrambled Sobol sequence.
+
+        Parameters
+        ----------
+        n
+            The number of points.
+        random_state
+            The seed of the scrambling.
+
+        Returns
+        -------
+        ndarray of shape (n, inputs)
+        """
         rng = np.random.default_rng(resolve_seed(random_state))
         return self.from_unit_cube(sobol_points(rng, n, len(self.marginals)))
 
     def for_model(self, model: Surrogate) -> Self:
-        """In the model's column order: by name if the model has names, and as given otherwise."""
+        """Put the inputs in a model's column order.
+
+        Parameters
+        ----------
+        model
+            A fitted model. If its inputs have no names, the order stays as it was given.
+
+        Returns
+        -------
+        Inputs
+        """
         check_is_fitted(model)
         wanted = model.input_names_
         if set(wanted) == set(self.names):

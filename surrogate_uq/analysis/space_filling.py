@@ -14,15 +14,41 @@ from surrogate_uq.numerics.tensors import Array
 
 DESIGNS = ("lhs", "sobol")
 _MOST_OPTIMISED = 200  # runs; a larger Latin hypercube is even enough as it comes
-_TAIL_STRETCH = 2.0
+_TAIL_STRETCH = 2.0  # a few dozen runs reach about two standard deviations, and then four
 
 
 def space_filling(
     inputs: Any, n: int, method: str = "lhs", *, tails: bool = False, random_state: RandomState = 0
 ) -> Array:
-    """`n` runs that follow `inputs`: a Latin hypercube of low discrepancy, or Sobol points.
+    """Make a first design: runs that are spread evenly over the input distribution.
 
-    With `tails`, the normal scores of unbounded inputs are doubled, as a start for rare events.
+    Parameters
+    ----------
+    inputs
+        A distribution for each input, as a dict or an `Inputs`.
+    n
+        The number of runs.
+    method
+        "lhs" for a Latin hypercube of low discrepancy, or "sobol" for scrambled Sobol points.
+    tails
+        Whether to double the normal scores of unbounded inputs, as a start for rare events.
+    random_state
+        The seed.
+
+    Returns
+    -------
+    ndarray of shape (n, inputs)
+        One run in each row, with the columns in the order of `inputs`.
+
+    Examples
+    --------
+    A Latin hypercube has one run in each of `n` equally likely ranges of every input:
+
+    >>> import surrogate_uq as suq
+    >>> from scipy import stats
+    >>> X = suq.space_filling({"a": stats.uniform(0, 5), "b": stats.norm()}, 5)
+    >>> sorted(int(a) for a in X[:, 0])
+    [0, 1, 2, 3, 4]
     """
     require_count("n", n)
     require_choice("design", method, DESIGNS)

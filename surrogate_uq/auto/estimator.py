@@ -24,9 +24,12 @@ from surrogate_uq.records import record
 
 _COMPARED_RUNS = 150  # held out for every candidate; more would seldom change the choice
 _ONE_FOLD_FROM_ROWS = 300  # a fold then holds 60 runs or more, and each costs seconds
-_VALIDATED_RUNS = 500  # held out for the winner, if that takes under _EXTRA_COST or one small fold
-_EXTRA_COST = 4.0
-_MOST_HELD_OUT = 10_000
+_VALIDATED_RUNS = 500  # held out for the winner, as far as _EXTRA_SECONDS allow
+_EXTRA_SECONDS = 4.0  # by the cost model; on few rows the winner gets one more fold in any case
+_MOST_HELD_OUT = 10_000  # in one fold; more would only cost time
+_FEW_ROWS = 20  # up to here, ten folds keep as many runs as possible for each fit
+_FINAL_FIT_COST = 1.5  # relative to the fit of a fold, which has fewer rows
+_COMPARED, _VALIDATED, _LAST_FIT = 0.75, 0.8, 0.85  # the progress that is reported at each stage
 
 
 def _relative_crps(validation: Validation) -> Array:
@@ -45,7 +48,7 @@ def choose(comparison: Mapping[str, Validation]) -> str:
 
 
 def _fold_count(rows: int) -> int:
-    return 5 if 20 < rows <= 5 * _VALIDATED_RUNS else max(10, rows // _MOST_HELD_OUT)
+    return 5 if _FEW_ROWS < rows <= 5 * _VALIDATED_RUNS else max(10, rows // _MOST_HELD_OUT)
 
 
 def _folds_holding(runs: int, rows: int) -> int:
@@ -67,12 +70,38 @@ class AutoSurrogate(Surrogate):
         Bounds that the outputs cannot pass. Every candidate then keeps inside them.
     progress
         Called with a label and the fraction of the work that is done.
+    device
+        "cpu", "cuda" or "cuda:N". Every candidate uses it.
+    random_state
+        The seed of the folds and of every candidate.
+
+    Attributes
+    ----------
+    best_ : Surrogate
+        The chosen candidate, fitted to all the runs.
+    best_name_ : str
+        Its name. The first candidate is kept unless another beats it by a standard error.
+    comparison_ : dict of Validation
+        Each candidate's scores, on the same held-out runs.
+    validation_ : Validation or None
+        The chosen candidate's scores, perhaps on more runs. None without two distinct runs.
+
+    Examples
+    --------
+    >>> import numpy as np, surrogate_uq as suq
+    >>> X = np.linspace(0, 1, 25)[:, None]
+    >>> candidates = {
+    ...     "rough": suq.ExactGP("matern32", hyperparameters="map"),
+    ...     "smooth": suq.ExactGP("rbf", hyperparameters="map"),
+    ... }
+    >>> suq.AutoSurrogate(candidates=candidates).fit(X, np.sin(6 * X[:, 0])).best_name_
+    'smooth'
     """
 
     best_: Surrogate
     best_name_: str
-    comparison_: dict[str, Validation]  # all on the same held-out runs
-    validation_: Validation | None  # the winner's, perhaps on more; None without two distinct runs
+    comparison_: dict[str, Validation]
+    validation_: Validation | None
 
     def __init__(
         self,
@@ -110,9 +139,9 @@ class AutoSurrogate(Surrogate):
         self.comparison_ = {name: trial.validation(name) for name in trial.parts}
         self.best_name_ = choose(self.comparison_) if folds else next(iter(candidates))
         winner = candidates[self.best_name_]
-        trial.extend(winner, max(int(_EXTRA_COST / winner.cost), few))
+        trial.extend(winner, max(int(_EXTRA_SECONDS / winner.cost), few))
         self.validation_ = trial.validation(winner.name) if folds else None
-        announce(f"fitting {winner.name} to all runs", 0.85)
+        announce(f"fitting {winner.name} to all runs", _LAST_FIT)
         self.best_ = winner.model.fit_like(self)
         announce("done", 1.0)
         self.notices_ += self.best_.notices_
@@ -151,7 +180,7 @@ class _Trial:
         self.seconds: dict[str, float] = {}  # of each candidate's latest fold
 
     def _has_time(self, needed: float, final_fit: float) -> bool:
-        return time.monotonic() + needed + 1.5 * final_fit <= self.deadline
+        return time.monotonic() + needed + _FINAL_FIT_COST * final_fit <= self.deadline
 
     def _run_next_fold(self, candidate: Candidate, progress: float) -> None:
         self.announce(f"validating {candidate.name}", progress)
@@ -167,19 +196,19 @@ class _Trial:
             if place and not self._has_time(expected, max(expected, *self.seconds.values())):
                 self.owner.notices_.append(f"The time budget left no room to try {candidate.name}.")
             else:
-                self._run_next_fold(candidate, 0.75 * place / (len(candidates) * rounds))
+                self._run_next_fold(candidate, _COMPARED * place / (len(candidates) * rounds))
         running = [candidate for candidate in candidates if candidate.name in self.parts]
         for number in range(1, rounds):
             if not self._has_time(sum(self.seconds.values()), max(self.seconds.values())):
                 self.owner.notices_.append(f"The time budget allowed {number} of {rounds} folds.")
                 break
             for place, candidate in enumerate(running):
-                self._run_next_fold(candidate, 0.75 * (number + place / len(running)) / rounds)
+                self._run_next_fold(candidate, _COMPARED * (number + place / len(running)) / rounds)
 
     def extend(self, winner: Candidate, most: int) -> None:
         for _ in range(min(most, len(self.folds) - len(self.parts.get(winner.name, [])))):
             if self._has_time(self.seconds[winner.name], self.seconds[winner.name]):
-                self._run_next_fold(winner, 0.8)
+                self._run_next_fold(winner, _VALIDATED)
 
     def validation(self, name: str) -> Validation:
         parts, rows = self.parts[name], len(self.owner.X_train_)

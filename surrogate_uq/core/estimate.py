@@ -12,6 +12,7 @@ from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
 Values = Any  # a float for a scalar statistic, an array otherwise
+_DEFAULT_DRAWS = 256  # enough to leave six beyond each end of a 95% interval
 
 
 def tail_probability(level: float) -> float:
@@ -33,12 +34,33 @@ def _floats(values: Any) -> Values:
 @record("estimate")
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
-    """A statistic and its error.
+    """A statistic and its error. Every number that an analysis returns is one.
 
-    `draws` has one more, leading axis than `value`. `std` is the whole error, of which
-    `monte_carlo_std` comes from finite sampling and `surrogate_std` from the model; they add in
-    quadrature. With `dof`, intervals are Student's t; otherwise they are quantiles of `draws`.
-    `labels` name the first axis of `value`.
+    `float(estimate)` is its value. An array of estimates is indexed by label or as in NumPy.
+
+    Attributes
+    ----------
+    value
+        The best estimate: a float, or an array.
+    std
+        Its whole standard error. `monte_carlo_std` and `surrogate_std` add in quadrature to it.
+    draws
+        Plausible values, along one more, leading axis than `value` has.
+    monte_carlo_std
+        The part of the error that comes from finite sampling.
+    dof
+        The degrees of freedom of a Student's t interval. With None, intervals come from `draws`.
+    labels
+        Names for the first axis of `value`, or None.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> estimate = suq.Estimate.from_standard_error(10.0, 0.5)
+    >>> [round(float(end), 2) for end in estimate.interval(0.95)]
+    [9.02, 10.98]
+    >>> suq.Estimate.from_draws([[1, 10], [2, 20], [3, 30]], labels=["a", "b"])["b"]
+    Estimate(20 ± 10)
     """
 
     value: Values
@@ -50,7 +72,20 @@ class Estimate:
 
     @classmethod
     def from_draws(cls, draws: ArrayLike, labels: Sequence[str] | None = None) -> Self:
-        """The mean and spread of posterior draws."""
+        """Summarise posterior draws.
+
+        Parameters
+        ----------
+        draws
+            Equally likely values, along the first axis.
+        labels
+            Names for the second axis.
+
+        Returns
+        -------
+        Estimate
+            Their mean and standard deviation, with intervals from their quantiles.
+        """
         sample = _floats(draws)
         std = sample.std(0, ddof=min(1, len(sample) - 1))
         names = None if labels is None else tuple(labels)
@@ -60,31 +95,81 @@ class Estimate:
     def from_standard_error(
         cls, value: ArrayLike, std: ArrayLike, dof: float = np.inf, draws: ArrayLike | None = None
     ) -> Self:
-        """value + std · t(dof). Give `draws` where their correlation matters."""
+        """Describe a number whose distribution is value + std · t(dof).
+
+        Parameters
+        ----------
+        value, std
+            The estimate and its standard error, of one shape.
+        dof
+            The degrees of freedom of Student's t. The default is a normal distribution.
+        draws
+            Joint draws, where the correlation between entries matters. By default, all entries
+            move together.
+
+        Returns
+        -------
+        Estimate
+        """
         centre, scale = _floats(value), _floats(std)
         if draws is None:
-            nodes = np.random.default_rng(0).permutation(student_nodes(256, dof))
+            nodes = np.random.default_rng(0).permutation(student_nodes(_DEFAULT_DRAWS, dof))
             draws = centre + np.multiply.outer(nodes, scale)
         return cls(centre, scale, _floats(draws), _floats(np.zeros_like(scale)), float(dof))
 
     @classmethod
     def of_mean(cls, values: Array) -> Self:
-        """The mean of independent values, with Student's interval."""
+        """Estimate a mean from a sample.
+
+        Parameters
+        ----------
+        values
+            Independent values, in one dimension.
+
+        Returns
+        -------
+        Estimate
+            Their mean, with Student's interval.
+        """
         dof = max(len(values) - 1, 1)
         return cls.from_standard_error(values.mean(), values.std() / np.sqrt(dof), dof)
 
     @property
     def surrogate_std(self) -> Values:
+        """The part of the error that comes from the model, which more runs would lessen."""
         return np.sqrt(np.maximum(self.std**2 - self.monte_carlo_std**2, 0))
 
     def quantile(self, q: float) -> Values:
+        """The value that the statistic is below with probability `q`.
+
+        Parameters
+        ----------
+        q
+            A probability, between 0 and 1.
+
+        Returns
+        -------
+        float or ndarray
+            Of the same shape as `value`.
+        """
         if self.dof is None:
             # Weibull positions: k of n draws leave a probability of k / (n + 1) below them.
             return np.quantile(self.draws, q, axis=0, method="weibull")
         return self.value + self.std * special.stdtrit(self.dof, q)
 
     def interval(self, level: float = 0.95) -> tuple[Values, Values]:
-        """The lower and upper end of the central interval."""
+        """The central interval.
+
+        Parameters
+        ----------
+        level
+            The probability inside it, between 0 and 1.
+
+        Returns
+        -------
+        lower, upper : float or ndarray
+            Each of the same shape as `value`.
+        """
         tail = tail_probability(level)
         return self.quantile(tail), self.quantile(1 - tail)
 
