@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from surrogate_uq.core.estimate import Estimate as Estimate
     from surrogate_uq.core.paths import Paths as Paths
     from surrogate_uq.core.posterior import Posterior as Posterior
+    from surrogate_uq.core.process import Draws as Draws
+    from surrogate_uq.core.process import IndependentOutputs as IndependentOutputs
+    from surrogate_uq.core.process import Process as Process
     from surrogate_uq.core.surrogate import Surrogate as Surrogate
     from surrogate_uq.fields.estimator import FieldSurrogate as FieldSurrogate
     from surrogate_uq.fields.symmetry import Reflection as Reflection
@@ -39,6 +42,9 @@ if TYPE_CHECKING:
     from surrogate_uq.models.parametric.estimator import ParametricModel as ParametricModel
     from surrogate_uq.models.parametric.problem import ConvergenceError as ConvergenceError
     from surrogate_uq.models.sparse.estimator import SparseGP as SparseGP
+    from surrogate_uq.models.standardised import StandardisedSurrogate as StandardisedSurrogate
+    from surrogate_uq.numerics.mixture import Mixture as Mixture
+    from surrogate_uq.records import record as record
     from surrogate_uq.runs.campaign import Campaign as Campaign
     from surrogate_uq.runs.simulators import Program as Program
     from surrogate_uq.studies.pipeline import run_study as run_study
@@ -51,17 +57,22 @@ _MODULES = {
     "ConvergenceError": "models.parametric.problem",
     "DeepGP": "models.deep.estimator",
     "DerivativeGP": "models.derivative.estimator",
+    "Draws": "core.process",
     "Estimate": "core.estimate",
     "ExactGP": "models.exact.estimator",
     "FieldSurrogate": "fields.estimator",
     "GPLVM": "models.gplvm.estimator",
+    "IndependentOutputs": "core.process",
     "Inputs": "analysis.inputs",
+    "Mixture": "numerics.mixture",
     "ParametricModel": "models.parametric.estimator",
     "Paths": "core.paths",
     "Posterior": "core.posterior",
+    "Process": "core.process",
     "Program": "runs.simulators",
     "Reflection": "fields.symmetry",
     "SparseGP": "models.sparse.estimator",
+    "StandardisedSurrogate": "models.standardised",
     "Surrogate": "core.surrogate",
     "calibrate": "analysis.calibration.posterior",
     "cross_validate": "analysis.validation",
@@ -69,6 +80,7 @@ _MODULES = {
     "load": "io.archive",
     "main_effects": "analysis.statistics.main_effects",
     "propagate": "analysis.statistics.propagation",
+    "record": "records",
     "run_study": "studies.pipeline",
     "save": "io.archive",
     "sobol": "analysis.statistics.sensitivity",

@@ -7,9 +7,7 @@ import pytest
 import torch
 
 from surrogate_uq.cli.main import main
-from tests.devices import NoDefaultDevice
-
-pytest.register_assert_rewrite("tests.contract")
+from surrogate_uq.testing.devices import NoDefaultDevice
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +22,12 @@ def data_dir():
 def pytest_addoption(parser):
     about = "run every test under the check for tensors that would be on the wrong device"
     parser.addoption("--device-check", action="store_true", help=about)
+
+
+def pytest_itemcollected(item):
+    # The contract suite also runs in projects that do not know this marker.
+    if item.name == "test_cuda":
+        item.add_marker("cuda")
 
 
 @pytest.fixture(autouse=True)

@@ -21,14 +21,45 @@ from surrogate_uq.records import record
 
 
 class Draws(NamedTuple):
-    """Sampled functions. `values` and `noise_std` take (n, d) points and are deterministic."""
+    """Sampled functions, as `Process.draw` returns them. Each takes points of shape (n, d).
 
-    values: Callable[[Tensor], Tensor]  # -> (count, n, p), differentiable
-    noise_std: Callable[[Tensor], Tensor]  # -> broadcasts to (count, n, p)
-    observer: Callable[[Tensor, np.random.Generator], Tensor] | None = None  # if noise does not add
+    Parameters
+    ----------
+    values
+        Gives the functions' values, of shape (count, n, p). It is deterministic and differentiable.
+    noise_std
+        Gives the standard deviation of an observation's noise, in a shape that broadcasts to that.
+    observer
+        Gives noisy observations from points and a generator. Only a model whose noise is not
+        additive and Gaussian needs it.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq, torch
+    >>> slopes = torch.tensor([1.0, 2.0]).reshape(2, 1, 1)
+    >>> lines = suq.Draws(lambda x: slopes * x, lambda x: x.new_zeros(1, 1, 1))
+    >>> lines.values(torch.tensor([[3.0]])).flatten().tolist()
+    [3.0, 6.0]
+    """
+
+    values: Callable[[Tensor], Tensor]
+    noise_std: Callable[[Tensor], Tensor]
+    observer: Callable[[Tensor, np.random.Generator], Tensor] | None = None
 
     def observe(self, x: Tensor, rng: np.random.Generator) -> Tensor:
-        """The values with fresh noise."""
+        """The values with fresh noise.
+
+        Parameters
+        ----------
+        x
+            Points, of shape (n, d).
+        rng
+            The source of the noise.
+
+        Returns
+        -------
+        Tensor of shape (count, n, p)
+        """
         if self.observer is not None:
             return self.observer(x, rng)
         values = self.values(x)
@@ -38,24 +69,82 @@ class Draws(NamedTuple):
 class Process(ABC):
     """A fitted, immutable distribution over functions: tensors in, tensors out.
 
-    Subclasses are frozen dataclasses marked with `record`. They keep their working memory bounded
-    by evaluating in blocks of rows, and a row's result does not depend on the other rows.
+    Subclasses are frozen dataclasses marked with `record`, and define `marginals` and `draw`. Both
+    describe the same distribution, and a row's result does not depend on the other rows. Where a
+    row needs much memory, they evaluate in blocks of rows. There are n points, d inputs and p
+    outputs.
+
+    Examples
+    --------
+    A line through the origin, whose slope is standard normal:
+
+    >>> import surrogate_uq as suq, torch
+    >>> class Line(suq.Process):
+    ...     def marginals(self, x, noise):
+    ...         return suq.Mixture(0 * x[None], x[None] ** 2)
+    ...
+    ...     def draw(self, count, rng):
+    ...         slopes = torch.tensor(rng.standard_normal((count, 1, 1)))
+    ...         return suq.Draws(lambda x: slopes * x, lambda x: x.new_zeros(1, 1, 1))
+    >>> Line().marginals(torch.tensor([[3.0]]), noise=False).variance.item()
+    9.0
     """
 
     @abstractmethod
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
-        """The distribution at each point: of a new observation, or of the function itself."""
+        """The distribution at each point on its own.
+
+        Parameters
+        ----------
+        x
+            Points, of shape (n, d).
+        noise
+            True for a new observation, and False for the function itself.
+
+        Returns
+        -------
+        Mixture
+            Its means and variances have shape (components, n, p).
+        """
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        """`count` functions from the distribution."""
+        """Sample whole functions from the distribution.
+
+        Parameters
+        ----------
+        count
+            The number of functions.
+        rng
+            The source of every random number.
+
+        Returns
+        -------
+        Draws
+        """
 
     def mean(self, x: Tensor) -> Tensor:
-        """The posterior mean, (n, p). Override it where skipping the variances saves time."""
+        """The posterior mean. Override it where skipping the variances saves time.
+
+        Parameters
+        ----------
+        x
+            Points, of shape (n, d).
+
+        Returns
+        -------
+        Tensor of shape (n, p)
+        """
         return map_rows(lambda block: self.marginals(block, False).mean, x, width=64)
 
     def leave_one_out(self) -> Mixture | None:
-        """Each training observation predicted from the others, where there is a closed form."""
+        """Predict each training observation from the others.
+
+        Returns
+        -------
+        Mixture or None
+            A row for each training run, noise included. None if there is no closed form.
+        """
         return None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,7 +179,21 @@ def _side_by_side(mixtures: list[Mixture]) -> Mixture:
 @record("independent_outputs")
 @dataclass(frozen=True, eq=False)
 class IndependentOutputs(Process):
-    """One single-output process for each output."""
+    """A process for several outputs, made of an independent process for each.
+
+    Parameters
+    ----------
+    processes
+        Processes with one output each, in the order of the outputs.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq, torch
+    >>> gp = suq.ExactGP("rbf", hyperparameters="map").fit([[0], [1], [2]], [0, 1, 4])
+    >>> both = suq.IndependentOutputs((gp.process_, gp.process_))
+    >>> tuple(both.mean(torch.zeros(5, 1, dtype=torch.float64)).shape)
+    (5, 2)
+    """
 
     processes: tuple[Process, ...]
 

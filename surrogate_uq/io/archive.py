@@ -10,20 +10,39 @@ import h5py
 import torch
 
 from surrogate_uq import __version__
-from surrogate_uq.io.nodes import ArchiveError, Reader, Writer, as_text, text_attribute
+from surrogate_uq.io.nodes import ArchiveError, NodeReader, NodeWriter, as_text, text_attribute
 from surrogate_uq.io.ownership import ARCHIVE_FORMAT, archive_of
 from surrogate_uq.numerics.tensors import resolve_device
 
 __all__ = ["FORMAT_VERSION", "ArchiveError", "load", "save"]
 
-FORMAT_VERSION = 2  # format 1 is the same, less some kinds of node and members that have defaults
+FORMAT_VERSION = 2  # format 1 lacks some kinds of node, and some fields that have defaults
 _LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "gpytorch", "h5py")
 
 
 def save(thing: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model, a result, or a dict or list of them.
+    """Write a model or a result to an HDF5 archive.
 
-    An earlier archive at `path` is replaced in one step. Any other file there is refused.
+    Parameters
+    ----------
+    thing
+        A model, a result, an array, an instance of a class marked with `record`, or dicts and
+        lists of these.
+    path
+        The file. An earlier archive there is replaced in one step. Any other file is refused.
+
+    Raises
+    ------
+    ArchiveError
+        If part of `thing` could not be loaded again without running code, such as a function.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit([[0], [1], [2]], [0, 1, 4])
+    >>> suq.save({"model": model, "note": "first try"}, "saved.h5")
+    >>> suq.load("saved.h5")["note"]
+    'first try'
     """
     with archive_of().replacing(path) as temporary:
         temporary.write_bytes(archive_image(thing))
@@ -36,13 +55,39 @@ def archive_image(thing: Any) -> bytes:
     with h5py.File.in_memory(libver=("v110", "v110")) as file:
         file.attrs["format"], file.attrs["format_version"] = as_text(ARCHIVE_FORMAT), FORMAT_VERSION
         file.attrs["versions"] = as_text(json.dumps(versions))
-        Writer().write(file, "content", thing)
+        NodeWriter().write(file, "content", thing)
         file.flush()
         return file.id.get_file_image()
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
-    """Read what `save` wrote, onto `device`. No code from the file is run."""
+    """Read what `save` wrote. No code from the file is run, and no module it names is imported.
+
+    Parameters
+    ----------
+    path
+        The archive. If it holds a class of your own, import that class's module first.
+    device
+        Where models and tensors are put: "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    object
+        What was saved.
+
+    Raises
+    ------
+    ArchiveError
+        If the file is damaged, is no archive, has a newer format, or holds an unknown class.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> model = suq.ExactGP("rbf", hyperparameters="map").fit([[0], [1], [2]], [0, 1, 4])
+    >>> suq.save(model, "model.h5")
+    >>> suq.load("model.h5").y_train_
+    array([0., 1., 4.])
+    """
     target = resolve_device(device)
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {os.fspath(path)}")
@@ -52,7 +97,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
         with h5py.File(path, "r") as file:
             _check_format(file)
             _check_storage(file, Path(path).stat().st_size)
-            return Reader(target).read(file, "content")
+            return NodeReader(target).read(file, "content")
     except ArchiveError as error:
         raise ArchiveError(f"cannot load {os.fspath(path)}: {error}") from None
     except PermissionError:

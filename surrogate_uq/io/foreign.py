@@ -45,7 +45,8 @@ def describe(value: Any) -> tuple[str, dict[str, Any]]:
         return "gpytorch_module", _describe_module(value)
     raise UnsupportedError(
         f"a {type(value).__name__} cannot be stored as data. Archives hold this library's models "
-        "and results, arrays, distributions of one number and GPyTorch's own kernels"
+        "and results, arrays, distributions of one number, GPyTorch's own kernels, and classes "
+        "that are marked with surrogate_uq.record"
     )
 
 

@@ -18,26 +18,27 @@ from torch import Tensor
 from surrogate_uq.core.model import Model
 from surrogate_uq.io import foreign
 from surrogate_uq.numerics.tensors import to_numpy
-from surrogate_uq.records import RECORDS
+from surrogate_uq.records import RECORD_NAMES, RECORDS, is_user_name
 
-_LAYERS_WITH_RECORDS = (
-    "core",
-    "models",
-    "analysis",
-    "auto",
-    "studies",
-    "fields",
-    "eos",
-    "io",
-    "runs",
-)
-_CHECKSUM_CHUNK = 2**17  # values
-_IN_HEADER = 2**15  # bytes
-_PACKED_FROM = 128  # rows of a triangular matrix
+# Searched in this order for records, so that loading a model imports little else.
+_FOLDERS = ("core", "models", "analysis", "auto", "studies", "fields", "eos", "io", "runs")
+_CHECKSUM_CHUNK = 2**17  # values that share a checksum: a megabyte of float64
+_IN_HEADER = 2**15  # bytes; HDF5 allows a dataset of up to 64 KiB in its header
+_PACKED_FROM = 128  # rows of a triangular matrix; a smaller one takes under 128 KiB whole
 
 
 class ArchiveError(ValueError):
-    """A file that cannot be loaded, or a value that cannot be saved."""
+    """A file that cannot be loaded, or a value that cannot be saved. It is a ValueError.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> try:
+    ...     suq.save(print, "function.h5")
+    ... except suq.ArchiveError as error:
+    ...     print(str(error).split(":")[0])
+    cannot save /content
+    """
 
 
 def as_text(text: Any) -> np.ndarray:
@@ -53,8 +54,8 @@ def text_attribute(node: h5py.HLObject, name: str) -> str:
 
 def import_records(until: str | None = None) -> None:
     """Import the modules that define records, or only enough of them to know the one named."""
-    for layer in _LAYERS_WITH_RECORDS:
-        package = import_module(f"surrogate_uq.{layer}")
+    for folder in _FOLDERS:
+        package = import_module(f"surrogate_uq.{folder}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if until in RECORDS:
                 return
@@ -62,6 +63,11 @@ def import_records(until: str | None = None) -> None:
 
 
 def _record_class(name: str) -> Callable[..., Any]:
+    if name not in RECORDS and is_user_name(name):
+        raise ArchiveError(
+            f"it holds a {name!r}, which this program does not know. It is defined outside "
+            "surrogate_uq, so import the module that defines it before you load the file"
+        )
     if name not in RECORDS:
         import_records(until=name)
     if name not in RECORDS:
@@ -69,12 +75,8 @@ def _record_class(name: str) -> Callable[..., Any]:
     return RECORDS[name]
 
 
-def _fitted_attributes(model: Model) -> dict[str, Any]:
-    return {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
-
-
-def _is_fitted_name(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
+def _fitted(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in attributes.items() if k.endswith("_") and not k.startswith("_")}
 
 
 def _is_node_name(key: Any) -> bool:
@@ -94,11 +96,10 @@ def _unpacked(values: np.ndarray) -> np.ndarray:
     return matrix
 
 
-class Writer:
+class NodeWriter:
     """A record or an array that occurs twice is stored once, under two names."""
 
     def __init__(self) -> None:
-        self._names = {cls: name for name, cls in RECORDS.items()}
         self._written: dict[int, tuple[Any, h5py.HLObject]] = {}
 
     def write(self, parent: h5py.Group, name: str, value: Any) -> None:
@@ -121,15 +122,17 @@ class Writer:
             group.attrs["kind"] = as_text(kind)
             for key, member in members.items():
                 self.write(group, key, member)
-            if type(value) in self._names:
+            if type(value) in RECORD_NAMES:
                 self._written[id(value)] = value, group
 
     def _members(self, value: Any, where: str) -> tuple[str, Mapping[str, Any]]:
         if value is None:
             return "none", {}
-        if (kind := self._names.get(type(value))) is not None:
+        if (kind := RECORD_NAMES.get(type(value))) is not None:
             if isinstance(value, Model):
-                return kind, {"parameters": value.archived_params(), **_fitted_attributes(value)}
+                return kind, {"parameters": value.archived_params(), **_fitted(vars(value))}
+            if not dataclasses.is_dataclass(value):
+                raise ArchiveError(f"cannot save {where}: {kind!r} must be a dataclass or a model")
             fields = [field.name for field in dataclasses.fields(value) if field.init]
             return kind, {name: getattr(value, name) for name in fields}
         if isinstance(value, Mapping):
@@ -160,7 +163,7 @@ class Writer:
         parent.create_dataset(name, data=array, **options).attrs["kind"] = as_text(kind)
 
 
-class Reader:
+class NodeReader:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._read: dict[Any, Any] = {}
@@ -206,7 +209,5 @@ class Reader:
         if not (isinstance(cls, type) and issubclass(cls, Model)):
             return cls(**members)
         model = cls(**members.pop("parameters") | {"device": str(self._device)})
-        model.__dict__.update(
-            {name: value for name, value in members.items() if _is_fitted_name(name)}
-        )
+        model.__dict__.update(_fitted(members))
         return model

@@ -39,7 +39,35 @@ class StandardData:
 
 
 class StandardisedSurrogate(Surrogate):
-    """Handles units, offsets and constant columns, so that a model need not."""
+    """A base for models that handles units, offsets and constant columns, so that they need not.
+
+    A subclass stores its options in `__init__`, with `device` and `random_state` among them, and
+    defines `_check_options(rows, outputs)` and `_fit_standard(data, rng)`. The latter returns a
+    `Process` from `data.x` to `data.y`, whose columns have zero mean and unit variance. Constant
+    outputs are left out of `data.y`; `data.output_names` and `data.output_scale` give the name and
+    the standard deviation of the others.
+
+    Attributes
+    ----------
+    process_ : Process
+        The subclass's process, wrapped so that it works in the user's units.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> class OneKernel(suq.StandardisedSurrogate):
+    ...     def __init__(self, device="cpu", random_state=0):
+    ...         self.device, self.random_state = device, random_state
+    ...
+    ...     def _check_options(self, rows, outputs):
+    ...         pass
+    ...
+    ...     def _fit_standard(self, data, rng):
+    ...         gp = suq.ExactGP("rbf", hyperparameters="map", device=self.device)
+    ...         return gp.fit(data.x, data.y).process_
+    >>> OneKernel().fit([[0], [1], [2], [3]], [100, 200, 300, 400]).predict([[1]]).round(-1)
+    array([200.])
+    """
 
     @abstractmethod
     def _check_options(self, rows: int, outputs: int) -> None:

@@ -28,7 +28,28 @@ def _mean_absolute(mean: Tensor, std: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """`means` and `variances` have shape (components, n, outputs); results drop the first axis."""
+    """An equal-weight mixture of Gaussians for each of n points and each output.
+
+    `Process.marginals` returns one, and users read it through a `Posterior`.
+
+    Parameters
+    ----------
+    means, variances
+        Of shape (components, n, outputs). A Gaussian prediction has one component.
+
+    Attributes
+    ----------
+    mean, variance : Tensor of shape (n, outputs)
+        The moments of the whole mixture. Its methods return this shape too.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq, torch
+    >>> means = torch.tensor([-1.0, 1.0]).reshape(2, 1, 1)
+    >>> mixture = suq.Mixture(means, variances=torch.full_like(means, 0.5))
+    >>> mixture.mean.item(), mixture.variance.item()
+    (0.0, 1.5)
+    """
 
     means: Tensor
     variances: Tensor

@@ -30,7 +30,8 @@ def test_a_model_predicts_what_it_did_when_it_was_saved(name):
 def test_every_kind_of_model_has_an_archive():
     saved = {type(suq.load(FOLDER / f"{name}.h5")["model"]) for name in MODELS}
     public = [getattr(suq, name) for name in suq.__all__]
-    assert {cls for cls in public if hasattr(cls, "archived_params")} - saved == {suq.Surrogate}
+    bases = {suq.Surrogate, suq.StandardisedSurrogate}
+    assert {cls for cls in public if hasattr(cls, "archived_params")} - saved == bases
 
 
 def test_results_open():
