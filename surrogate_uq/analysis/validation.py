@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import KFold
-from sklearn.utils.validation import check_array, check_consistent_length
+from sklearn.utils.validation import check_consistent_length
 
 from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.core.model import finite_array
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, resolve_seed
-from surrogate_uq.numerics.tensors import Array, to_numpy
+from surrogate_uq.numerics.tensors import Array
 
 Rows = NDArray[np.intp]
 
@@ -106,12 +107,7 @@ def cross_validate(
     >>> round(float(scores.r2), 2)
     1.0
     """
-    X, y = (
-        check_array(
-            to_numpy(a), dtype=np.float64, ensure_2d=name == "X", allow_nd=True, input_name=name
-        )
-        for name, a in (("X", X), ("y", y))
-    )
+    X, y = finite_array(X, "X"), finite_array(y, "y")
     check_consistent_length(X, y)
     points = Points.aligned(X, order, low_fidelity)
     points.require_only(model.extras, model)

@@ -66,9 +66,8 @@ class BasisExpansion:
             return coefficients.mT.flatten(0, 1) @ shift / points
 
         def block(columns: Tensor) -> Tensor:
-            basis, own, others = (
-                each[:, columns] for each in (self.basis, self.shift, other.shift)
-            )
+            basis = self.basis[:, columns]
+            own, others = self.shift[:, columns], other.shift[:, columns]
             crossed = with_shift(a, others)
             crossed = 2 * crossed if other is self else crossed + with_shift(b, own)
             total = crossed.addmm_(moments, basis).view(paths, r, -1).mul_(basis).sum(1)

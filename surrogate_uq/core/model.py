@@ -11,7 +11,15 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from torch import Tensor
 
 from surrogate_uq.numerics.random import RandomState, resolve_seed
-from surrogate_uq.numerics.tensors import resolve_device, to_numpy, to_tensor
+from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy, to_tensor
+
+
+def finite_array(values: Any, name: str, allow_nan: bool = False, table: bool = False) -> Array:
+    """The user's `values` as float64 numbers, in any shape unless they must be a 2-D `table`."""
+    finite = "allow-nan" if allow_nan else True
+    shape = {"ensure_2d": table, "allow_nd": not table}
+    array = to_numpy(values)
+    return check_array(array, dtype=np.float64, ensure_all_finite=finite, input_name=name, **shape)
 
 
 class Model(BaseEstimator):
@@ -81,10 +89,7 @@ class Model(BaseEstimator):
             if missing := [name for name in names if name not in X.columns]:
                 raise ValueError(f"X lacks the columns {missing}; it has {list(X.columns)}")
             X = X[list(names)]
-        finite = "allow-nan" if allow_nan else True
-        checked = check_array(
-            to_numpy(X), dtype=np.float64, ensure_all_finite=finite, input_name="X"
-        )
+        checked = finite_array(X, "X", allow_nan, table=True)
         if checked.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {checked.shape[1]} features, but {type(self).__name__} is expecting "

@@ -7,35 +7,22 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_array
 from torch import Tensor
 
 from surrogate_uq.analysis.validation import Rows
+from surrogate_uq.core.model import finite_array
 from surrogate_uq.core.points import Points
 from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.symmetry import Symmetry, images
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 
 
-def checked(values: Any, name: str, allow_nan: bool = False) -> Array:
-    """`values` as a finite float array of any shape."""
-    return check_array(
-        to_numpy(values),
-        dtype=np.float64,
-        ensure_2d=False,
-        allow_nd=True,
-        ensure_all_finite="allow-nan" if allow_nan else True,
-        input_name=name,
-    )
-
-
 def require_runs_of(shape: tuple[int, ...], values: Any, name: str) -> None:
-    if np.shape(values)[1:] != shape or not np.ndim(values):
-        advice = f"; for a single run, pass {name}[None]" if np.shape(values) == shape else ""
+    found = tuple(np.shape(values))
+    if not found or found[1:] != shape:
+        advice = f"; for a single run, pass {name}[None]" if found == shape else ""
         wanted = ", ".join(map(str, ("runs", *shape)))
-        raise ValueError(
-            f"{name} must have shape ({wanted}), not {tuple(np.shape(values))}{advice}"
-        )
+        raise ValueError(f"{name} must have shape ({wanted}), not {found}{advice}")
 
 
 def cheap_outputs(function: Any, X: Array, given: Any = None) -> Array:
@@ -47,7 +34,7 @@ def cheap_outputs(function: Any, X: Array, given: Any = None) -> Array:
         )
     if callable(given):
         raise ValueError("a low-fidelity function goes to the constructor; pass outputs here")
-    low = checked(function(X.copy()) if given is None else given, "low_fidelity")
+    low = finite_array(function(X.copy()) if given is None else given, "low_fidelity")
     return Points.aligned(X, low_fidelity=low).low_fidelity
 
 

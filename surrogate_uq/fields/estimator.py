@@ -15,6 +15,7 @@ from torch import Tensor
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import grouped_folds
 from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.model import finite_array
 from surrogate_uq.core.options import require_choice, require_count
 from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS
 from surrogate_uq.core.points import Points
@@ -24,13 +25,7 @@ from surrogate_uq.core.support import outside_data
 from surrogate_uq.core.surrogate import Surrogate, noise_stds
 from surrogate_uq.fields.architectures import METHODS, SHORT_INPUT, Architecture, suitable_kinds
 from surrogate_uq.fields.bands import calibrated
-from surrogate_uq.fields.data import (
-    DistinctRuns,
-    cheap_outputs,
-    checked,
-    distinct_runs,
-    require_runs_of,
-)
+from surrogate_uq.fields.data import DistinctRuns, cheap_outputs, distinct_runs, require_runs_of
 from surrogate_uq.fields.density import InputDensity
 from surrogate_uq.fields.inversion import Inverter
 from surrogate_uq.fields.process import FieldProcess
@@ -188,8 +183,7 @@ class FieldSurrogate(Surrogate):
 
     def _take_data(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
         """The checks of every model apply to the flattened arrays."""
-        arrays = [to_numpy(each) for each in (X, y)]
-        arrays = [np.asarray(each) if isinstance(each, list | tuple) else each for each in arrays]
+        arrays = [np.asarray(a) if isinstance(a, list | tuple) else to_numpy(a) for a in (X, y)]
         shapes: list[tuple[int, ...]] = [getattr(each, "shape", ()) for each in arrays]
         flat = [
             each.reshape(shape[0], math.prod(shape[1:])) if len(shape) > 2 else each
@@ -287,8 +281,8 @@ class FieldSurrogate(Surrogate):
         if isinstance(X, Tensor):
             return super().checked_inputs(X.flatten(1), allow_nan=allow_nan)
         # Copying many fields would take as long as predicting from them.
-        shared = torch.from_numpy(np.require(checked(X, "X", allow_nan), requirements=["C", "W"]))
-        return shared.flatten(1).to(resolve_device(self.device))
+        shared = np.require(finite_array(X, "X", allow_nan), requirements=["C", "W"])
+        return torch.from_numpy(shared).flatten(1).to(resolve_device(self.device))
 
     def _with_extras(self, x: Tensor, given: Points) -> Points:
         model, low = self.process_.front.low_fidelity, given.low_fidelity
@@ -378,7 +372,7 @@ class FieldSurrogate(Surrogate):
         readings = np.ma.filled(np.ma.asarray(to_numpy(y), dtype=np.float64), np.nan)
         readings = readings[None] if readings.shape == self.output_shape_ else readings
         require_runs_of(self.output_shape_, readings, "y")
-        readings = checked(readings, "y", allow_nan=True)
+        readings = finite_array(readings, "y", allow_nan=True)
         std = None
         if noise is not None:
             noise = to_numpy(noise)

@@ -54,12 +54,12 @@ def _condition(model: _Linear, readings: Tensor, noise: Tensor) -> _Belief:
     """Bayes' rule. The errors' weights come first among the unknowns, and are integrated out."""
     errors = len(model.errors)
     std = (noise.square() + _UNPATTERNED * model.errors.square().sum(0)).sqrt()
-    misfit, design = (readings - model.level) / std, torch.cat([model.errors, model.slopes]) / std
-    precision = design @ design.T
+    misfit, slopes = (readings - model.level) / std, torch.cat([model.errors, model.slopes]) / std
+    precision = slopes @ slopes.T
     diagonal(precision).add_(1)
     root = cholesky(precision)[0]
-    mean = torch.cholesky_solve(design @ misfit[:, None], root)[:, 0]
-    cost = (misfit - mean @ design).square().sum() + mean @ mean + log_determinant(root)
+    mean = torch.cholesky_solve(slopes @ misfit[:, None], root)[:, 0]
+    cost = (misfit - mean @ slopes).square().sum() + mean @ mean + log_determinant(root)
     factor = solve_upper(root[errors:, errors:], torch.diag(root.new_ones(len(model.slopes))))
     return _Belief(mean[errors:], factor, -float(cost / 2 + std.log().sum()))
 
@@ -172,9 +172,7 @@ class InputPosterior(Process):
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
         rows, density = x[:, 0].round().long(), self.density
         variances = [
-            torch.stack(
-                [(factor.T @ density.modes).square().sum(0) for factor in self.factors[row]]
-            )
+            torch.stack([(f.T @ density.modes).square().sum(0) for f in self.factors[row]])
             for row in rows
         ]
         means = density.inputs(self.means[rows].transpose(0, 1))
@@ -184,12 +182,8 @@ class InputPosterior(Process):
         rows, components, _, dimensions = self.factors.shape
         owner = rng.integers(components, size=count).tolist()
         shocks = normal(rng, (count, rows, dimensions, 1), self.means)
-        scores = torch.stack(
-            [
-                self.means[:, k] + (self.factors[:, k] @ shock)[..., 0]
-                for k, shock in zip(owner, shocks, strict=True)
-            ]
-        )
+        steps = [self.factors[:, k] @ shock for k, shock in zip(owner, shocks, strict=True)]
+        scores = self.means[:, owner].transpose(0, 1) + torch.stack(steps)[..., 0]
         rest = normal(rng, (count, rows, len(self.density.rest)), scores)
 
         def values(x: Tensor) -> Tensor:

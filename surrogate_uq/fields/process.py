@@ -169,9 +169,8 @@ class FieldProcess(Process):
         def expansion(x: Tensor) -> BasisExpansion:
             coefficients = x.new_empty(count, len(x), r + q)
             shift = x.new_empty(len(x), self.outputs.size)
-            for rows in row_blocks(
-                x, self.outputs.size + count * (r + q), at_least=2 * self.block_rows
-            ):
+            width = self.outputs.size + count * (r + q)
+            for rows in row_blocks(x, width, at_least=2 * self.block_rows):
                 at = self.prepare(x[rows])
                 centre = self.coefficients.mean(at.z)
                 coefficients[:, rows], shift[rows] = deviations(at, centre), self._field(at, centre)

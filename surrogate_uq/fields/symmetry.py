@@ -63,9 +63,8 @@ def _image(symmetry: Symmetry, X: Array, y: Array) -> tuple[Array, Array]:
     pair = symmetry(X.copy(), y.copy())
     parts = pair if isinstance(pair, tuple | list) else ()
     arrays = [np.asarray(to_numpy(part), dtype=np.float64) for part in parts]
-    if [a.shape for a in arrays] != [X.shape, y.shape] or not all(
-        np.isfinite(a).all() for a in arrays
-    ):
+    finite = all(np.isfinite(a).all() for a in arrays)
+    if [a.shape for a in arrays] != [X.shape, y.shape] or not finite:
         raise ValueError(
             f"a symmetry must return two finite arrays, of shapes {X.shape} and {y.shape} like "
             f"its arguments; {symmetry!r} did not"

@@ -23,10 +23,9 @@ from surrogate_uq.numerics.tensors import Array, to_numpy
 def check_orders(order: ArrayLike, shape: tuple[int, ...], family: str) -> NDArray[np.int64]:
     """`order` as (rows, inputs) whole numbers that this kernel can differentiate."""
     given, (rows, inputs) = np.asarray(to_numpy(order)), shape
+    by_row = given[:, None] if given.ndim == inputs == 1 else given
     try:
-        orders = np.broadcast_to(
-            given[:, None] if given.ndim == inputs == 1 else given, (rows, inputs)
-        )
+        orders = np.broadcast_to(by_row, (rows, inputs))
     except ValueError:
         raise ValueError(
             f"order must broadcast to ({rows}, {inputs}), a count for each row and input; it has "
@@ -102,17 +101,9 @@ class Observations:
         rows, given_rows = distinct_rows(points.packed(), standard, variance)
         kinds, kind = order[rows].unique(dim=0, return_inverse=True)
         membership = torch.nn.functional.one_hot(kind).to(y.dtype)
-        return cls(
-            points.take(rows),
-            standard[rows],
-            variance[rows],
-            given_rows,
-            kinds,
-            membership,
-            membership[:, membership[noise[rows].isnan()].any(0)],
-            inputs,
-            output,
-        )
+        learned = membership[:, membership[noise[rows].isnan()].any(0)]
+        distinct = points.take(rows), standard[rows], variance[rows]
+        return cls(*distinct, given_rows, kinds, membership, learned, inputs, output)
 
     def snapped(self, evidence: Evidence) -> Evidence:
         """The evidence for searching: the same in any units, to the last bit."""
