@@ -40,10 +40,10 @@ if TYPE_CHECKING:
     from surrogate_uq.models.exact.estimator import ExactGP as ExactGP
     from surrogate_uq.models.gplvm.estimator import GPLVM as GPLVM
     from surrogate_uq.models.parametric.estimator import ParametricModel as ParametricModel
-    from surrogate_uq.models.parametric.problem import ConvergenceError as ConvergenceError
     from surrogate_uq.models.sparse.estimator import SparseGP as SparseGP
     from surrogate_uq.models.standardised import StandardisedSurrogate as StandardisedSurrogate
     from surrogate_uq.numerics.mixture import Mixture as Mixture
+    from surrogate_uq.numerics.sampling.convergence import ConvergenceError as ConvergenceError
     from surrogate_uq.records import record as record
     from surrogate_uq.runs.campaign import Campaign as Campaign
     from surrogate_uq.runs.simulators import Program as Program
@@ -54,7 +54,7 @@ _MODULES = {
     "AutoSurrogate": "auto.estimator",
     "BoundedOutput": "models.bounded.estimator",
     "Campaign": "runs.campaign",
-    "ConvergenceError": "models.parametric.problem",
+    "ConvergenceError": "numerics.sampling.convergence",
     "DeepGP": "models.deep.estimator",
     "DerivativeGP": "models.derivative.estimator",
     "Draws": "core.process",

@@ -5,7 +5,7 @@ from surrogate_uq.eos.curves import CurveOptions, UndeterminedError
 from surrogate_uq.eos.fitting import fit
 from surrogate_uq.eos.forms import FORMS
 from surrogate_uq.eos.results import Fit, Fits
-from surrogate_uq.models.parametric.problem import ConvergenceError
+from surrogate_uq.numerics.sampling.convergence import ConvergenceError
 
 __all__ = [
     "FORMS",

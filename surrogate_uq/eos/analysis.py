@@ -15,9 +15,10 @@ from surrogate_uq.eos.curves import Curve, CurveOptions, UndeterminedError, prep
 from surrogate_uq.eos.fitting import ALL_FORMS, Fitter, announce
 from surrogate_uq.eos.forms import FORMS, PROPERTIES
 from surrogate_uq.eos.results import Fit, Fits
+from surrogate_uq.models.parametric import bayes
 from surrogate_uq.models.parametric.estimator import METHODS
-from surrogate_uq.models.parametric.problem import ConvergenceError
 from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.sampling.convergence import ConvergenceError
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
@@ -29,7 +30,7 @@ _SWEEP_PATHS = 1024
 
 @record("eos_sweep")
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class Refits:
     """The properties as one choice changes. Results are (forms, steps, 4); NaN is no answer."""
 
     settings: Array  # (steps,) for a noise; (steps, 2) for a window's ends
@@ -65,8 +66,8 @@ class Analysis:
     fits: dict[str, dict[str, Fit]]
     failures: dict[str, str]  # "form, method" -> why it has no result
     all_points: Curve  # including those outside the window
-    windows: Sweep
-    noises: Sweep
+    windows: Refits
+    noises: Refits
     next_volume: NextVolume
     notices: tuple[str, ...]
     name: str = ""
@@ -166,7 +167,7 @@ def _study(
             failures[f"{form}, {method}"] = str(error)
         else:
             fits.setdefault(form, {})[method] = result
-            notices += result.diagnostics.notices if result.diagnostics else []
+            notices += bayes.notices(result.diagnostics)
     if failures:
         notices.append(f"These fits have no result: {'; '.join(failures)}.")
     progress("windows and noise", 0.75)
@@ -177,7 +178,9 @@ def _study(
     )
 
 
-def _sweep(fitter: Fitter, settings: Array, curves: Sequence[Curve], forms: Sequence[str]) -> Sweep:
+def _sweep(
+    fitter: Fitter, settings: Array, curves: Sequence[Curve], forms: Sequence[str]
+) -> Refits:
     results = np.full((3, len(forms), len(curves), len(PROPERTIES)), np.nan)
     for (i, form), (j, curve) in product(enumerate(forms), enumerate(curves)):
         try:
@@ -185,10 +188,10 @@ def _sweep(fitter: Fitter, settings: Array, curves: Sequence[Curve], forms: Sequ
         except UndeterminedError:
             continue
         results[:, i, j] = np.transpose([(e.value, *e.interval()) for e in estimates])
-    return Sweep(settings, tuple(forms), *results)
+    return Refits(settings, tuple(forms), *results)
 
 
-def _windows(fitter: Fitter, everything: Curve, gp: Fit, forms: Sequence[str]) -> Sweep:
+def _windows(fitter: Fitter, everything: Curve, gp: Fit, forms: Sequence[str]) -> Refits:
     """Ever more of the points nearest the minimum, up to all that were given."""
     nearest = np.abs(np.log(everything.volumes / gp.V0.value)).argsort()
     sizes = np.geomspace(min(_SMALLEST_WINDOW, len(nearest)), len(nearest), 5).round().astype(int)
@@ -202,7 +205,7 @@ def _noise_level(gp: Fit) -> float:
     return float(np.median(gp.noise.draws))
 
 
-def _noises(fitter: Fitter, gp: Fit) -> Sweep:
+def _noises(fitter: Fitter, gp: Fit) -> Refits:
     """The GP with the energies' noise fixed, from about what it found up to 1% of their range."""
     depth = np.nanmax(gp.curve.energies) - gp.E0.value
     found = max(_noise_level(gp), 1e-6 * depth)

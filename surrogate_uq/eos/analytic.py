@@ -10,7 +10,7 @@ from torch import Tensor
 from surrogate_uq.eos.curves import Curve
 from surrogate_uq.eos.forms import PROPERTIES, Form, strain
 from surrogate_uq.eos.units import GPA
-from surrogate_uq.models.parametric.problem import Problem
+from surrogate_uq.models.parametric.problem import RegressionProblem
 from surrogate_uq.numerics.optimise.least_squares import EPS, Regression, regress
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 
@@ -108,11 +108,11 @@ class FormRegression:
         """The scale (4,) and shift (curves, 4) from fitted parameters to Å³, eV and GPa."""
         return np.array([1, 1, GPA, 1]), self.offset * np.array([0, 1, 0, 0])
 
-    def first_problem(self) -> Problem:
+    def first_problem(self) -> RegressionProblem:
         """The first curve, for Bayesian regression."""
         start = self.fit.solution.parameters[0]
         rows = self.y[0], self.weight[0], self.groups
-        return Problem(self.model, PROPERTIES, start, *rows, self.noise_names)
+        return RegressionProblem(self.model, PROPERTIES, start, *rows, self.noise_names)
 
     def lack_of_fit(self) -> float:
         """For the first curve, how probable so poor a fit would be if the form were right.

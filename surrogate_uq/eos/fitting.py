@@ -19,8 +19,8 @@ from surrogate_uq.eos.results import KEPT_DRAWS, Fit, Fits
 from surrogate_uq.models.parametric import bayes
 from surrogate_uq.models.parametric.estimator import METHODS
 from surrogate_uq.models.parametric.parameters import Linearised, Parameters
-from surrogate_uq.models.parametric.problem import ConvergenceError
 from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.sampling.convergence import ConvergenceError
 from surrogate_uq.numerics.tensors import resolve_device, to_numpy
 
 ALL_FORMS = (*FORMS, "gp")
@@ -101,7 +101,7 @@ class Fitter:
             Bprime=joint[3],
             noise=parameters.noise()[0] if "noise" in regression.noise_names else None,
             curve=curve,
-            notices=tuple(diagnostics.notices if diagnostics else ()),
+            notices=tuple(bayes.notices(diagnostics)),
             lack_of_fit=regression.lack_of_fit(),
             diagnostics=diagnostics,
         )

@@ -19,7 +19,7 @@ _SMOOTHNESS = 2.0
 """What the parabola leaves over is expected to vary on this many times the volumes' spread."""
 
 
-class Sample(NamedTuple):
+class PathProperties(NamedTuple):
     """The paths that have a minimum among the volumes fitted."""
 
     properties: Array  # (paths, 4): V0, E0, B, B′
@@ -73,7 +73,7 @@ class StrainGP:
         rate = _POWER * u / volumes
         return value, first * rate, second * rate**2 + first * rate * (_POWER - 1) / volumes
 
-    def sample(self, count: int, volumes: Array | None = None) -> Sample:
+    def sample(self, count: int, volumes: Array | None = None) -> PathProperties:
         """Each path's own minimum, and its energies at `volumes`."""
         paths, found, interior = self.model.path_minima(None, count)
         third = paths.own(found.point, found.point.new_tensor([3.0]))
@@ -83,4 +83,4 @@ class StrainGP:
         Bprime = 2 - 3 * _POWER - _POWER * u * third / second
         at = found.point.new_tensor(self._strain(V0[:1] if volumes is None else volumes))
         energies = to_numpy(paths.shared(at[:, None])[interior]) if len(at) else np.empty((0, 0))
-        return Sample(np.stack([V0, E0, B, Bprime], 1), energies, int((~interior).sum()))
+        return PathProperties(np.stack([V0, E0, B, Bprime], 1), energies, int((~interior).sum()))

@@ -14,7 +14,8 @@ from surrogate_uq.eos.curves import Curve
 from surrogate_uq.eos.forms import FORMS, PROPERTIES
 from surrogate_uq.eos.gaussian_process import StrainGP
 from surrogate_uq.eos.units import GPA
-from surrogate_uq.models.parametric.bayes import Diagnostics, to_arviz
+from surrogate_uq.models.parametric.bayes import to_arviz
+from surrogate_uq.numerics.sampling.convergence import Diagnostics
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 from surrogate_uq.records import record
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from surrogate_uq.core.estimate import Estimate
-from surrogate_uq.numerics.optimise.roots import Expansion, find_minima
+from surrogate_uq.numerics.optimise.roots import Taylor, find_minima
 from surrogate_uq.numerics.random import sobol_points
 from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
@@ -38,7 +38,7 @@ class Minimum:
     without_minimum: int
 
     @classmethod
-    def of(cls, found: Expansion, interior: Tensor) -> Self:
+    def of(cls, found: Taylor, interior: Tensor) -> Self:
         """Summarise the interior minima, and warn of the paths that have none."""
         missing = int((~interior).sum())
         if missing >= max(len(interior) - 1, 1):
@@ -72,10 +72,10 @@ def search_box(bounds: ArrayLike | None, x: Tensor) -> tuple[Tensor, Tensor]:
 
 def lowest_points(
     values: Callable[[Tensor], Tensor],
-    expansion: Callable[[Tensor], Expansion],
+    expansion: Callable[[Tensor], Taylor],
     low: Tensor,
     high: Tensor,
-) -> tuple[Expansion, Tensor]:
+) -> tuple[Taylor, Tensor]:
     """Scan the box with `values`, (m, d) to (paths, m), then descend from each path's best."""
     inputs = len(low)
     cube = sobol_points(np.random.default_rng(0), min(256 * inputs**2, 4096), inputs)

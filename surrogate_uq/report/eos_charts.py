@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import stats
 
-from surrogate_uq.eos.analysis import Analysis, NextVolume, Sweep
+from surrogate_uq.eos.analysis import Analysis, NextVolume, Refits
 from surrogate_uq.eos.forms import FORMS, PROPERTIES
 from surrogate_uq.eos.results import Fit
 from surrogate_uq.eos.units import GPA
@@ -200,7 +200,7 @@ def derivatives_chart(gp: Fit) -> Chart:
     return Chart(draw, caption, (9, 4.8))
 
 
-def _sweep_panels(figure: Figure, sweep: Sweep, x: Array, label: str) -> list[Axes]:
+def _sweep_panels(figure: Figure, sweep: Refits, x: Array, label: str) -> list[Axes]:
     axes, gp = panels(figure, 3), sweep.forms.index("gp")
     for each, k in zip(axes, (0, 2, 3), strict=True):
         each.fill_between(
@@ -217,7 +217,7 @@ def _sweep_panels(figure: Figure, sweep: Sweep, x: Array, label: str) -> list[Ax
     return axes
 
 
-def window_chart(sweep: Sweep) -> Chart:
+def window_chart(sweep: Refits) -> Chart:
     def draw(figure: Figure) -> None:
         axes = _sweep_panels(figure, sweep, np.ptp(sweep.settings, axis=1), "Window width (Å³)")
         for each in axes if np.ptp(sweep.settings[-1]) > 10 * np.ptp(sweep.settings[0]) else ():
@@ -228,7 +228,7 @@ def window_chart(sweep: Sweep) -> Chart:
     return Chart(draw, caption, (9, 3.5))
 
 
-def noise_chart(sweep: Sweep) -> Chart:
+def noise_chart(sweep: Refits) -> Chart:
     def draw(figure: Figure) -> None:
         for axes in _sweep_panels(figure, sweep, 1e3 * sweep.settings, "Noise assumed (meV)"):
             axes.set_xscale("log")

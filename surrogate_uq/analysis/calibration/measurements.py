@@ -7,11 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from surrogate_uq.analysis.columns import (
-    gives_field,
-    require_named_inputs,
-    width,
-)
+from surrogate_uq.analysis.columns import gives_field, require_named_inputs, width
 from surrogate_uq.core.surrogate import Surrogate, noise_stds
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record

@@ -18,12 +18,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.analysis.calibration.measurements import Measurements
-from surrogate_uq.analysis.columns import (
-    gives_field,
-    moments,
-    path_values,
-    training_data,
-)
+from surrogate_uq.analysis.columns import gives_field, moments, path_values, training_data
 from surrogate_uq.analysis.space_filling import column_scales
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.kernels.families import FAMILIES
@@ -99,13 +94,13 @@ class Cells:
         errors = errors - errors.mean(0)
         errors /= np.where(np.ptp(errors, axis=0) > 0, errors.std(0), np.inf)
         tensor = self.model.checked_inputs(self.model.X_train_[:1]).new_tensor
-        by_anchor = tensor(errors).transpose(0, 1)
-        matrices = by_anchor.mT @ by_anchor / _PATHS
-        anchors, scale = tensor(theta), tensor(column_scales(theta))
-        spacing = len(theta) ** (-2 / theta.shape[1])  # squared, between neighbouring anchors
+        by_node = tensor(errors).transpose(0, 1)
+        matrices = by_node.mT @ by_node / _PATHS
+        nodes, scale = tensor(theta), tensor(column_scales(theta))
+        spacing = len(theta) ** (-2 / theta.shape[1])  # squared, between neighbouring nodes
 
         def at(points: Tensor) -> Tensor:
-            squared = ((points[:, None] - anchors) / scale).square().sum(-1)
+            squared = ((points[:, None] - nodes) / scale).square().sum(-1)
             return torch.tensordot((-3 * (squared + spacing).log()).softmax(1), matrices, 1)
 
         return at
@@ -232,7 +227,7 @@ class Misfit:
         return matrix + torch.diag_embed(extra)
 
     def error_covariance(self, theta: Tensor, std: Tensor) -> Tensor:
-        """Of e at the measured cells, (c, N, N)."""
+        """Of e, (c, N, N), at the cells whose correlation this misfit holds."""
         assert self.correlation is not None
         return std[:, :, None] * self.correlation(theta) * std[:, None]
 

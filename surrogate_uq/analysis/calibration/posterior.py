@@ -18,15 +18,13 @@ from surrogate_uq.analysis.calibration.measurements import (
 )
 from surrogate_uq.analysis.calibration.misfit import Cells, Misfit
 from surrogate_uq.analysis.calibration.sampling import draw_posterior
-from surrogate_uq.analysis.columns import (
-    width,
-)
+from surrogate_uq.analysis.columns import width
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.core.estimate import Estimate, student_nodes
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.models.parametric.bayes import Diagnostics
 from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower
 from surrogate_uq.numerics.random import RandomState, resolve_seed
+from surrogate_uq.numerics.sampling.convergence import Diagnostics
 from surrogate_uq.numerics.tensors import Array, row_blocks, to_numpy
 from surrogate_uq.records import record
 
@@ -94,11 +92,11 @@ class Calibration:
         both = replace(
             old, controls=np.vstack([old.controls, controls]), outputs=np.r_[old.outputs, outputs]
         )
-        correlation = both.correlation(theta[:_CORRELATED_AT], self.seed)
+        misfit = replace(misfit, correlation=both.correlation(theta[:_CORRELATED_AT], self.seed))
         centre, new_std = misfit.standardised(new, theta)
         stds, variance = torch.cat([std, new_std], 1), torch.zeros_like(centre)
         for rows in row_blocks(scores, len(both.outputs) ** 2):
-            error = stds[rows, :, None] * correlation(misfit.tensor(theta[rows])) * stds[rows, None]
+            error = misfit.error_covariance(misfit.tensor(theta[rows]), stds[rows])
             joint = misfit.with_discrepancy(error, both, scores[rows])
             factor, _ = cholesky(misfit.with_noise(joint[:, :n, :n], scores[rows]))
             cross = solve_lower(factor, joint[:, :n, n:])

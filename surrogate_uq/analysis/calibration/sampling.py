@@ -1,6 +1,6 @@
 """Drawing a calibration's unknowns, as standard normal scores, until the chains have converged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -11,32 +11,32 @@ from torch import Tensor
 from surrogate_uq.analysis.calibration.misfit import Misfit
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.core.marginals import has_quantiles, is_continuous
-from surrogate_uq.models.parametric.bayes import Diagnostics
-from surrogate_uq.models.parametric.problem import ConvergenceError
 from surrogate_uq.numerics.interpolant import cubic_interpolant
 from surrogate_uq.numerics.random import permutation
-from surrogate_uq.numerics.sampling.diagnostics import effective_size, rhat
-from surrogate_uq.numerics.sampling.independence import StandIn
+from surrogate_uq.numerics.sampling.convergence import (
+    Attempt,
+    ConvergenceError,
+    Diagnostics,
+    first_converged,
+)
 from surrogate_uq.numerics.sampling.ridge_coordinates import Residuals
-from surrogate_uq.numerics.sampling.surrogate_transitions import steered_chains
+from surrogate_uq.numerics.sampling.surrogate_transitions import (
+    ApproximateLikelihood,
+    surrogate_transitions,
+)
 from surrogate_uq.numerics.sampling.tempering import temper
 from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
-from surrogate_uq.records import record
 
 _SCORES = np.linspace(-8, 8, 4097)  # at which the priors' quantiles are tabulated
 _PARTICLES, _MANY_CELLS = (512, 128), 64  # fewer particles, if there are more measured values
-_ANCHORS = 192
+_NODES = 192  # parameter values at which the first attempt interpolates the surrogate
+_TAIL_REACH = 2.5  # a quarter of them are also moved this many times further from their centre
 _CORRELATED_AT = 128  # parameter values at which the surrogate's error correlation is sampled
-_BLOCKS = (2, 5, 10, 60)  # the most in each attempt
+_BLOCKS = (2, 5, 10, 60)  # the most blocks of draws at each level of effort
 _REMEDY = (
     "The measurements may fix only a combination of the parameters: give noise=, narrow the "
     "priors, or fix a parameter"
 )
-
-
-@record("steered_diagnostics")
-class SteeredDiagnostics(Diagnostics):
-    """Of chains whose draws come from trajectories and from independent jumps."""
 
 
 def _quantile_function(priors: Inputs, misfit: Misfit) -> Callable[[Tensor], Tensor]:
@@ -63,14 +63,15 @@ def _quantile_function(priors: Inputs, misfit: Misfit) -> Callable[[Tensor], Ten
     return parameters
 
 
-def _stand_in(
+def _interpolated(
     misfit: Misfit, parameters: Callable[[Tensor], Tensor], unit: Tensor, scores: Tensor
-) -> StandIn:
+) -> ApproximateLikelihood:
     """The likelihood with the surrogate interpolated: over `scores`, and into their tails."""
     d, centre = scores.shape[1], scores.mean(0)
-    anchors = parameters(torch.cat([scores, centre + 2.5 * (scores[::4] - centre)])).unique(dim=0)
-    moments = torch.cat(misfit.standardised(misfit.cells, to_numpy(anchors)), 1)
-    interpolant = cubic_interpolant(anchors / unit, moments)
+    tails = centre + _TAIL_REACH * (scores[::4] - centre)
+    nodes = parameters(torch.cat([scores, tails])).unique(dim=0)
+    moments = torch.cat(misfit.standardised(misfit.cells, to_numpy(nodes)), 1)
+    interpolant = cubic_interpolant(nodes / unit, moments)
 
     def log_likelihood(z: Tensor) -> Tensor:
         theta = parameters(z[:, :d])
@@ -80,7 +81,7 @@ def _stand_in(
     typical = parameters(scores[:16])
     spread = interpolant(typical / unit).chunk(2, 1)[1]
     error = misfit.error_covariance(typical, spread).mean(0, keepdim=True)
-    return StandIn(
+    return ApproximateLikelihood(
         lambda z: map_rows(log_likelihood, z, len(misfit.measured) ** 2, at_least=16),
         Residuals(
             d,
@@ -106,33 +107,30 @@ def draw_posterior(
     def log_likelihood(points: Array) -> Array:
         return to_numpy(map_rows(exact, misfit.tensor(points), cells**2))
 
-    def imitate(points: Tensor) -> StandIn:
-        return _stand_in(misfit, parameters, unit, points[: len(points) // 4, :d])
+    def approximate(points: Tensor) -> ApproximateLikelihood:
+        return _interpolated(misfit, parameters, unit, points[: len(points) // 4, :d])
 
     misfit = misfit.correlated_at(priors.sample(_CORRELATED_AT // 2, rng), seed)
     shape = _PARTICLES[cells > _MANY_CELLS], d + sum(misfit.sizes)
-    if (tempered := temper(log_likelihood, imitate, misfit.tensor, shape, rng)) is None:
+    if (tempered := temper(log_likelihood, approximate, misfit.tensor, shape, rng)) is None:
         raise ConvergenceError(f"the posterior is too thin for the sampler to follow. {_REMEDY}")
     particles = misfit.tensor(tempered)
     misfit = misfit.correlated_at(to_numpy(parameters(particles[:_CORRELATED_AT, :d])), seed)
 
+    def attempts(particles: Tensor) -> Iterator[Attempt]:
+        for effort, most in enumerate(_BLOCKS):  # each learns from the draws of the one before
+            cheap = _interpolated(misfit, parameters, unit, particles[: _NODES * (1 + effort), :d])
+            chains = surrogate_transitions(log_likelihood, cheap, particles, effort, rng)
+            for z, divergences in islice(chains, most):
+                yield Attempt("surrogate_transitions", z, divergences)
+            particles = z.flatten(0, 1)[permutation(rng, z[..., 0].numel(), z)]
+
+    def unknowns(z: Tensor) -> Tensor:
+        return torch.cat([parameters(z[:, :d]), z[:, d:]], 1)
+
     kinds = ("noise", "discrepancy", "lengthscale")
     own = [f"{kind} {k}" for kind, n in zip(kinds, misfit.sizes, strict=True) for k in range(n)]
     names = *priors.names, *own
-    for attempt, most in enumerate(_BLOCKS):  # each learns from the draws of the one before
-        stand_in = _stand_in(misfit, parameters, unit, particles[: _ANCHORS * (1 + attempt), :d])
-        chains = steered_chains(log_likelihood, stand_in, particles, attempt, rng)
-        blocks, divergences = [], 0
-        for block, divergent in islice(chains, most):
-            blocks.append(block)
-            z, divergences = torch.cat(blocks, 1), divergences + divergent
-            theta = parameters(z[..., :d].flatten(0, 1))
-            values = torch.cat([theta.view(len(z), -1, d), z[..., d:]], -1)
-            rhats, sizes = (
-                dict(zip(names, f(values).tolist(), strict=True)) for f in (rhat, effective_size)
-            )
-            diagnostics = SteeredDiagnostics("hmc", rhats, sizes, divergences, len(z), len(theta))
-            if diagnostics.converged:
-                return misfit, to_numpy(theta), to_numpy(z[..., d:].flatten(0, 1)), diagnostics
-        particles = z.flatten(0, 1)[permutation(rng, len(theta), z)]
-    raise ConvergenceError(f"the calibration did not converge: {diagnostics}. {_REMEDY}")
+    values, diagnostics = first_converged(attempts(particles), unknowns, names, _REMEDY)
+    theta, scores = np.hsplit(to_numpy(values.flatten(0, 1)), [d])
+    return misfit, theta, scores, diagnostics

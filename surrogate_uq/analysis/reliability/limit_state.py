@@ -8,13 +8,11 @@ from numbers import Real
 import numpy as np
 from scipy import special
 
-from surrogate_uq.analysis.columns import (
-    moments,
-)
+from surrogate_uq.analysis.columns import moments
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.statistics.monte_carlo import batched_unit_points
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.numerics.sampling.proposal import Proposal, clusters
+from surrogate_uq.numerics.sampling.proposal import Proposal, clusters, log_standard_normal
 from surrogate_uq.numerics.sampling.subset import subset_simulation
 from surrogate_uq.numerics.tensors import Array
 
@@ -97,4 +95,4 @@ def weighted_scores(
 ) -> tuple[Array, Array]:
     """Evenly spread draws, in independent batches, and their weights N(0, I) / proposal."""
     scores = proposal.from_unit_cube(batched_unit_points(rng, count, 1 + proposal.means.shape[1]))
-    return scores, np.exp(-0.5 * np.square(scores).sum(1) - proposal.log_density(scores))
+    return scores, np.exp(log_standard_normal(scores) - proposal.log_density(scores))

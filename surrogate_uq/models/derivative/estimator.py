@@ -24,7 +24,7 @@ from surrogate_uq.models.exact.hyperparameters import Hyperparameters, infer_hyp
 from surrogate_uq.models.exact.process import ExactProcess
 from surrogate_uq.models.exact.summaries import mode_and_draws
 from surrogate_uq.models.minimum import Minimum, lowest_points, search_box
-from surrogate_uq.numerics.optimise.roots import Expansion
+from surrogate_uq.numerics.optimise.roots import Taylor
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.records import record
 
@@ -250,7 +250,7 @@ class DerivativeGP(Surrogate):
 
     def path_minima(
         self, bounds: ArrayLike | None, paths: int
-    ) -> tuple[SeparatePaths, Expansion, Tensor]:
+    ) -> tuple[SeparatePaths, Taylor, Tensor]:
         """The tensors behind `minimum`, for analyses that need more of each path.
 
         Parameters
@@ -264,7 +264,7 @@ class DerivativeGP(Surrogate):
         -------
         sampled : SeparatePaths
             The functions.
-        lowest : Expansion
+        lowest : Taylor
             The lowest point of each, with its value and derivatives there.
         interior : Tensor of bool
             Whether that point is a minimum inside the box.

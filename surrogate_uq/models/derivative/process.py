@@ -12,7 +12,7 @@ from surrogate_uq.core.scaling import Scaling
 from surrogate_uq.models.exact.process import ExactProcess
 from surrogate_uq.numerics.linalg import identity_like
 from surrogate_uq.numerics.mixture import Mixture
-from surrogate_uq.numerics.optimise.roots import Expansion
+from surrogate_uq.numerics.optimise.roots import Taylor
 from surrogate_uq.records import record
 
 _SET_SIZE = 128  # paths for each hyperparameter draw; a set costs the square of this
@@ -101,7 +101,7 @@ class SeparatePaths:
         ]
         return (offset + scale * torch.cat(values).reshape(-1, 1))[:, 0]
 
-    def expansion(self, x: Tensor) -> Expansion:
+    def expansion(self, x: Tensor) -> Taylor:
         """Each path's value, gradient and Hessian at its own row of `x`."""
         d = x.shape[1]
         unit = identity_like(x[0])
@@ -110,4 +110,4 @@ class SeparatePaths:
         values = torch.stack([self.own(x, order) for order in orders], 1)
         hessian = x.new_empty(len(x), d, d)
         hessian[:, i, j] = hessian[:, j, i] = values[:, 1 + d :]
-        return Expansion(x, values[:, 0], values[:, 1 : 1 + d], hessian)
+        return Taylor(x, values[:, 0], values[:, 1 : 1 + d], hessian)

@@ -19,18 +19,19 @@ from surrogate_uq.models.minimum import Minimum, lowest_points, search_box
 from surrogate_uq.models.parametric import bayes
 from surrogate_uq.models.parametric.formula import Formula, Function, for_each
 from surrogate_uq.models.parametric.parameters import Linearised, Sampled
-from surrogate_uq.models.parametric.problem import Problem
+from surrogate_uq.models.parametric.problem import RegressionProblem
 from surrogate_uq.models.parametric.process import LinearisedProcess, SampledProcess, evaluate
 from surrogate_uq.numerics.linalg import identity_like
-from surrogate_uq.numerics.optimise.roots import Expansion, expand, find_roots
+from surrogate_uq.numerics.optimise.roots import Taylor, expand, find_roots
 from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.sampling.convergence import Diagnostics
 from surrogate_uq.numerics.tensors import Array, map_rows, to_numpy
 from surrogate_uq.records import record
 
 METHODS = ("delta", *bayes.SAMPLERS)
 
 
-def _check_function(formula: Formula, problem: Problem, x: Tensor) -> None:
+def _check_function(formula: Formula, problem: RegressionProblem, x: Tensor) -> None:
     """Refuse functions that would run, but give wrong errors or predictions."""
     with torch.enable_grad():
         values = problem.model(problem.start.clone().requires_grad_()[None])
@@ -66,7 +67,7 @@ class ParametricModel(Surrogate):
     process_: LinearisedProcess | SampledProcess
     parameters_: dict[str, Estimate]
     unidentified_: tuple[str, ...]
-    diagnostics_: bayes.Diagnostics | None
+    diagnostics_: Diagnostics | None
 
     def __init__(
         self,
@@ -98,7 +99,7 @@ class ParametricModel(Surrogate):
             raise ValueError("the name 'noise_std' is kept for the noise; rename that parameter")
         return start
 
-    def _problem(self, formula: Formula, start: Tensor, x: Tensor, y: Tensor) -> Problem:
+    def _problem(self, formula: Formula, start: Tensor, x: Tensor, y: Tensor) -> RegressionProblem:
         rows, outputs = y.shape
         if self.noise is None:
             groups = identity_like(y[0]).repeat(rows, 1)
@@ -110,7 +111,7 @@ class ParametricModel(Surrogate):
             groups, names = y.new_zeros(y.numel(), 0), []
             if not weight.isfinite().all():
                 raise ValueError("noise must be above 0; leave it out to learn it from the fit")
-        return Problem(
+        return RegressionProblem(
             lambda parameters: evaluate(formula, x, parameters, outputs).flatten(1),
             formula.parameters,
             start,
@@ -138,7 +139,7 @@ class ParametricModel(Surrogate):
             )
         else:
             draws, self.diagnostics_ = bayes.sample(problem, self.method, self.priors or {}, rng)
-            self.notices_ += self.diagnostics_.notices
+            self.notices_ += bayes.notices(self.diagnostics_)
             learned = draws.noise_draws.flatten(0, 1)
             process = SampledProcess(
                 formula, draws, learned if self.noise is None else given.repeat(len(learned), 1)
@@ -152,7 +153,7 @@ class ParametricModel(Surrogate):
         self.fingerprint_ = self._fingerprint(process)
         return process
 
-    def _least_squares(self, problem: Problem) -> Linearised:
+    def _least_squares(self, problem: RegressionProblem) -> Linearised:
         if self.priors:
             raise ValueError("priors need a Bayesian method, such as method='hmc'")
         fit = problem.least_squares()
@@ -201,7 +202,7 @@ class ParametricModel(Surrogate):
             raise ValueError("a minimum needs a model of one output")
         formula, parameters = self.process_.formula, self.process_.parameters
 
-        def expansion(theta: Tensor, x: Tensor) -> Expansion:
+        def expansion(theta: Tensor, x: Tensor) -> Taylor:
             def one(point: Tensor, row: Tensor) -> Tensor:
                 return formula(point[None], **formula.named(row)).reshape(())
 
@@ -216,7 +217,7 @@ class ParametricModel(Surrogate):
         if isinstance(parameters, Sampled) or not interior.all():
             return Minimum.of(found, interior)
 
-        def moved(theta: Tensor) -> Expansion:
+        def moved(theta: Tensor) -> Taylor:
             """A Newton step from the minimum carries its derivative in the parameters."""
             gradient = expansion(theta, found.point).gradient
             point = found.point - torch.linalg.solve(found.hessian, gradient)

@@ -20,6 +20,7 @@ from surrogate_uq.numerics.optimise.least_squares import EPS, Model, Regression,
 from surrogate_uq.numerics.optimise.roots import slope
 from surrogate_uq.numerics.optimise.separable import Ridge
 from surrogate_uq.numerics.random import normal
+from surrogate_uq.numerics.sampling.convergence import ConvergenceError
 
 DEFAULT_PRIOR_WIDTH = 100.0
 """Without a prior of its own, a parameter is normal about its fit, this many errors wide."""
@@ -28,12 +29,8 @@ NOISE_PRIOR_LIMIT = 50.0
 _TOLERABLE_DISTORTION = 1.0
 
 
-class ConvergenceError(RuntimeError):
-    """A fit or a sampler did not converge, so there is no result."""
-
-
 @dataclass(frozen=True)
-class Problem:
+class RegressionProblem:
     """y = model(parameters) + noise. `weight` and `groups` are as `regress` takes them."""
 
     model: Model
@@ -71,7 +68,7 @@ class WhitenedPosterior:
     Where that leaves a curved ridge, a `Ridge` takes the place of L.
     """
 
-    def __init__(self, problem: Problem, priors: Mapping[str, Prior]) -> None:
+    def __init__(self, problem: RegressionProblem, priors: Mapping[str, Prior]) -> None:
         self.problem = problem
         self.names = (*problem.names, *problem.noise_names)
         self.priors = {k: priors[name] for k, name in enumerate(problem.names) if name in priors}
@@ -125,12 +122,12 @@ class WhitenedPosterior:
         excess = (self.log_density(z) + 0.5 * z.square().sum(1)).nan_to_num(-1e100, -1e100, -1e100)
         return float(excess.quantile(0.9) - excess.quantile(0.1))
 
-    def _with_priors_as_data(self) -> Problem:
+    def _with_priors_as_data(self) -> RegressionProblem:
         problem, columns = self.problem, list(self.priors)
         start = problem.start.clone()
         for k, prior in self.priors.items():
             start[k] = prior.unconstrain(start[k])
-        return Problem(
+        return RegressionProblem(
             lambda u: torch.cat([problem.model(self._constrain(u)), u[:, columns]], -1),
             problem.names,
             start,

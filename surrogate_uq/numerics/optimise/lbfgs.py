@@ -20,7 +20,7 @@ Stop = Literal["objective_stalled", "state_stalled", "iteration_limit"]
 
 
 @dataclass(frozen=True)
-class Minimum:
+class BestPoint:
     """The best point found. `value` is infinite if the objective failed at the start."""
 
     point: Tensor
@@ -99,7 +99,7 @@ def minimise(
     patience: int = 2,
     step_tolerance: float = 1e-9,
     memory: int = 20,
-) -> Minimum:
+) -> BestPoint:
     """Minimise by L-BFGS-B or by conjugate gradients (which ignores `bounds`).
 
     It stops when `patience` iterations gain less than `tolerance` in all, when an iteration
@@ -123,4 +123,4 @@ def minimise(
     iterations = len(search.history)
     otherwise: Stop = "iteration_limit" if iterations >= max_iterations else "objective_stalled"
     stop = search.stop or otherwise
-    return Minimum(search.point, search.value, stop, iterations, search.evaluations)
+    return BestPoint(search.point, search.value, stop, iterations, search.evaluations)

@@ -35,7 +35,7 @@ def find_roots(functions: Functions, low: Tensor, high: Tensor) -> Tensor:
     return root.where(bracketed, torch.nan)
 
 
-class Expansion(NamedTuple):
+class Taylor(NamedTuple):
     """Each function to second order at its own point."""
 
     point: Tensor  # (b, d)
@@ -48,22 +48,22 @@ class Expansion(NamedTuple):
         return self.point.squeeze(-1), self.value, self.hessian.squeeze((-2, -1))
 
 
-def expand(functions: Functions, point: Tensor) -> Expansion:
+def expand(functions: Functions, point: Tensor) -> Taylor:
     """The second-order expansion by autograd, itself differentiable."""
     with torch.enable_grad():
         point = point if point.requires_grad else point.detach().requires_grad_()
         value = functions(point)
         gradient = slope(value, point)
         hessian = torch.stack([slope(column, point) for column in gradient.unbind(-1)], -1)
-    return Expansion(point, value, gradient, hessian)
+    return Taylor(point, value, gradient, hessian)
 
 
 def find_minima(
-    expansion: Callable[[Tensor], Expansion], start: Tensor, low: Tensor, high: Tensor
-) -> tuple[Expansion, Tensor]:
+    expansion: Callable[[Tensor], Taylor], start: Tensor, low: Tensor, high: Tensor
+) -> tuple[Taylor, Tensor]:
     """Descend by projected Newton steps inside a box. Also says which ends are interior minima."""
     width = high - low
-    now = Expansion(*(part.detach() for part in expansion(start)))
+    now = Taylor(*(part.detach() for part in expansion(start)))
     reach = start.new_full((len(start), 1), 0.1)
     for _ in range(100):
         gradient = now.gradient * width
@@ -86,7 +86,7 @@ def find_minima(
         )
         better = (trial.value < now.value) | closing
         reach = torch.where(better[:, None], (2 * taken).clamp_max(0.25), taken / 4)
-        now = Expansion(
+        now = Taylor(
             *(
                 new.detach().where(better.reshape(-1, *[1] * (new.ndim - 1)), old)
                 for new, old in zip(trial, now, strict=True)

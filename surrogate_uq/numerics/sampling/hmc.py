@@ -1,16 +1,21 @@
 """Hamiltonian Monte Carlo, with all chains advanced as one batch."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.numerics.optimise.lbfgs import Objective
+from surrogate_uq.numerics.linalg import identity_like
+from surrogate_uq.numerics.optimise.lbfgs import Objective, with_gradient
 from surrogate_uq.numerics.random import normal
+from surrogate_uq.numerics.runtime.capture import captured
 
-_DIVERGENT_ENERGY = 1000.0
+_DIVERGENT_ENERGY = 1000.0  # the error at which Stan, too, calls a trajectory divergent
+_CHAINS = 64  # on small problems a batch of them costs little more than one
+_QUARTER_TURN = 1.75  # π/2, once `_transition` has jittered it
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +130,7 @@ def run_chains(
     return Run(chains, *(torch.stack(column) for column in zip(*trace, strict=True)))
 
 
-def rescaled(run: Run, prior_weight: float = 5.0) -> Chains:
+def _rescaled(run: Run, prior_weight: float = 5.0) -> Chains:
     """The last state, with its scale learned from the second half of a warm-up.
 
     The sample covariance is shrunk towards the current scale, as if by `prior_weight` draws
@@ -140,3 +145,38 @@ def rescaled(run: Run, prior_weight: float = 5.0) -> Chains:
     scatter.diagonal(dim1=-2, dim2=-1).add_(prior_weight * k)
     factor = torch.linalg.cholesky(scatter / (count + prior_weight * k))
     return replace(chains, scale=chains.scale @ factor)
+
+
+def whitened_hmc(
+    density: Callable[[Tensor], Tensor], origin: Tensor, rng: np.random.Generator
+) -> Iterator[tuple[Tensor, int]]:
+    """Ever longer runs, (chains, draws, k), on a log density that is close to standard normal.
+
+    Each comes with its number of divergences. Later runs learn the scale and take smaller steps.
+    """
+    potential = captured(with_gradient(lambda z: -density(z)))
+    position = normal(rng, (_CHAINS, len(origin)), origin)
+    for _ in range(10):  # draw starts that fall far off a curved ridge back towards the fit
+        far = ~(density(origin[None]) - density(position) < 5 * len(origin) + 10)
+        position = position.where(~far[:, None], position / 2)
+        if not far.any():
+            break
+    chains = start_chains(potential, position, identity_like(origin))
+    chains = replace(chains, centre=origin, step=torch.full_like(chains.step, _QUARTER_TURN))
+    probe = run_chains(potential, chains, 6, 1, rng)
+    chains = probe.last
+    if probe.acceptance.mean() > 0.9:  # so close to Gaussian that there is nothing to tune
+        run = run_chains(potential, chains, 100, 1, rng)
+        yield run.positions.transpose(0, 1), int(run.divergent.sum())
+    chains, leapfrogs = replace(chains, centre=None, step=chains.step / 3), 3
+    for attempt in range(3):
+        target = 1 - 0.08 / 2**attempt
+        if attempt:
+            chains = _rescaled(run_chains(potential, chains, 40 * attempt, leapfrogs, rng, target))
+        chains = run_chains(potential, chains, 12 + 30 * attempt, leapfrogs, rng, target).last
+        path = _QUARTER_TURN + attempt
+        leapfrogs = min(int(np.ceil(path / float(chains.step))), 8 * 2**attempt)
+        chains = replace(chains, step=chains.step.clamp_max(path / leapfrogs))
+        run = run_chains(potential, chains, 100 * 2**attempt, leapfrogs, rng)
+        chains = run.last
+        yield run.positions.transpose(0, 1), int(run.divergent.sum())

@@ -1,6 +1,5 @@
 """Mixtures of Gaussians placed on a cloud of points, to draw more points like them."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,6 +8,11 @@ import numpy as np
 from scipy import special
 
 from surrogate_uq.numerics.tensors import Array
+
+
+def log_standard_normal(points: Array) -> Array:
+    """The log density of N(0, I), less its constant."""
+    return -0.5 * np.square(points).sum(1)
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -51,18 +55,18 @@ class Proposal:
             result[chosen == k] = self.means[k] + result[chosen == k] @ self.factors[k].T
         return result
 
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.from_unit_cube(rng.uniform(1e-16, 1, (count, 1 + self.means.shape[1])))
+
     @cached_property
     def _whiteners(self) -> Array:
         return np.asarray(np.linalg.inv(self.factors), dtype=np.float64)
 
     def log_density(self, points: Array) -> Array:
-        """Less the constant −(d/2) log 2π, so that a standard normal gives −|x|²/2."""
+        """Less the same constant as `log_standard_normal`."""
+        parts = zip(np.log(self.weights), self.means, self._whiteners, strict=True)
         terms = [
-            math.log(weight)
-            + np.log(np.diag(whitener)).sum()
-            - 0.5 * np.square((points - mean) @ whitener.T).sum(1)
-            for weight, mean, whitener in zip(
-                self.weights, self.means, self._whiteners, strict=True
-            )
+            weight + np.log(np.diag(white)).sum() + log_standard_normal((points - mean) @ white.T)
+            for weight, mean, white in parts
         ]
         return np.logaddexp.reduce(terms, axis=0)

@@ -65,8 +65,11 @@ def nuts(
 
 def svi(
     log_density: LogDensity, origin: Tensor, rng: np.random.Generator, full_rank: bool
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Draws from Gaussians fitted from scattered starts, and their log importance weights.
+) -> Iterator[tuple[Tensor, int, float]]:
+    """Draws from Gaussians fitted from scattered starts, their failures and their efficiency.
+
+    A draw fails where it has no density. The efficiency is the share of a fit's draws that would
+    count after importance weighting.
 
     The fits play the part of chains: they agree only once the optimisation has converged.
     Each later run continues the last for twice as many steps.
@@ -93,7 +96,7 @@ def svi(
     def model() -> None:
         with pyro.plate("fits", CHAINS):
             z = pyro.sample("z", Normal(origin, 1.0).to_event(1).mask(False))
-            # A step needs only the gradient. Draws where the model is undefined must not steer it.
+            # A step needs only the gradient. Draws where the model is undefined add none to it.
             gradient = with_gradient(density)(z)[1].nan_to_num(0.0, 0.0, 0.0).clamp(-100, 100)
             pyro.factor("density", (z * gradient).sum(-1))
 
@@ -113,5 +116,7 @@ def svi(
             with torch.no_grad():
                 fitted = gaussians()
                 z = fitted.sample((1000,))
-                log_weights = density(z) - fitted.log_prob(z)
-        yield z.transpose(0, 1), log_weights.mT
+                log_weights = (density(z) - fitted.log_prob(z)).mT
+        sizes = 1 / log_weights.nan_to_num(-torch.inf).softmax(1).square().sum(1)
+        failures = int((~log_weights.isfinite()).sum())
+        yield z.transpose(0, 1), failures, float(sizes.median() / len(z))

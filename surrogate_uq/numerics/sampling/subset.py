@@ -14,7 +14,8 @@ from surrogate_uq.numerics.tensors import Array
 
 _POINTS = 1024
 _CHAIN = 8  # each level keeps one point in this many, and grows a chain from it
-_LEVELS = 13
+_LEVELS = 13  # enough to reach a probability of 2e-12
+_TARGET_ACCEPTANCE = 0.44  # the best rate for a random walk in one dimension
 SMALLEST_PROBABILITY = float(_CHAIN) ** -_LEVELS
 
 
@@ -41,7 +42,7 @@ def subset_simulation(
             reached = margin(there)
             moves = reached >= level
             chain.append((np.where(moves[:, None], there, here), np.where(moves, reached, height)))
-            step = min(step * np.exp(0.5 * (moves.mean() - 0.44)), 1.0)
+            step = min(step * np.exp(0.5 * (moves.mean() - _TARGET_ACCEPTANCE)), 1.0)
         points, values = (np.concatenate(part) for part in zip(*chain[1:], strict=True))
         probability /= _CHAIN
     return points[np.argsort(-values)[: _POINTS // _CHAIN]], 0.0

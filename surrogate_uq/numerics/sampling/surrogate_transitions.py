@@ -1,13 +1,14 @@
-"""Markov chains for a posterior whose prior is N(0, I) and whose likelihood is dear.
+"""Markov chains for a posterior whose prior is N(0, I) and whose likelihood is expensive.
 
-A cheap, smooth stand-in for the likelihood steers both kinds of move: HMC trajectories, and
-independent jumps along its ridges. Every move is accepted or rejected against the true likelihood
-(Liu, Monte Carlo Strategies in Scientific Computing, 2001: surrogate transitions), so the stand-in
-decides only how fast the chains mix.
+A cheap, smooth approximation of the likelihood proposes both kinds of move: HMC trajectories, and
+independent draws along its ridges. Every move is accepted or rejected against the true likelihood
+(Liu, Monte Carlo Strategies in Scientific Computing, 2001: surrogate transitions), so the
+approximation decides only how fast the chains mix.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -15,35 +16,39 @@ from torch import Tensor
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 from surrogate_uq.numerics.runtime.capture import captured
 from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
-from surrogate_uq.numerics.sampling.independence import (
-    Jumps,
-    LogDensity,
-    StandIn,
-    accepts,
-    log_prior,
-)
+from surrogate_uq.numerics.sampling.independence import LogDensity, accepts, independence_chains
+from surrogate_uq.numerics.sampling.proposal import log_standard_normal
+from surrogate_uq.numerics.sampling.ridge_coordinates import Residuals
+from surrogate_uq.numerics.sampling.ridge_proposal import RidgeProposal
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 _CHAINS = 8
 _BLOCK = 200  # draws of each chain between two looks at the diagnostics
-_JUMPS = (39, 19, 9, 4)  # after each trajectory, by effort
-_MOST_CLUSTERED = 6000
+_INDEPENDENT_STEPS = (39, 19, 9, 4)  # after each trajectory, by effort; with it, they divide _BLOCK
+_MOST_CLUSTERED = 6000  # particles to which the proposal is fitted, which bounds the cost
 _PROBES = 128  # points at which the step is tuned
 
 
+class ApproximateLikelihood(NamedTuple):
+    """A cheap, smooth approximation of a likelihood."""
+
+    log_likelihood: Callable[[Tensor], Tensor]  # (n, k) -> (n,), differentiable
+    residuals: Residuals
+
+
 class _Trajectories:
-    """HMC under the stand-in, with a step at which it does not diverge from the given points."""
+    """HMC under the approximation, with a step at which no trajectory from `points` diverges."""
 
     def __init__(
         self,
-        stand_in: StandIn,
+        approximation: ApproximateLikelihood,
         points: Tensor,
         scale: Tensor,
         effort: int,
         rng: np.random.Generator,
     ) -> None:
         self._potential = captured(
-            with_gradient(lambda z: 0.5 * z.square().sum(-1) - stand_in.log_likelihood(z))
+            with_gradient(lambda z: 0.5 * z.square().sum(-1) - approximation.log_likelihood(z))
         )
         self._scale, self._rng = scale, rng
         chains = start_chains(self._potential, points, scale)
@@ -57,7 +62,7 @@ class _Trajectories:
             self._step = self._step / 2
 
     def __call__(self, z: Array) -> tuple[Array, Array, int]:
-        """Where they end, the fall in the stand-in's log posterior, and how many diverged."""
+        """Where they end, the fall in the approximate log posterior, and how many diverged."""
         start = start_chains(self._potential, self._scale.new_tensor(z), self._scale)
         start = replace(start, step=self._step)
         run = run_chains(self._potential, start, 1, self._leapfrogs, self._rng)
@@ -65,37 +70,37 @@ class _Trajectories:
         return to_numpy(run.last.position), to_numpy(fall), int(run.divergent.sum())
 
 
-def steered_chains(
+def surrogate_transitions(
     log_likelihood: LogDensity,
-    stand_in: StandIn,
+    approximation: ApproximateLikelihood,
     particles: Tensor,
     effort: int,
     rng: np.random.Generator,
 ) -> Iterator[tuple[Tensor, int]]:
-    """Blocks of draws, (chains, iterations, k), and the divergences in each, without end.
+    """All draws so far, (chains, iterations, k), and their divergences, after each block.
 
     `particles` resemble the posterior, in random order. A greater `effort` (0 to 3) gives more and
     longer trajectories.
     """
-    jumps = Jumps.of(particles[:_MOST_CLUSTERED], stand_in.residuals, rng)
-    scale = particles.new_tensor(np.linalg.cholesky(jumps.spread))
-    trajectories = _Trajectories(stand_in, particles[:_PROBES], scale, effort, rng)
+    proposal = RidgeProposal.of(particles[:_MOST_CLUSTERED], approximation.residuals, rng)
+    scale = particles.new_tensor(np.linalg.cholesky(proposal.local_covariance))
+    trajectories = _Trajectories(approximation, particles[:_PROBES], scale, effort, rng)
 
     def target(points: Array) -> Array:
-        return log_prior(points) + log_likelihood(points)
+        return log_standard_normal(points) + log_likelihood(points)
 
-    z = to_numpy(particles[:_CHAINS])
-    path, values = jumps.run(z, target(z), target, _JUMPS[0], rng)
-    jumps = jumps.balanced(path.reshape(-1, z.shape[1]))
+    z, steps = to_numpy(particles[:_CHAINS]), _INDEPENDENT_STEPS[effort]
+    path, values = independence_chains(target, proposal, z, target(z), _INDEPENDENT_STEPS[0], rng)
+    proposal = proposal.balanced(path.reshape(-1, z.shape[1]))
+    paths, divergences = [], 0
     while True:
-        block, divergences = [], 0
-        for _ in range(_BLOCK // (1 + _JUMPS[effort])):
+        for _ in range(_BLOCK // (1 + steps)):
             ends, fall, divergent = trajectories(path[:, -1])
             reached = target(ends)
             moves = accepts(reached - values + fall, rng)
             z = np.where(moves[:, None], ends, path[:, -1])
             values = np.where(moves, reached, values)
-            path, values = jumps.run(z, values, target, _JUMPS[effort], rng)
-            block.append(path)
+            path, values = independence_chains(target, proposal, z, values, steps, rng)
+            paths.append(path)
             divergences += divergent
-        yield particles.new_tensor(np.concatenate(block, 1)), divergences
+        yield particles.new_tensor(np.concatenate(paths, 1)), divergences

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from surrogate_uq.analysis.calibration.posterior import Calibration
-from surrogate_uq.analysis.columns import (
-    gives_field,
-)
+from surrogate_uq.analysis.columns import gives_field
 from surrogate_uq.core.marginals import is_continuous, with_density
 from surrogate_uq.core.messages import Level
 from surrogate_uq.report import sections

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from surrogate_uq.core.messages import Level, number, percent
-from surrogate_uq.eos.analysis import Analysis, Survey, Sweep
+from surrogate_uq.eos.analysis import Analysis, Refits, Survey
 from surrogate_uq.eos.forms import PROPERTIES
 from surrogate_uq.eos.results import REJECTION_LEVEL, Fit, Fits
 from surrogate_uq.report import eos_charts as charts
@@ -17,6 +17,7 @@ from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, S
 
 _MOST_ROWS = 60
 _MOST_NOTICES = 12
+_SAMPLER_TITLES = METHOD_TITLES | {"importance": "importance chains, after HMC"}
 
 
 def _fit_data(fit: Fit) -> dict[str, Any]:
@@ -80,7 +81,7 @@ def _forms_tables(fits: list[Fit]) -> list[Block]:
 def fit_page(fit: Fit) -> Page:
     blocks: list[Block] = [_answer(fit, f"The form is {_verdict(fit)}." if fit.gp is None else "")]
     if fit.diagnostics:
-        blocks.append(f"{METHOD_TITLES[fit.method]}: {fit.diagnostics}.")
+        blocks.append(f"{_SAMPLER_TITLES[fit.diagnostics.method]}: {fit.diagnostics}.")
     if fit.gp:
         blocks.append(charts.derivatives_chart(fit))
     sections = [Section("Properties", blocks), *_notes(fit.notices)]
@@ -113,7 +114,7 @@ def _findings(analysis: Analysis, deltas: list[Fit]) -> list[tuple[Level, str]]:
     return [*points, ("note", f"Compute {advice.volume:.4g} Å³ per atom next: {gain}.")]
 
 
-def _sweep_table(sweep: Sweep, heading: str, settings: list[str]) -> DataTable:
+def _sweep_table(sweep: Refits, heading: str, settings: list[str]) -> DataTable:
     gp = sweep.forms.index("gp")
 
     def cell(step: int, k: int) -> str:
@@ -130,7 +131,7 @@ def _samplers(analysis: Analysis) -> list[Block]:
     rows = [
         [
             TITLES[form],
-            METHOD_TITLES[method],
+            _SAMPLER_TITLES[d.method],
             plus_minus(fit.V0),
             plus_minus(fit.B),
             f"{max(d.rhat.values()):.3f}",
@@ -138,7 +139,7 @@ def _samplers(analysis: Analysis) -> list[Block]:
             str(d.divergences),
         ]
         for form, methods in analysis.fits.items()
-        for method, fit in methods.items()
+        for fit in methods.values()
         if (d := fit.diagnostics)
     ]
     header = [

@@ -57,6 +57,7 @@ def test_a_thin_curved_ridge_with_unknown_noise_matches_quadrature():
     t, priors = np.linspace(0.5, 2, 5), {"a": stats.uniform(0.5, 1.5), "b": stats.uniform(0.5, 1.5)}
     y = 1.3 * t + 1e-4 * np.random.default_rng(0).standard_normal(5)
     found = suq.calibrate(model, (t, y), priors)
+    assert found.diagnostics.method == "surrogate_transitions"
     assert found.diagnostics.divergences <= found.diagnostics.draws / 1000
 
     products, noises = np.linspace(1.297, 1.303, 6001), np.geomspace(1e-6, 1e-2, 400)

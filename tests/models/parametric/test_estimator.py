@@ -9,7 +9,7 @@ from scipy import stats
 import surrogate_uq as suq
 from problems import nist
 from surrogate_uq.models.parametric import bayes
-from surrogate_uq.models.parametric.problem import ConvergenceError
+from surrogate_uq.numerics.sampling.convergence import ConvergenceError
 from tests.contract import ModelContract, design, global_state
 
 X = np.linspace(0, 2, 12)[:, None]
@@ -111,6 +111,7 @@ def test_every_sampler_finds_the_exact_posterior(method):
     model = fit_line(method)
     assert global_state() == before
     assert model.diagnostics_.converged
+    assert model.diagnostics_.method == method
     assert set(model.diagnostics_.rhat) == {"a", "b", "noise_std"}
     draws = {name: e.draws for name, e in model.hyperparameters_.items()}
     slope = stats.t(10, BEST[1], S * np.sqrt(UNIT_COVARIANCE[1, 1]))
@@ -175,6 +176,7 @@ def test_a_plateau_gets_jeffreys_prior_and_agrees_with_quadrature():
     model = suq.ParametricModel(lambda x, a, k: a * (1 - (-k * x).exp()), {"a": 2, "k": 1}, "hmc")
     with pytest.warns(UserWarning, match="do not bound k"):
         found = model.fit(x[:, None], y).parameters_["k"]
+    assert model.diagnostics_.method == "importance"
     k, a = np.linspace(0.01, 8, 800)[:, None, None], np.linspace(1, 6, 500)[:, None]
     by_a, by_k = 1 - np.exp(-k * x), a * x * np.exp(-k * x)
     gram = (by_a**2).sum(2) * (by_k**2).sum(2) - (by_a * by_k).sum(2) ** 2
