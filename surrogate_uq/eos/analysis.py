@@ -23,30 +23,52 @@ from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
 DEFAULT_METHODS = ("delta", "svi", "hmc")
-MOST_CURVES_BY_GP = 50
-_SMALLEST_WINDOW = 7
-_SWEEP_PATHS = 1024
+MOST_CURVES_BY_GP = 50  # unless asked for; the GP fits curves one at a time, the forms as a batch
+_SMALLEST_WINDOW = 7  # points: the four properties, and three to spare for the noise
+_REFIT_PATHS = 1024  # fewer than for the answer, since refits only show a trend
 
 
 @record("eos_sweep")
 @dataclass(frozen=True, eq=False)
 class Refits:
-    """The properties as one choice changes. Results are (forms, steps, 4); NaN is no answer."""
+    """The properties as one choice changes: the window of volumes, or the noise.
 
-    settings: Array  # (steps,) for a noise; (steps, 2) for a window's ends
+    Attributes
+    ----------
+    settings : ndarray
+        Of shape (steps, 2) for the ends of each window, or (steps,) for each noise.
+    forms : tuple of str
+        The forms that were refitted.
+    values, lower, upper : ndarray of shape (forms, steps, 4)
+        V0, E0, B and B′, and the ends of their 95% intervals. NaN marks a fit with no answer.
+    """
+
+    settings: Array
     forms: tuple[str, ...]
     values: Array
-    lower: Array  # of the 95% interval
+    lower: Array
     upper: Array
 
 
 @record("eos_next_volume")
 @dataclass(frozen=True, eq=False)
 class NextVolume:
-    """The share of the GP's variance in V0 and in B that one more energy is expected to remove."""
+    """Where one more energy would teach the Gaussian process most.
 
-    candidates: Array  # (m,)
-    gains: Array  # (m, 2)
+    Attributes
+    ----------
+    candidates : ndarray of shape (m,)
+        The volumes considered, in Å³ per atom.
+    gains : ndarray of shape (m, 2)
+        The shares of the variance of V0 and of B that each is expected to remove.
+    best : int
+        The index of the candidate with the largest sum of gains.
+    volume : float
+        That candidate.
+    """
+
+    candidates: Array
+    gains: Array
 
     @property
     def best(self) -> int:
@@ -60,12 +82,44 @@ class NextVolume:
 @record("eos_analysis")
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    """`gp` is the model-general answer, and `fits[form][method]` the model-specific ones."""
+    """The study of one curve, as `analyze` returns it.
+
+    Attributes
+    ----------
+    gp : Fit
+        The Gaussian process's answer, which assumes no analytic form.
+    fits : dict of str to dict of str to Fit
+        `fits[form][method]`, each of which assumes that its form is right.
+    failures : dict of str to str
+        Why a fit has no result, under the key "form, method".
+    all_points : Curve
+        The data, including the points outside the window.
+    windows : Refits
+        Every form, refitted on ever more of the points around the minimum.
+    noises : Refits
+        The Gaussian process, refitted with the noise fixed at several levels.
+    next_volume : NextVolume
+        Where to compute one more energy.
+    notices : tuple of str
+        The warnings, as sentences.
+    name : str
+        A title for the report.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> V = np.linspace(14, 18, 9)
+    >>> E = 0.03 * (V - 16) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 9)
+    >>> study = suq.eos.analyze(V[1:-1], E[1:-1], forms=["poly3"], methods=["delta"])
+    >>> print(f"{study.gp.V0.value:.1f}", study.rejected)
+    16.0 []
+    """
 
     gp: Fit
     fits: dict[str, dict[str, Fit]]
-    failures: dict[str, str]  # "form, method" -> why it has no result
-    all_points: Curve  # including those outside the window
+    failures: dict[str, str]
+    all_points: Curve
     windows: Refits
     noises: Refits
     next_volume: NextVolume
@@ -84,7 +138,29 @@ class Analysis:
 @record("eos_survey")
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Many curves, by each of several forms."""
+    """Many curves by each of several forms, as `analyze` returns them.
+
+    Attributes
+    ----------
+    labels : tuple of str
+        A name for each curve.
+    fits : dict of str to Fits
+        The results, by form.
+    notices : tuple of str
+        The warnings, as sentences.
+    name : str
+        A title for the report.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> V = np.linspace(14, 18, 9)
+    >>> E = 0.03 * (V - 16) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 9)
+    >>> survey = suq.eos.analyze([V, V + 1], [E, E], forms=["poly3"])
+    >>> survey.fits["poly3"].V0.value.round(1).tolist()
+    [16.0, 17.0]
+    """
 
     labels: tuple[str, ...]
     fits: dict[str, Fits]
@@ -103,10 +179,43 @@ def analyze(
     random_state: RandomState = 0,
     **options: Unpack[CurveOptions],
 ) -> Any:
-    """An `Analysis` of one curve: the GP, and every form by the delta method, SVI and HMC.
+    """Fit every form and the Gaussian process, and show how far the answer depends on choices.
 
-    Many curves give a `Survey`: every form by one method (delta by default), and the GP for up to
-    50 curves or when `forms` names it. The options are those of `fit`.
+    Parameters
+    ----------
+    volumes, energies : array-like
+        One curve, of shape (points,). For many, shape (curves, points) or lists of curves of any
+        lengths. They are per cell, and in Å³ and eV unless the options say otherwise.
+    forms : sequence of str, optional
+        The forms to fit; by default all. One curve always gets the Gaussian process as well. Many
+        get it if `forms` names "gp", or by default if there are at most 50.
+    methods : sequence of str, optional
+        For one curve, the methods to run beside "delta"; by default "svi" and "hmc". Many curves
+        take a single method, by default "delta".
+    progress : callable, optional
+        Called with the name of each stage and the share of the work that is done.
+    device : str or torch.device, default "cpu"
+        Where the computation runs.
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the random draws.
+    **options
+        How to read the numbers, as `CurveOptions` describes: `pressures`, `noise`,
+        `pressure_noise`, `atoms`, `window`, `volume_unit`, `energy_unit` and `pressure_unit`.
+
+    Returns
+    -------
+    Analysis or Survey
+        An `Analysis` of one curve, or a `Survey` of many.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> V = np.linspace(14, 18, 9)
+    >>> E = 0.03 * (V - 16) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 9)
+    >>> survey = suq.eos.analyze([V, V], [E, 2 * E], forms=["poly3", "birch"])
+    >>> survey.fits["poly3"].B.value.round(-1).tolist()
+    [150.0, 310.0]
     """
     forms, methods = ([x] if isinstance(x, str) else x for x in (forms, methods))
     for form in forms or ():
@@ -171,14 +280,14 @@ def _study(
     if failures:
         notices.append(f"These fits have no result: {'; '.join(failures)}.")
     progress("windows and noise", 0.75)
-    quick = replace(fitter, paths=_SWEEP_PATHS)
+    quick = replace(fitter, paths=_REFIT_PATHS)
     windows, noises = _windows(quick, everything, gp, [*fits, "gp"]), _noises(quick, gp)
     return Analysis(
         gp, fits, failures, everything, windows, noises, _next_volume(gp), tuple(notices)
     )
 
 
-def _sweep(
+def _refits(
     fitter: Fitter, settings: Array, curves: Sequence[Curve], forms: Sequence[str]
 ) -> Refits:
     results = np.full((3, len(forms), len(curves), len(PROPERTIES)), np.nan)
@@ -196,7 +305,7 @@ def _windows(fitter: Fitter, everything: Curve, gp: Fit, forms: Sequence[str]) -
     nearest = np.abs(np.log(everything.volumes / gp.V0.value)).argsort()
     sizes = np.geomspace(min(_SMALLEST_WINDOW, len(nearest)), len(nearest), 5).round().astype(int)
     curves = [everything[np.sort(nearest[:size])] for size in np.unique(sizes)]
-    return _sweep(fitter, np.array([curve.volumes[[0, -1]] for curve in curves]), curves, forms)
+    return _refits(fitter, np.array([curve.volumes[[0, -1]] for curve in curves]), curves, forms)
 
 
 def _noise_level(gp: Fit) -> float:
@@ -212,7 +321,7 @@ def _noises(fitter: Fitter, gp: Fit) -> Refits:
     ladder = np.geomspace(found, max(depth / 100, 5 * found), 5)
     levels = sorted({float(f"{level:.0e}") for level in ladder})
     curves = [replace(gp.curve, noise=np.full_like(gp.curve.noise, level)) for level in levels]
-    return _sweep(fitter, np.array(levels), curves, ["gp"])
+    return _refits(fitter, np.array(levels), curves, ["gp"])
 
 
 def _next_volume(gp: Fit) -> NextVolume:

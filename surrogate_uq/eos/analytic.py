@@ -14,7 +14,7 @@ from surrogate_uq.models.parametric.problem import RegressionProblem
 from surrogate_uq.numerics.optimise.least_squares import EPS, Regression, regress
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 
-_FEWEST_FOR_OWN_NOISE = 6
+_FEWEST_FOR_OWN_NOISE = 6  # rows of each kind: two more than the parameters can absorb
 
 
 class FormRegression:

@@ -16,17 +16,58 @@ MAX_POINTS = 1000
 
 
 class UndeterminedError(ValueError):
-    """The data cannot determine the properties. The message says which volumes to add."""
+    """The data cannot determine the properties. The message says which volumes to add.
+
+    Examples
+    --------
+    >>> import surrogate_uq as suq
+    >>> try:
+    ...     suq.eos.fit([15, 16, 17], [0.03, 0.0, 0.03])
+    ... except suq.eos.UndeterminedError as error:
+    ...     print(str(error).partition(";")[0])
+    V0, E0, B and B′ are undetermined by 3 distinct value(s)
+    """
 
 
 class CurveOptions(TypedDict, total=False):
-    """How to read the numbers. All are in the units given, and per cell."""
+    """The keywords that tell `fit` and `analyze` how to read the numbers. All are optional.
 
-    pressures: ArrayLike | None  # −dE/dV at each volume; NaN where there is none
-    noise: ArrayLike | None  # standard deviation of the energies; None to learn it
+    Their values are per cell, and in the units that the last three name.
+
+    Attributes
+    ----------
+    pressures : array-like or None
+        −dE/dV at each volume; NaN where there is none.
+    noise, pressure_noise : array-like or None
+        The standard deviations of the energies and of the pressures: one number, one for each
+        curve, or one for each point. By default they are learned.
+    atoms : array-like, default 1
+        The atoms in the cell: one number, one for each curve, or one for each point.
+    window : (float, float) or None
+        The lowest and the highest volume to use.
+    volume_unit : {"A3", "bohr3", "nm3"}, default "A3"
+        The unit of the volumes and the window.
+    energy_unit : {"eV", "meV", "Ry", "Ha"}, default "eV"
+        The unit of the energies and their noise.
+    pressure_unit : {"GPa", "kbar", "eV/A3"}, default "GPa"
+        The unit of the pressures and their noise.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> V = np.linspace(14, 18, 9)
+    >>> E = 0.03 * (V - 16) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 9)
+    >>> options = suq.eos.CurveOptions(atoms=2, noise=1e-4)
+    >>> print(f"{suq.eos.fit(V, E, 'poly3', **options).V0.value:.1f}")
+    8.0
+    """
+
+    pressures: ArrayLike | None
+    noise: ArrayLike | None
     pressure_noise: ArrayLike | None
-    atoms: ArrayLike  # in the cell: one number, one per curve, or one per point
-    window: tuple[float, float] | None  # the lowest and highest volume to use
+    atoms: ArrayLike
+    window: tuple[float, float] | None
     volume_unit: str
     energy_unit: str
     pressure_unit: str
@@ -58,7 +99,7 @@ class Curve:
         """Which energies, and then which pressures, there are: (..., 2 · points)."""
         return np.isfinite(np.concatenate([self.energies, self.pressures], -1))
 
-    def alike(self) -> Iterator[tuple[NDArray[np.intp], Self]]:
+    def by_layout(self) -> Iterator[tuple[NDArray[np.intp], Self]]:
         """The curves in sets that have the same observations, with each set's indices."""
         packed = np.packbits(self.observed, axis=1)
         _, layout = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)

@@ -18,12 +18,13 @@ from surrogate_uq.eos.gaussian_process import StrainGP
 from surrogate_uq.eos.results import KEPT_DRAWS, Fit, Fits
 from surrogate_uq.models.parametric import bayes
 from surrogate_uq.models.parametric.estimator import METHODS
-from surrogate_uq.models.parametric.parameters import Linearised, Parameters
+from surrogate_uq.models.parametric.parameters import Linearised, Sampled
 from surrogate_uq.numerics.random import RandomState, resolve_seed
 from surrogate_uq.numerics.sampling.convergence import ConvergenceError
 from surrogate_uq.numerics.tensors import resolve_device, to_numpy
 
 ALL_FORMS = (*FORMS, "gp")
+_OFFSET_ERRORS = 6  # standard errors of the pressures' mean residual that mark an offset
 
 
 def fit(
@@ -38,9 +39,42 @@ def fit(
 ) -> Any:
     """V0, E0, B and B′ per atom, in Å³, eV and GPa, each with its uncertainty.
 
-    One curve gives a `Fit`, or an `UndeterminedError` that says which volumes to add. Arrays of
-    shape (curves, points), or lists of curves, give `Fits`. `form="gp"` assumes no analytic form
-    and ignores `method`. The options are those of `CurveOptions`, such as `pressures` and `noise`.
+    Parameters
+    ----------
+    volumes, energies : array-like
+        One curve, of shape (points,). For many, shape (curves, points) or lists of curves of any
+        lengths. They are per cell, and in Å³ and eV unless the options say otherwise.
+    form : str, default "vinet"
+        A key of `FORMS`, or "gp" for a Gaussian process that assumes no analytic form.
+    method : {"delta", "hmc", "nuts", "svi", "svi_mean_field"}, default "delta"
+        As for `ParametricModel`. The Gaussian process ignores it.
+    device : str or torch.device, default "cpu"
+        Where the computation runs.
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the random draws.
+    **options
+        How to read the numbers, as `CurveOptions` describes: `pressures`, `noise`,
+        `pressure_noise`, `atoms`, `window`, `volume_unit`, `energy_unit` and `pressure_unit`.
+
+    Returns
+    -------
+    Fit or Fits
+        A `Fit` for one curve, and `Fits` for many.
+
+    Raises
+    ------
+    UndeterminedError
+        If a single curve cannot determine the properties. It says which volumes to add.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> V = np.linspace(14, 18, 9)
+    >>> E = 0.03 * (V - 16) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 9)
+    >>> found = suq.eos.fit(V, E, "poly3")
+    >>> print(f"{found.V0.value:.1f} Å³, {found.B.value:.0f} GPa")
+    16.0 Å³, 154 GPa
     """
     require_choice("form", form, ALL_FORMS)
     require_choice("method", method, METHODS)
@@ -78,14 +112,14 @@ class Fitter:
     def one(self, curve: Curve, form: str, method: str = "delta") -> Fit:
         if problem := curve.shortage():
             raise UndeterminedError(problem)
-        result = self._general(curve) if form == "gp" else self._analytic(curve, form, method)
-        return replace(result, notices=(*result.notices, *_doubts(result)))
+        result = self._by_gp(curve) if form == "gp" else self._analytic(curve, form, method)
+        return replace(result, notices=(*result.notices, *_cautions(result)))
 
     def _analytic(self, curve: Curve, form: str, method: str) -> Fit:
         regression = FormRegression(FORMS[form], curve[None], self.device)
         if problems := regression.problems():
             raise UndeterminedError(problems[0])
-        parameters: Parameters = Linearised.of(regression.fit, self.seed)
+        parameters: Linearised | Sampled = Linearised.of(regression.fit, self.seed)
         diagnostics = None
         if method != "delta":
             rng = np.random.default_rng(self.seed)
@@ -106,7 +140,7 @@ class Fitter:
             diagnostics=diagnostics,
         )
 
-    def _general(self, curve: Curve) -> Fit:
+    def _by_gp(self, curve: Curve) -> Fit:
         gp = StrainGP.of(curve, self.device, self.seed)
         draws, _, missing = gp.sample(self.paths)
         if missing > len(draws):
@@ -144,7 +178,7 @@ class Fitter:
     def _each(self, curves: Curve, fits: Fits) -> list[str]:
         """Fill `fits` a curve at a time."""
         assert fits.draws is not None
-        notices, fitter = [], replace(self, paths=2048)
+        notices, fitter = [], replace(self, paths=self.paths // 2)
         for k in range(len(fits)):
             try:
                 result = fitter.one(curves[k].compact(), fits.form, fits.method)
@@ -162,16 +196,16 @@ class Fitter:
         return notices
 
     def _together(self, curves: Curve, fits: Fits) -> list[str]:
-        """Fill `fits` by least squares, with alike curves as one batch."""
+        """Fill `fits` by least squares, batching curves with the same observations."""
         steps = (np.diff(curves.volumes) > 0).sum(1)
         usable = (steps >= 4) & np.isfinite(curves.energies).any(1)
         for k in np.flatnonzero(~usable).tolist():
             if problem := curves[k].compact().shortage():
                 fits.problems[k] = problem
             usable[k] = not problem
-        for among, alike in curves[usable].alike() if usable.any() else ():
+        for among, batch in curves[usable].by_layout() if usable.any() else ():
             index = np.flatnonzero(usable)[among]
-            regression = FormRegression(FORMS[fits.form], alike, self.device)
+            regression = FormRegression(FORMS[fits.form], batch, self.device)
             found, (scale, shift) = regression.fit, regression.in_user_units()
             fits.values[index] = to_numpy(found.solution.parameters) * scale + shift
             fits.errors[index] = to_numpy(found.curvature.factor.norm(dim=2)) * scale
@@ -183,19 +217,19 @@ class Fitter:
         return []
 
 
-def _doubts(result: Fit) -> list[str]:
+def _cautions(result: Fit) -> list[str]:
     """What the numbers alone would not tell a reader."""
-    curve, doubts = result.curve, []
+    curve, cautions = result.curve, []
     if result.B.quantile(0.025) <= 0:
-        doubts.append(
+        cautions.append(
             "The energies are so noisy that B may be zero; compute a wider range of volumes."
         )
     if np.isfinite(curve.pressures).sum() >= 4:
         misses = curve.pressures - result.predict(curve.volumes)[1]
         misses = misses[np.isfinite(misses)]
-        if abs(misses.mean()) > max(6 * misses.std(ddof=1) / np.sqrt(len(misses)), 1e-6):
-            doubts.append(
+        if abs(misses.mean()) > max(_OFFSET_ERRORS * misses.std(ddof=1) / len(misses) ** 0.5, 1e-6):
+            cautions.append(
                 f"The pressures are {misses.mean():+.2g} GPa from −dE/dV throughout. Such an "
                 "offset, often Pulay stress, is not noise: check the unit, or fit without them."
             )
-    return doubts
+    return cautions

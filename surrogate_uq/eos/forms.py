@@ -64,7 +64,17 @@ def _murnaghan_pressure(L: Tensor, Bprime: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Form:
-    """`power` is that of the strain in which the form is a cubic, or is close to one."""
+    """An analytic equation of state.
+
+    Attributes
+    ----------
+    title : str
+        Its name in reports.
+    power : float
+        The power of the volume in which the form is a cubic, or is close to one.
+    reduced_energy, reduced_pressure : callable
+        e(L, B′) and p(L, B′), which `energy` and `pressure` scale to eV and eV/Å³.
+    """
 
     title: str
     power: float
@@ -91,3 +101,4 @@ FORMS = {
     "poirier_tarantola": _cubic("Poirier-Tarantola", 0.0),
     "vinet": Form("Vinet", -2 / 3, _vinet_energy, _vinet_pressure),
 }
+"""The analytic forms, by the name that `fit` takes as `form`."""

@@ -1,4 +1,4 @@
-"""The model-general fit: a Gaussian process over E, in the Eulerian strain of the volume."""
+"""The fit that assumes no form: a Gaussian process over E, in the volume's Eulerian strain."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self

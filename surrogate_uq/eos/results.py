@@ -27,7 +27,41 @@ KEPT_DRAWS = 399
 @record("eos_fit")
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """One curve by one form and method. The draws of the four properties are joint."""
+    """One curve by one form and method, as `fit` returns it.
+
+    Attributes
+    ----------
+    form, method : str
+        What was fitted, and how. Both are "gp" for the Gaussian process.
+    V0, E0, B, Bprime : Estimate
+        The volume in Å³ and energy in eV per atom at the minimum, the bulk modulus in GPa, and
+        its derivative in pressure. Their draws are joint.
+    noise : Estimate or None
+        The standard deviation of the energies in eV, if it was learned.
+    curve : Curve
+        The points that were fitted, per atom and by ascending volume.
+    notices : tuple of str
+        The warnings, as sentences.
+    lack_of_fit : float
+        A p-value: below 0.01, the data reject the form. It is NaN if no test was possible.
+    diagnostics : Diagnostics or None
+        Of a Bayesian fit. They name the sampler that ran.
+    gp : StrainGP or None
+        Of a Gaussian process fit. Its `model` is the fitted `DerivativeGP`.
+    without_minimum : int
+        How many of the Gaussian process's paths have no minimum; they are not among the draws.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> V = np.linspace(14, 18, 9)
+    >>> E = 0.03 * (V - 16) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 9)
+    >>> found = suq.eos.fit(V, E, "poly3")
+    >>> energies, pressures = found.predict([15.0])
+    >>> print(f"{energies[0]:.2f} eV, {pressures[0]:.1f} GPa")
+    0.03 eV, 9.6 GPa
+    """
 
     form: str
     method: str
@@ -35,24 +69,37 @@ class Fit:
     E0: Estimate
     B: Estimate
     Bprime: Estimate
-    noise: Estimate | None  # of the energies, in eV, if it was learned
+    noise: Estimate | None
     curve: Curve
     notices: tuple[str, ...] = ()
-    lack_of_fit: float = np.nan  # a p-value: below 0.01, the data reject the form
+    lack_of_fit: float = np.nan
     diagnostics: Diagnostics | None = None
     gp: StrainGP | None = None
-    without_minimum: int = 0  # of the GP's paths; they are not among the draws
+    without_minimum: int = 0
 
     @property
     def properties(self) -> dict[str, Estimate]:
+        """V0, E0, B and Bprime, by name."""
         return {name: getattr(self, name) for name in PROPERTIES}
 
     @property
     def rejected(self) -> bool:
+        """Whether the lack-of-fit test rejects the form, at the 1% level."""
         return bool(self.lack_of_fit < REJECTION_LEVEL)
 
     def predict(self, volumes: ArrayLike) -> tuple[Array, Array]:
-        """The fitted energies, and pressures in GPa."""
+        """Evaluate the fitted curve.
+
+        Parameters
+        ----------
+        volumes : array-like
+            In Å³ per atom.
+
+        Returns
+        -------
+        energies, pressures : ndarray
+            In eV per atom, and in GPa.
+        """
         V = np.atleast_1d(np.asarray(volumes, dtype=np.float64))
         if self.gp is not None:
             return self.gp.mean(V)
@@ -68,14 +115,22 @@ class Fit:
 
     @property
     def rmse(self) -> float:
+        """The root mean square of the residuals, in eV."""
         return float(np.sqrt(np.nanmean(self.residuals**2)))
 
     @property
     def mae(self) -> float:
+        """The mean absolute residual, in eV."""
         return float(np.nanmean(np.abs(self.residuals)))
 
     def to_arviz(self) -> Any:
-        """The draws of a Bayesian fit as ArviZ inference data, by (chain, draw)."""
+        """Export the draws of a Bayesian fit. This needs the `arviz` extra.
+
+        Returns
+        -------
+        arviz.InferenceData or xarray.DataTree
+            The posterior of the four properties and the noise, by (chain, draw).
+        """
         noise = {} if self.noise is None else {"noise": self.noise}
         return to_arviz(self.properties | noise, self.diagnostics)
 
@@ -87,15 +142,44 @@ class Fit:
 @record("eos_fits")
 @dataclass(frozen=True, eq=False, repr=False)
 class Fits:
-    """Many curves by one form and method. A curve with no answer is NaN; `problems` says why."""
+    """Many curves by one form and method, as `fit` returns them. A curve with no answer is NaN.
+
+    Attributes
+    ----------
+    V0, E0, B, Bprime : Estimate
+        As in `Fit`, with one value for each curve.
+    form, method : str
+        What was fitted, and how.
+    values, errors : ndarray of shape (curves, 4)
+        The four properties, and their standard errors.
+    dof : ndarray of shape (curves,)
+        The degrees of freedom of the delta method's Student t.
+    draws : ndarray of shape (draws, curves, 4), or None
+        Joint draws, from methods other than "delta".
+    rmse : ndarray of shape (curves,)
+        The root mean square of each curve's residuals, in eV.
+    problems : dict of int to str
+        Why each curve without an answer has none, by index.
+    notices : tuple of str
+        The warnings, as sentences.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> V = np.linspace(14, 18, 9)
+    >>> E = 0.03 * (V - 16) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 9)
+    >>> suq.eos.fit([V, V + 1], [E, E], "poly3").V0.value.round(1).tolist()
+    [16.0, 17.0]
+    """
 
     form: str
     method: str
-    values: Array  # (curves, 4)
-    errors: Array  # (curves, 4)
-    dof: Array  # (curves,): of the delta method's Student t
-    draws: Array | None  # (draws, curves, 4), from the other methods
-    rmse: Array  # (curves,)
+    values: Array
+    errors: Array
+    dof: Array
+    draws: Array | None
+    rmse: Array
     problems: dict[int, str]
     notices: tuple[str, ...] = ()
 
@@ -128,6 +212,7 @@ class Fits:
 
     @property
     def properties(self) -> dict[str, Estimate]:
+        """V0, E0, B and Bprime, by name."""
         return {name: getattr(self, name) for name in PROPERTIES}
 
     def __len__(self) -> int:

@@ -16,6 +16,8 @@ from surrogate_uq.numerics.random import sobol_points
 from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
 
+_MOST_SCANNED = 4096  # points; the scan need only find the basin that Newton's method descends
+
 
 class NoMinimumError(ValueError):
     """The function is lowest on the edge of the region searched."""
@@ -26,9 +28,18 @@ class NoMinimumError(ValueError):
 class Minimum:
     """Where a function is lowest in a box, its value there and its second derivatives.
 
-    With one input all three are numbers; with d inputs `position` is (d,) and `curvature` (d, d).
-    Of `paths` sampled functions, `without_minimum` were lowest on the edge of the box. The
-    estimates describe the others.
+    Attributes
+    ----------
+    position : Estimate
+        Where the minimum lies: a number with one input, and of shape (d,) with d inputs.
+    value : Estimate
+        The function's value there.
+    curvature : Estimate
+        Its second derivatives there: a number with one input, and otherwise (d, d).
+    paths : int
+        The number of sampled functions that were searched.
+    without_minimum : int
+        How many of them were lowest on the edge of the box. The estimates describe the others.
     """
 
     position: Estimate
@@ -78,7 +89,7 @@ def lowest_points(
 ) -> tuple[Taylor, Tensor]:
     """Scan the box with `values`, (m, d) to (paths, m), then descend from each path's best."""
     inputs = len(low)
-    cube = sobol_points(np.random.default_rng(0), min(256 * inputs**2, 4096), inputs)
+    cube = sobol_points(np.random.default_rng(0), min(256 * inputs**2, _MOST_SCANNED), inputs)
     scan = low + (high - low) * low.new_tensor(1.1 * cube - 0.05).clamp(0, 1)  # some on the edge
     with torch.no_grad():
         start = scan[values(scan).nan_to_num(torch.inf).argmin(1)]

@@ -68,16 +68,8 @@ def data_chart(analysis: Analysis) -> Chart:
         left.set(xlabel=_VOLUME, ylabel="Energy per atom (eV)")
         fits = [*(methods["delta"] for methods in analysis.fits.values()), gp]
         for fit in fits:
-            colour = _FORM_COLOURS[fit.form]
-            right.plot(
-                gp.curve.volumes,
-                1e3 * fit.residuals,
-                ".-",
-                color=colour,
-                lw=1,
-                ms=4,
-                label=TITLES[fit.form],
-            )
+            style: dict[str, Any] = {"color": _FORM_COLOURS[fit.form], "label": TITLES[fit.form]}
+            right.plot(gp.curve.volumes, 1e3 * fit.residuals, ".-", lw=1, ms=4, **style)
         sizes = np.array([1e3 * np.nanmax(np.abs(fit.residuals)) for fit in fits])
         right.set(
             xlabel=_VOLUME, ylabel="Residual (meV)", ylim=_limits(-sizes, sizes, (-1e-9, 1e-9))
@@ -112,13 +104,8 @@ def comparison_chart(analysis: Analysis) -> Chart:
             label = METHOD_TITLES[fit.method] if row == 0 else None
             axes.plot([low, high], [place] * 2, color=colour, lw=2, label=label)
             shown = np.clip(value, ends[0] + 0.02 * np.ptp(ends), ends[1] - 0.02 * np.ptp(ends))
-            axes.plot(
-                shown,
-                place,
-                "o" if shown == value else "<>"[int(value > shown)],
-                color=colour,
-                ms=4,
-            )
+            marker = "o" if shown == value else "<>"[int(value > shown)]
+            axes.plot(shown, place, marker, color=colour, ms=4)
         axes.set(xlim=ends, ylim=(len(analysis.fits) - 0.5, -1.8))
         axes.set_yticks(range(-1, len(analysis.fits)), [TITLES[f] for f in ("gp", *analysis.fits)])
         _few_ticks(axes, LABELS[name])
@@ -146,17 +133,14 @@ def methods_chart(fits: Mapping[str, Fit]) -> Chart:
                 continue
             axes.axvspan(*delta.interval(), color=GREY, alpha=0.12, lw=0)
             for method, fit in fits.items():
-                style: dict[str, Any] = {
-                    "color": _METHOD_COLOURS[method],
-                    "label": METHOD_TITLES[method],
-                }
+                colour, label = _METHOD_COLOURS[method], METHOD_TITLES[method]
                 if method == "delta":
-                    axes.plot(grid, stats.t.pdf(grid, delta.dof, delta.value, delta.std), **style)
+                    density = stats.t.pdf(grid, delta.dof, delta.value, delta.std)
+                    axes.plot(grid, density, color=colour, label=label)
                 else:
                     draws = fit.properties[name].draws
-                    axes.stairs(
-                        np.histogram(draws, grid)[0] / len(draws) / np.diff(grid), grid, **style
-                    )
+                    density = np.histogram(draws, grid)[0] / len(draws) / np.diff(grid)
+                    axes.stairs(density, grid, color=colour, label=label)
             axes.set_yticks([])
             _few_ticks(axes, LABELS[name])
             axes.locator_params(axis="x", nbins=2)
@@ -200,27 +184,25 @@ def derivatives_chart(gp: Fit) -> Chart:
     return Chart(draw, caption, (9, 4.8))
 
 
-def _sweep_panels(figure: Figure, sweep: Refits, x: Array, label: str) -> list[Axes]:
-    axes, gp = panels(figure, 3), sweep.forms.index("gp")
+def _refit_panels(figure: Figure, refits: Refits, x: Array, label: str) -> list[Axes]:
+    axes, gp = panels(figure, 3), refits.forms.index("gp")
     for each, k in zip(axes, (0, 2, 3), strict=True):
-        each.fill_between(
-            x, sweep.lower[gp, :, k], sweep.upper[gp, :, k], color=SKY, alpha=0.4, lw=0
-        )
-        for form, values in zip(sweep.forms, sweep.values[..., k], strict=True):
-            each.plot(x, values, ".-", color=_FORM_COLOURS[form], lw=1.2, label=TITLES[form])
-        if len(sweep.forms) > 1 and np.isfinite(sweep.values[gp]).any():
-            spans = np.fmin.reduce(sweep.values[..., k], 1), np.fmax.reduce(sweep.values[..., k], 1)
-            band = np.nanmedian(sweep.lower[gp, :, k]), np.nanmedian(sweep.upper[gp, :, k])
-            each.set_ylim(_limits(*spans, band))
+        values, lower, upper = refits.values[..., k], refits.lower[gp, :, k], refits.upper[gp, :, k]
+        each.fill_between(x, lower, upper, color=SKY, alpha=0.4, lw=0)
+        for form, line in zip(refits.forms, values, strict=True):
+            each.plot(x, line, ".-", color=_FORM_COLOURS[form], lw=1.2, label=TITLES[form])
+        if len(refits.forms) > 1 and np.isfinite(refits.values[gp]).any():
+            spans = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+            each.set_ylim(_limits(*spans, (np.nanmedian(lower), np.nanmedian(upper))))
         each.ticklabel_format(axis="y", useOffset=False)
         each.set(xlabel=label, ylabel=LABELS[PROPERTIES[k]])
     return axes
 
 
-def window_chart(sweep: Refits) -> Chart:
+def window_chart(refits: Refits) -> Chart:
     def draw(figure: Figure) -> None:
-        axes = _sweep_panels(figure, sweep, np.ptp(sweep.settings, axis=1), "Window width (Å³)")
-        for each in axes if np.ptp(sweep.settings[-1]) > 10 * np.ptp(sweep.settings[0]) else ():
+        axes = _refit_panels(figure, refits, np.ptp(refits.settings, axis=1), "Window width (Å³)")
+        for each in axes if np.ptp(refits.settings[-1]) > 10 * np.ptp(refits.settings[0]) else ():
             each.set_xscale("log")
         _legend(figure, axes[0], 4)
 
@@ -228,9 +210,9 @@ def window_chart(sweep: Refits) -> Chart:
     return Chart(draw, caption, (9, 3.5))
 
 
-def noise_chart(sweep: Refits) -> Chart:
+def noise_chart(refits: Refits) -> Chart:
     def draw(figure: Figure) -> None:
-        for axes in _sweep_panels(figure, sweep, 1e3 * sweep.settings, "Noise assumed (meV)"):
+        for axes in _refit_panels(figure, refits, 1e3 * refits.settings, "Noise assumed (meV)"):
             axes.set_xscale("log")
 
     return Chart(draw, "The GP's 95% interval when the noise of each energy is fixed.", (9, 2.8))

@@ -12,7 +12,7 @@ from surrogate_uq.core.surrogate import Surrogate, noise_stds
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
-MOST_VALUES = 400
+MOST_VALUES = 400  # every evaluation of the likelihood factorises a matrix of this size
 
 
 def parameter_columns(model: Surrogate, names: tuple[str, ...]) -> list[int]:

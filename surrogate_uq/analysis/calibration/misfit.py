@@ -30,9 +30,9 @@ from surrogate_uq.numerics.tensors import Array, to_numpy
 _NOISE, _AMPLITUDE, _LENGTHSCALE = (0.05, 2.0), (0.2, 1.3), (2.0, 0.8)
 _UNSEEN_NOISE = (0.05, 0.7)  # where the parameters can absorb every measurement
 _FEWEST_FOR_OWN_LEVEL = 3  # measurements of each output; with fewer, the outputs share one level
-_NUGGET = 1e-10
-_PATHS = 256
-_CORRELATION_VALUES = 2**19
+_NUGGET = 1e-10  # relative; it lets repeated, noise-free measurements be factorised
+_PATHS = 256  # they give each correlation of e to about 1/√256
+_CORRELATION_VALUES = 2**19  # numbers kept in the correlation matrices of e
 
 
 @dataclass(frozen=True, eq=False)

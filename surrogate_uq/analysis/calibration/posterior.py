@@ -30,24 +30,49 @@ from surrogate_uq.records import record
 
 _CORRELATED_AT = 32  # draws at which a prediction samples the correlation of the surrogate's error
 _PREDICTIVE = 256, 4  # posterior draws behind a prediction, and draws of the prediction for each
-_NEW_CELLS = 64
-_POOR_FIT = 0.002
+_NEW_CELLS = 64  # predicted at once; memory grows with the square of this
+_POOR_FIT = 0.002  # the posterior predictive p-value below which the model misses the measurements
+_MOST_OUTSIDE = 0.1  # the share of the posterior that may leave the runs without a notice
 
 
 @record("calibration")
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """The posterior. Draws of all its Estimates correspond, chain after chain."""
+    """The posterior that `calibrate` returns. Draws of all its Estimates correspond.
+
+    Attributes
+    ----------
+    parameters : dict of str to Estimate
+        The calibrated inputs, by name.
+    noise_std : dict of str to Estimate
+        The measurement noise of each output; empty if the noise was given.
+    discrepancy_std : dict of str to Estimate
+        The amplitude of each output's discrepancy; empty without a discrepancy.
+    diagnostics : Diagnostics
+        The sampler, its R-hat and effective sample size for each unknown, and its divergences.
+    notices : tuple of str
+        Reasons to doubt the result, as sentences.
+    priors : Inputs
+        The priors of the parameters.
+    measurements : Measurements
+        The observations, matched to the model's controls and outputs.
+    model : Surrogate
+        The surrogate of the simulator.
+    scores : ndarray of shape (draws, hyperparameters)
+        Standard normal scores of the noise levels and of the discrepancy's hyperparameters.
+    seed : int
+        The seed that the calibration used, and that `predict` uses.
+    """
 
     parameters: dict[str, Estimate]
-    noise_std: dict[str, Estimate]  # by output, where it was learned
-    discrepancy_std: dict[str, Estimate]  # by output; empty without a discrepancy
+    noise_std: dict[str, Estimate]
+    discrepancy_std: dict[str, Estimate]
     diagnostics: Diagnostics
     notices: tuple[str, ...]
     priors: Inputs
     measurements: Measurements
     model: Surrogate
-    scores: Array  # (draws, ·): normal scores of the noise and the discrepancy's hyperparameters
+    scores: Array
     seed: int
 
     @cached_property
@@ -62,11 +87,19 @@ class Calibration:
         return theta, self._misfit.tensor(self.scores[rows])
 
     def predict(self, controls: Any = None, noise: bool = True) -> Estimate:
-        """The posterior predictive distribution at each row of `controls`, (n,) or (n, outputs).
+        """The posterior predictive distribution at each row of `controls`.
 
-        It is that of a new measurement, or with `noise=False` of the real system, discrepancy
-        included. `controls` defaults to those of the measurements. Each entry's draws are its own:
-        they are not joint across rows.
+        Parameters
+        ----------
+        controls : table or array-like, optional
+            Values of the inputs that were not calibrated. The default is those of the measurements.
+        noise : bool, default True
+            True predicts a new measurement. False predicts the real system, discrepancy included.
+
+        Returns
+        -------
+        Estimate
+            Of shape (n,) or (n, outputs). Its draws are not joint across entries.
         """
         data, outputs = self.measurements, width(self.model)
         x = data.controls if controls is None else control_matrix(controls, data.control_names)
@@ -116,7 +149,7 @@ def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
     cells, notices = misfit.cells, []
     some = slice(None, None, len(theta) // 64)
     outside = cells.model.extrapolating(cells.inputs(theta[some])).mean()
-    if outside > 0.1:
+    if outside > _MOST_OUTSIDE:
         notices.append(
             f"{outside:.0%} of the posterior lies outside the simulator's runs, where the "
             "surrogate's error can explain anything. Add runs there, or allow for a biased "
@@ -151,11 +184,45 @@ def calibrate(
 ) -> Calibration:
     """The posterior of the inputs named in `priors`, with the surrogate's error included.
 
-    The model's other inputs are controls, known for each measurement. `observations` is a table
-    with a column for each control and measured output, a pair (controls, outputs), or without
-    controls the outputs alone. `noise` is the measurements' standard deviation: a number, one per
-    row, a table, or a dict by output; by default it is learned. `discrepancy` adds a Gaussian
-    process in the controls, for the simulator's bias.
+    The model's other inputs are controls, which are known for each measurement.
+
+    Parameters
+    ----------
+    model : Surrogate
+        A fitted surrogate of the simulator.
+    observations : table, pair or array-like
+        A table with a column for each control and measured output; a pair (controls, outputs);
+        or, without controls, the outputs alone. NaN marks a gap. At most 400 values.
+    priors : mapping of str to distribution, or Inputs
+        The parameters' priors. If the model's inputs have no names, these are its last ones.
+    noise : float, array-like or table, optional
+        The measurements' standard deviation: a number, one for each row, a table, or a dict by
+        output. By default it is learned.
+    discrepancy : bool, default False
+        Whether to add a Gaussian process in the controls, for the simulator's bias.
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the random draws.
+
+    Returns
+    -------
+    Calibration
+        Estimates of the `parameters`, the sampler's `diagnostics`, and `predict`.
+
+    Raises
+    ------
+    ConvergenceError
+        If the sampler does not converge.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 2, 8)[:, None]
+    >>> model = suq.ExactGP(hyperparameters="map").fit(X, X[:, 0] ** 2)
+    >>> found = suq.calibrate(model, [2.2, 2.3], {"k": stats.uniform(0, 2)}, noise=0.05)
+    >>> print(f"{found.parameters['k'].value:.1f}")
+    1.5
     """
     priors = priors if isinstance(priors, Inputs) else Inputs(priors)
     columns = parameter_columns(model, priors.names)

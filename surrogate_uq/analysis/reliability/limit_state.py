@@ -17,8 +17,9 @@ from surrogate_uq.numerics.sampling.subset import subset_simulation
 from surrogate_uq.numerics.tensors import Array
 
 _CLUSTERS = (1, 4, 16)  # few suit many inputs; many follow a curved or split failure region
-_DOUBT = 2.5  # standard deviations of the surrogate within which failure is worth looking for
-_COMMON = 0.1  # a probability that needs no importance sampling
+_REACH = 2.5  # standard deviations of the surrogate within which failure is worth looking for
+COMMON = 0.1  # a probability that needs no importance sampling
+_STANDARD_SHARE, _WIDE_SHARE, _CLUSTER_SHARE = 0.05, 0.1, 0.85  # of the draws; see `around`
 
 
 def threshold_and_sign(above: float | None, below: float | None) -> tuple[float, int]:
@@ -57,32 +58,32 @@ class LimitState:
     def search(self, rng: np.random.Generator) -> Proposal:
         """An importance density on the scores, for where the model fails and where it might."""
 
-        def explore(doubt: float) -> tuple[Array, float]:
+        def explore(reach: float) -> tuple[Array, float]:
             def margin(scores: Array) -> Array:
                 mean, std = self.margin(self.points(scores))
-                return mean + doubt * std
+                return mean + reach * std
 
             return subset_simulation(margin, len(self.inputs.names), rng)
 
         likely, probability = explore(0.0)
-        if probability > _COMMON:
+        if probability > COMMON:
             return around([np.zeros_like(likely[:1])], rng)
-        return around([likely, explore(_DOUBT)[0]], rng)
+        return around([likely, explore(_REACH)[0]], rng)
 
 
 def around(clouds: Sequence[Array], rng: np.random.Generator) -> Proposal:
-    """Unit Gaussians on the clouds' clusters, and two on the origin as a defence.
+    """Unit Gaussians on the clouds' clusters, and two on the origin (a defensive mixture).
 
     The standard one bounds every weight. The wide one finds regions that the clouds have missed.
     """
     d = clouds[0].shape[1]
     identity, radius = np.eye(d), np.linalg.norm(clouds[0], axis=1).mean()
     components = [
-        (0.05, np.zeros(d), identity),
-        (0.1, np.zeros(d), max(radius / math.sqrt(d), 1.5) * identity),
+        (_STANDARD_SHARE, np.zeros(d), identity),
+        (_WIDE_SHARE, np.zeros(d), max(radius / math.sqrt(d), 1.5) * identity),
     ]
     for cloud in clouds:
-        share = 0.85 / (len(clouds) * len(cloud) * len(_CLUSTERS))
+        share = _CLUSTER_SHARE / (len(clouds) * len(cloud) * len(_CLUSTERS))
         components += [
             (share * len(group), group.mean(0), identity)
             for group in clusters(cloud, _CLUSTERS, rng)

@@ -17,6 +17,7 @@ from surrogate_uq.analysis.columns import (
 )
 from surrogate_uq.analysis.inputs import as_distribution
 from surrogate_uq.analysis.reliability.limit_state import (
+    COMMON,
     LimitState,
     around,
     threshold_and_sign,
@@ -32,9 +33,8 @@ from surrogate_uq.numerics.sampling.subset import SMALLEST_PROBABILITY
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
-_PILOT_POINTS = 4096
-_CLOUD = 1024
-_KEPT_POINTS = 400
+_PILOT_POINTS, _CLOUD = 4096, 1024  # drawn, and resampled from those, to refine the proposal
+_KEPT_POINTS = 400  # failing inputs, for the report to plot
 _CERTAIN = 8.0  # standard deviations from the threshold, past which paths are not consulted
 
 
@@ -43,17 +43,38 @@ _CERTAIN = 8.0  # standard deviations from the threshold, past which paths are n
 class FailureProbability(Estimate):
     """An Estimate whose draws are the probabilities of sampled functions; `value` is their median.
 
-    On a scale where they can differ by powers of ten, their mean would be set by the few largest.
+    They can differ by powers of ten, so their mean would be set by the few largest.
+
+    Attributes
+    ----------
+    output : str
+        The name of the output that can fail.
+    threshold : float
+        The value at which it fails.
+    above : bool
+        Whether failure lies above the threshold.
+    input_names : tuple of str
+        The columns of `failing` and `runs`.
+    failing : ndarray of shape (n, inputs)
+        Typical inputs, given failure. It is empty if no failure was found.
+    runs : ndarray of shape (runs, inputs)
+        The model's training inputs.
+    runs_failing : int
+        How many of those runs are past the threshold.
+    extrapolating : float
+        The share of the probability that lies outside the runs.
+    seed : int
+        The seed that was used.
     """
 
     output: str
     threshold: float
-    above: bool  # whether failure lies above the threshold
+    above: bool
     input_names: tuple[str, ...]
-    failing: Array  # (n, inputs): typical inputs, given failure; none if no failure was found
-    runs: Array  # the model's training inputs
-    runs_failing: int  # how many of those are past the threshold
-    extrapolating: float  # the share of the probability that lies outside the runs
+    failing: Array
+    runs: Array
+    runs_failing: int
+    extrapolating: float
     seed: int
 
     def __repr__(self) -> str:
@@ -67,7 +88,7 @@ def _refined(state: LimitState, proposal: Proposal, rng: np.random.Generator) ->
     index = state.reliability_index(state.points(scores))
     targets = [weights * (index > 0), weights * special.ndtr(index)]
     clouds = [scores[resample(target, _CLOUD, rng)] for target in targets if target.any()]
-    return around(clouds, rng) if clouds and targets[0].mean() < 0.1 else proposal
+    return around(clouds, rng) if clouds and targets[0].mean() < COMMON else proposal
 
 
 def failure_probability(
@@ -81,11 +102,44 @@ def failure_probability(
     paths: int = 256,
     random_state: RandomState = 0,
 ) -> FailureProbability:
-    """The probability that `output` is `above` or `below` a threshold, under `inputs`.
+    """The probability that an output is above or below a threshold, down to rare events.
 
-    Subset simulation on the posterior finds the failure regions. Each of `paths` sampled functions
-    is then integrated by importance sampling, at `n` points, so that the interval holds the
-    surrogate's error as well as the Monte Carlo error.
+    Subset simulation on the posterior finds the failure regions. Each sampled function is then
+    integrated by importance sampling, so that the interval holds the surrogate's error as well
+    as the Monte Carlo error.
+
+    Parameters
+    ----------
+    model : Surrogate
+        A fitted model.
+    inputs : mapping of str to distribution, or Inputs
+        The distribution of the inputs. Samples are refused, since they cannot reach the tails.
+    above, below : float, optional
+        The threshold, and on which side of it a run fails. Give exactly one.
+    output : str or int, optional
+        The name or index of the output, if the model has several.
+    n : int, default 32768
+        The number of points at which each sampled function is evaluated.
+    paths : int, default 256
+        The number of sampled functions.
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the random draws.
+
+    Returns
+    -------
+    FailureProbability
+        An Estimate of the probability, with typical `failing` inputs.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(-5, 5, 12)[:, None]
+    >>> model = suq.ExactGP(hyperparameters="map").fit(X, 2 * X[:, 0])
+    >>> found = suq.failure_probability(model, {"load": stats.norm()}, above=6, n=4096, paths=32)
+    >>> print(f"{found.value:.0e}")
+    1e-03
     """
     require_count("paths", paths, minimum=2)
     require_count("n", n, minimum=2 * BATCHES)

@@ -49,19 +49,51 @@ class ParametricModel(Surrogate):
 
     Parameters
     ----------
-    function : written in torch. It takes `x` of shape (n, d) and each parameter as a scalar
-        tensor, and returns (n,) or (n, outputs). A row's value must not depend on other rows.
-    initial : the parameters' names and starting values.
-    method : "delta" (least squares), "hmc", "nuts", "svi" (full rank) or "svi_mean_field".
-    noise : None to learn one for each output, or known standard deviations.
-    priors : for the Bayesian methods, SciPy or torch distributions by parameter name, and
-        under "noise_std" for the noise. The default is nearly flat, and flat in log noise.
+    function : callable
+        Written in torch. It takes `x` of shape (n, d) and each parameter as a scalar tensor, and
+        returns (n,) or (n, outputs). A row's value must not depend on the other rows.
+    initial : mapping of str to float
+        The parameters' names and starting values.
+    method : {"delta", "hmc", "nuts", "svi", "svi_mean_field"}, default "delta"
+        "delta" is least squares, with errors from the linearised function. The others are
+        Bayesian: Hamiltonian Monte Carlo, Pyro's NUTS, and Pyro's variational inference with a
+        full or a diagonal Gaussian.
+    noise : float or array-like, optional
+        Known standard deviations: a number, one for each row, or shape (rows, outputs). By
+        default one is learned for each output.
+    priors : mapping of str to distribution, optional
+        For the Bayesian methods, SciPy or torch distributions by parameter name, and under
+        "noise_std" for the noise. The default is nearly flat, and flat in the log of the noise.
+    device : str or torch.device, default "cpu"
+        Where the computation runs.
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the random draws.
 
     Attributes
     ----------
-    parameters_ : name -> Estimate. `hyperparameters_` also holds the noise.
-    unidentified_ : the parameters that the data cannot determine; their errors are infinite.
-    diagnostics_ : R-hat, effective sample size and divergences; None for "delta".
+    parameters_ : dict of str to Estimate
+        The parameters, with joint draws.
+    hyperparameters_ : dict of str to Estimate
+        The parameters, and each noise that was learned.
+    unidentified_ : tuple of str
+        The parameters that the data cannot determine; their errors are infinite.
+    diagnostics_ : Diagnostics or None
+        The sampler that ran, its R-hat, effective sample size and divergences; None for "delta".
+
+    Examples
+    --------
+    >>> import numpy as np, torch
+    >>> import surrogate_uq as suq
+    >>> def decay(x, amplitude, rate):
+    ...     return amplitude * torch.exp(-rate * x[:, 0])
+    >>> X = np.linspace(0, 4, 20)[:, None]
+    >>> y = np.random.default_rng(0).normal(2 * np.exp(-1.3 * X[:, 0]), 0.01)
+    >>> model = suq.ParametricModel(decay, {"amplitude": 1, "rate": 1}).fit(X, y)
+    >>> print(f"{model.parameters_['rate'].value:.1f}")
+    1.3
+    >>> half_life = model.derived(lambda amplitude, rate: np.log(2) / rate)
+    >>> print(f"{half_life.value:.1f}")
+    0.5
     """
 
     process_: LinearisedProcess | SampledProcess
@@ -171,7 +203,18 @@ class ParametricModel(Surrogate):
         return Linearised.of(fit, self.seed_)
 
     def derived(self, function: Function) -> Estimate:
-        """`function(**parameters)`, written in torch; it may return a number or an array."""
+        """Estimate any function of the parameters.
+
+        Parameters
+        ----------
+        function : callable
+            `function(**parameters)`, written in torch. It may return a number or an array.
+
+        Returns
+        -------
+        Estimate
+            By the function's derivatives for "delta", and draw by draw otherwise.
+        """
         check_is_fitted(self)
         named = self.process_.formula.named
         return self.process_.parameters.estimate(
@@ -179,7 +222,20 @@ class ParametricModel(Surrogate):
         )
 
     def root(self, equation: Function, bounds: tuple[float, float]) -> Estimate:
-        """The z within `bounds` that solves `equation(z, **parameters) = 0`."""
+        """Estimate the z that solves `equation(z, **parameters) = 0`.
+
+        Parameters
+        ----------
+        equation : callable
+            Written in torch. It takes z and each parameter as scalar tensors.
+        bounds : (float, float)
+            The interval to search. The equation must have opposite signs at its ends.
+
+        Returns
+        -------
+        Estimate
+            The root, with the uncertainty that the parameters give it.
+        """
         check_is_fitted(self)
         named = self.process_.formula.named
 
@@ -196,7 +252,18 @@ class ParametricModel(Surrogate):
         return self.process_.parameters.estimate(solve)
 
     def minimum(self, bounds: ArrayLike | None = None) -> Minimum:
-        """The function's minimum in a box: (low, high) for each input, by default the data's."""
+        """Estimate the function's minimum in a box. The model must have one output.
+
+        Parameters
+        ----------
+        bounds : array-like of shape (inputs, 2), optional
+            A (low, high) for each input. The default is the range of the training data.
+
+        Returns
+        -------
+        Minimum
+            Estimates of its `position`, `value` and `curvature`.
+        """
         check_is_fitted(self)
         if len(self.output_names_) > 1:
             raise ValueError("a minimum needs a model of one output")
@@ -229,12 +296,29 @@ class ParametricModel(Surrogate):
         return Minimum(part(0), part(1), part(2), paths=1, without_minimum=0)
 
     def to_arviz(self) -> Any:
-        """The draws of a Bayesian fit as ArviZ inference data, by (chain, draw)."""
+        """Export the draws of a Bayesian fit. This needs the `arviz` extra.
+
+        Returns
+        -------
+        arviz.InferenceData or xarray.DataTree
+            The posterior of the parameters and the noise, by (chain, draw).
+        """
         check_is_fitted(self)
         return bayes.to_arviz(self.hyperparameters_, self.diagnostics_)
 
     def attach(self, function: Function) -> Self:
-        """Give a loaded model back a function that its archive could not hold."""
+        """Give a loaded model back a function that its archive could not hold.
+
+        Parameters
+        ----------
+        function : callable
+            The function that was fitted. It is checked against values stored with the fit.
+
+        Returns
+        -------
+        ParametricModel
+            This model, able to predict again.
+        """
         check_is_fitted(self)
         process = replace(self.process_, formula=self.process_.formula.using(function))
         if not np.allclose(self._fingerprint(process), self.fingerprint_, rtol=1e-9, atol=0):
@@ -248,7 +332,14 @@ class ParametricModel(Surrogate):
         return to_numpy(evaluate(process.formula, x, theta, len(self.output_names_)))
 
     def archived_params(self) -> dict[str, Any]:
-        """The function as its formula. A torch prior is only described: a refit asks for it."""
+        """The constructor's arguments, in the form that an archive stores.
+
+        Returns
+        -------
+        dict
+            The function is its recorded formula. A torch prior is only described, so a refit
+            asks for it again.
+        """
         fitted = hasattr(self, "process_")  # it is not, as an option of another model
         formula = self.process_.formula if fitted else Formula.recorded(self.function, self.initial)
         if formula.steps is None:

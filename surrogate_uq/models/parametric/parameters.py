@@ -1,6 +1,12 @@
-"""What a regression has learned about its parameters: by the delta method, or as draws."""
+"""What a regression has learned about its parameters: by the delta method, or as draws.
 
-from abc import ABC, abstractmethod
+Both forms are a joint distribution of p parameters and g noises, with the same three members:
+
+- `estimate(quantity)` is any differentiable function of the parameters. All draws are joint.
+- `support`, (batch, p), holds the parameter vectors at which `estimate` evaluates a quantity.
+- `noise()` is the standard deviation of each noise that was learned, (g,).
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,26 +34,9 @@ def noise_ratios(levels: Tensor, dof: float) -> Tensor:
     return levels.new_tensor(dof / special.chdtri(dof, to_numpy(levels))).sqrt()
 
 
-class Parameters(ABC):
-    """A joint distribution of p parameters and g noises."""
-
-    @property
-    @abstractmethod
-    def support(self) -> Tensor:
-        """The parameter vectors at which `estimate` evaluates a quantity, (batch, p)."""
-
-    @abstractmethod
-    def estimate(self, quantity: Quantity) -> Estimate:
-        """Any differentiable function of the parameters. All estimates' draws are joint."""
-
-    @abstractmethod
-    def noise(self) -> Estimate:
-        """The standard deviation of each noise that was learned, (g,)."""
-
-
 @record("linearised_parameters")
 @dataclass(frozen=True, eq=False)
-class Linearised(Parameters):
+class Linearised:
     """The delta method: Student's t about the least-squares fit, with scale s² (JᵀJ)⁻¹."""
 
     centre: Tensor  # (p,)
@@ -100,7 +89,7 @@ class Linearised(Parameters):
 
 @record("sampled_parameters")
 @dataclass(frozen=True, eq=False)
-class Sampled(Parameters):
+class Sampled:
     """Posterior draws, by chain."""
 
     draws: Tensor  # (chains, draws, p)

@@ -84,7 +84,7 @@ def _constraint(low: float, high: float) -> constraints.Constraint:
 
 
 def _differentiable(logpdf: Callable[..., Any], step: float) -> Callable[[Tensor], Tensor]:
-    """The exact log density with a finite-difference slope, which only steers the samplers."""
+    """The exact log density with a finite-difference slope, which only guides the proposals."""
 
     def log_prob(value: Tensor) -> Tensor:
         shifted = np.add.outer([-step, 0.0, step], to_numpy(value))

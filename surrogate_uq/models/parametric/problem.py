@@ -26,7 +26,7 @@ DEFAULT_PRIOR_WIDTH = 100.0
 """Without a prior of its own, a parameter is normal about its fit, this many errors wide."""
 NOISE_PRIOR_LIMIT = 50.0
 """Without a prior of its own, a noise is flat in its logarithm up to this many times its fit."""
-_TOLERABLE_DISTORTION = 1.0
+_TOLERABLE_DISTORTION = 1.0  # nats; past it, coordinates that follow a ridge are tried
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ from surrogate_uq.numerics.runtime.checkpoint import NO_CHECKPOINT, Checkpoint, 
 from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
 
 STOPS: tuple[Stop, ...] = get_args(Stop)
-_LONGEST_STEP = 3.0  # in any coordinate
+_LONGEST_STEP = 3.0  # in any coordinate; for a logarithm, that is a factor of 20
+_ARMIJO, _WOLFE = 1e-4, 0.9  # the usual constants of the sufficient decrease and curvature tests
 
 
 class Evaluation(NamedTuple):
@@ -133,10 +134,10 @@ class _Searches:
         new_slope = slopes[:, 0, slot]
         change = trial.value - self.value
         change = torch.where(change.abs() < rounding, (slope + new_slope) / 2, change)
-        accepted = (change <= 1e-4 * slope) & (change + new_slope).isfinite()
+        accepted = (change <= _ARMIJO * slope) & (change + new_slope).isfinite()
 
         parabola = (0.5 * slope / (slope - change)).nan_to_num(0).clamp(0.1, 0.5)
-        onward = torch.where(new_slope < 0.9 * slope, 2 * length, 1).clamp_min(1)
+        onward = torch.where(new_slope < _WOLFE * slope, 2 * length, 1).clamp_min(1)
         self.length = torch.where(accepted, onward, length * parabola)
         moved = accepted[:, None]
         self.steps[:, slot], self.changes[:, slot] = step.where(moved, 0), turn.where(moved, 0)

@@ -98,7 +98,6 @@ def minimise(
     tolerance: float = 1e-3,
     patience: int = 2,
     step_tolerance: float = 1e-9,
-    memory: int = 20,
 ) -> BestPoint:
     """Minimise by L-BFGS-B or by conjugate gradients (which ignores `bounds`).
 
@@ -109,7 +108,7 @@ def minimise(
     search = _Search(objective, start.detach(), tolerance, step_tolerance, patience)
     options = {"maxiter": max_iterations, "gtol": 1e-12}
     if method == "lbfgs":
-        options |= {"maxcor": memory, "ftol": 0.0, "maxfun": 20 * max_iterations, "maxls": 10}
+        options |= {"maxcor": 20, "ftol": 0.0, "maxfun": 20 * max_iterations, "maxls": 10}
     with _scipy_blas().limit(limits=1):  # its idle threads would spin against torch's
         scipy.optimize.minimize(
             search.evaluate,

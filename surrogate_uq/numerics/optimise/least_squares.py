@@ -4,7 +4,7 @@ Axes: b problems, n observations, p parameters, g groups of observations that sh
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -42,6 +42,11 @@ def linearise(
     return values if differentiable else values.detach(), torch.stack(columns, -1)
 
 
+def where_rows(keep: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """`first` for the problems marked in `keep`, and `second` for the rest."""
+    return first.where(keep.reshape(-1, *[1] * (first.ndim - 1)), second)
+
+
 @dataclass(frozen=True)
 class Solution:
     """Where each problem ended. Residuals and Jacobians are weighted."""
@@ -54,7 +59,7 @@ class Solution:
     def where(self, keep: Tensor, other: "Solution") -> "Solution":
         """Take this solution for the problems marked in `keep`, and `other` for the rest."""
         pairs = [(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)]
-        return Solution(*(a.where(keep.reshape(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))
+        return Solution(*(where_rows(keep, a, b) for a, b in pairs))
 
     @property
     def cost(self) -> Tensor:
@@ -164,12 +169,13 @@ def _descend(
         promised = gain - (projected - singular * step).square().sum(-1)
         ratio = ((cost - trial_cost) / promised).nan_to_num(-1.0)
         length = step.norm(dim=-1)
+        # The usual trust-region rule, by the share of the promised gain that the step achieved.
         radius = torch.where(ratio > 0.75, radius.maximum(2 * length), radius)
         radius = torch.where(ratio < 0.25, length / 2, radius)
         radius = torch.where(trial_cost > 100 * cost, length / 5, radius)
         accept = ~stopped & (trial_cost <= cost + slack)
         now, cost = trial.where(accept, now), trial_cost.where(accept, cost)
-    return Solution(now.parameters, now.residuals, now.jacobian, done)
+    return replace(now, converged=done)
 
 
 def _bounded_step(singular: Tensor, projected: Tensor, radius: Tensor) -> Tensor:
@@ -255,15 +261,6 @@ def regress(
         start, weight, failed = solution.parameters, weight / per_row, ~solution.converged
         if one_noise or _settled(per_row, solution):
             break
-    solution = Solution(
-        start,
-        solution.residuals / per_row,
-        solution.jacobian / per_row[..., None],
-        solution.converged,
-    )
-    return Regression(
-        solution,
-        Curvature.of(solution.jacobian),
-        noise=count / (weight @ groups),
-        freedom=freedom,
-    )
+    jacobian = solution.jacobian / per_row[..., None]
+    solution = replace(solution, residuals=solution.residuals / per_row, jacobian=jacobian)
+    return Regression(solution, Curvature.of(jacobian), count / (weight @ groups), freedom)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.optimise.least_squares import where_rows
+
 Functions = Callable[[Tensor], Tensor]
 
 
@@ -24,7 +26,7 @@ def find_roots(functions: Functions, low: Tensor, high: Tensor) -> Tensor:
     with torch.no_grad():
         sign = functions(low).sign()
         bracketed = sign * functions(high).sign() <= 0
-        for _ in range(64):
+        for _ in range(64):  # more halvings than a float has bits of precision
             middle = (low + high) / 2
             above = functions(middle).sign() == sign
             low, high = middle.where(above, low), high.where(above, middle)
@@ -86,11 +88,6 @@ def find_minima(
         )
         better = (trial.value < now.value) | closing
         reach = torch.where(better[:, None], (2 * taken).clamp_max(0.25), taken / 4)
-        now = Taylor(
-            *(
-                new.detach().where(better.reshape(-1, *[1] * (new.ndim - 1)), old)
-                for new, old in zip(trial, now, strict=True)
-            )
-        )
+        now = Taylor(*(where_rows(better, a.detach(), b) for a, b in zip(trial, now, strict=True)))
     inside = ((now.point > low) & (now.point < high)).all(-1)
     return now, inside & (curvatures[:, 0] > 0)

@@ -15,6 +15,7 @@ from surrogate_uq.numerics.runtime.capture import captured
 
 _DIVERGENT_ENERGY = 1000.0  # the error at which Stan, too, calls a trajectory divergent
 _CHAINS = 64  # on small problems a batch of them costs little more than one
+_SHRINKAGE = 5.0
 _QUARTER_TURN = 1.75  # π/2, once `_transition` has jittered it
 
 
@@ -130,10 +131,10 @@ def run_chains(
     return Run(chains, *(torch.stack(column) for column in zip(*trace, strict=True)))
 
 
-def _rescaled(run: Run, prior_weight: float = 5.0) -> Chains:
+def _rescaled(run: Run) -> Chains:
     """The last state, with its scale learned from the second half of a warm-up.
 
-    The sample covariance is shrunk towards the current scale, as if by `prior_weight` draws
+    The sample covariance is shrunk towards the current scale, as if by `_SHRINKAGE` draws
     for each parameter.
     """
     chains = run.last
@@ -142,8 +143,8 @@ def _rescaled(run: Run, prior_weight: float = 5.0) -> Chains:
     white = torch.linalg.solve(chains.scale, centred.mT)
     count, k = draws.shape[-2:]
     scatter = white @ white.mT
-    scatter.diagonal(dim1=-2, dim2=-1).add_(prior_weight * k)
-    factor = torch.linalg.cholesky(scatter / (count + prior_weight * k))
+    scatter.diagonal(dim1=-2, dim2=-1).add_(_SHRINKAGE * k)
+    factor = torch.linalg.cholesky(scatter / (count + _SHRINKAGE * k))
     return replace(chains, scale=chains.scale @ factor)
 
 

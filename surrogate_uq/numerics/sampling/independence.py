@@ -1,9 +1,9 @@
 """Markov chains whose proposals do not depend on where the chains are.
 
-Each step draws several tries, picks one by its importance weight, and accepts or rejects it
-(multiple-try Metropolis: Liu, Liang and Wong, JASA 95, 2000). With one try that is the independence
-Metropolis-Hastings sampler. The target is invariant whatever the proposal: where the proposal is
-too thin, chains stick and the diagnostics show it. All tries are evaluated as one batch, without
+With one try a step, this is the independence Metropolis-Hastings sampler. With several, each step
+picks among them and the current point by importance weight (iterated sampling importance
+resampling). Either leaves the target invariant whatever the proposal: where the proposal is too
+thin, chains stick and the diagnostics show it. All tries are evaluated as one batch, without
 gradients. Axes: c chains, k coordinates.
 """
 
@@ -23,11 +23,6 @@ class IndependentProposal(Protocol):
 
     def log_density(self, points: Array) -> Array:
         """Up to a constant."""
-
-
-def accepts(log_ratio: Array, rng: np.random.Generator) -> np.ndarray:
-    """The Metropolis decision: true with probability min(1, ratio)."""
-    return log_ratio > -rng.exponential(size=len(log_ratio))
 
 
 def independence_chains(
@@ -51,13 +46,12 @@ def independence_chains(
     offers = np.where(exists, len(start) - 1 + exists.cumsum(), -1).reshape(steps, -1, tries)
     weights = np.r_[values - proposal.log_density(points), -np.inf]
     weights[~np.isfinite(weights)] = -np.inf
-    if tries > 1:  # pick by weight, with Gumbel noise, and put the pick first
-        order = np.argsort(-weights[offers] - rng.gumbel(size=offers.shape))
-        offers = np.take_along_axis(offers, order, -1)
-    unpicked = np.logaddexp.reduce(weights[offers[..., 1:]], -1)
+    # Each step takes the largest noisy log weight. Gumbel noise picks in proportion to the weights;
+    # exponential noise on the try alone is the Metropolis rule.
+    shape = steps, len(start), 1 + tries
+    noises = rng.gumbel(size=shape) if tries > 1 else rng.exponential(size=offers.shape) * [0, 1]
     path = [np.arange(len(start))]
-    with np.errstate(invalid="ignore"):  # from one impossible point to another
-        for picked, others in zip(offers[..., 0], unpicked, strict=True):
-            forward, back = np.logaddexp(others, weights[[picked, path[-1]]])
-            path.append(np.where(accepts(forward - back, rng), picked, path[-1]))
+    for offer, noise in zip(offers, noises, strict=True):
+        options = np.column_stack([path[-1], offer])
+        path.append(options[path[0], (weights[options] + noise).argmax(1)])
     return points[np.stack(path, 1)], values[path[-1]]

@@ -24,8 +24,8 @@ from surrogate_uq.numerics.tensors import map_rows
 
 _NEWTON_STEPS = 10
 _TOLERANCE = 1e-4  # in w
-_MOST_STARTS = 1024
-_DIFFERENCE = 1e-4
+_MOST_STARTS = 1024  # points of the cloud from which Newton's method may start
+_DIFFERENCE = 1e-4  # the step of the central differences for J; the prior's width is one
 
 
 class Residuals(NamedTuple):

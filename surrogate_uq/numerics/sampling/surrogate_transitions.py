@@ -16,7 +16,7 @@ from torch import Tensor
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 from surrogate_uq.numerics.runtime.capture import captured
 from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
-from surrogate_uq.numerics.sampling.independence import LogDensity, accepts, independence_chains
+from surrogate_uq.numerics.sampling.independence import LogDensity, independence_chains
 from surrogate_uq.numerics.sampling.proposal import log_standard_normal
 from surrogate_uq.numerics.sampling.ridge_coordinates import Residuals
 from surrogate_uq.numerics.sampling.ridge_proposal import RidgeProposal
@@ -34,6 +34,11 @@ class ApproximateLikelihood(NamedTuple):
 
     log_likelihood: Callable[[Tensor], Tensor]  # (n, k) -> (n,), differentiable
     residuals: Residuals
+
+
+def accepts(log_ratio: Array, rng: np.random.Generator) -> np.ndarray:
+    """The Metropolis decision: true with probability min(1, ratio)."""
+    return log_ratio > -rng.exponential(size=len(log_ratio))
 
 
 class _Trajectories:

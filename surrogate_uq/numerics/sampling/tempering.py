@@ -13,10 +13,10 @@ from scipy import optimize, special
 from torch import Tensor
 
 from surrogate_uq.numerics.random import sobol_points
-from surrogate_uq.numerics.sampling.independence import LogDensity, accepts, independence_chains
+from surrogate_uq.numerics.sampling.independence import LogDensity, independence_chains
 from surrogate_uq.numerics.sampling.proposal import log_standard_normal, resample
 from surrogate_uq.numerics.sampling.ridge_proposal import RidgeProposal
-from surrogate_uq.numerics.sampling.surrogate_transitions import ApproximateLikelihood
+from surrogate_uq.numerics.sampling.surrogate_transitions import ApproximateLikelihood, accepts
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 _MOST_STAGES = 100

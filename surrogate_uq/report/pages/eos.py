@@ -21,13 +21,8 @@ _SAMPLER_TITLES = METHOD_TITLES | {"importance": "importance chains, after HMC"}
 
 
 def _fit_data(fit: Fit) -> dict[str, Any]:
-    data: dict[str, Any] = {
-        "form": fit.form,
-        "method": fit.method,
-        **fit.properties,
-        "noise": fit.noise,
-    }
-    data |= {"rmse": fit.rmse, "mae": fit.mae}
+    data: dict[str, Any] = {"form": fit.form, "method": fit.method, **fit.properties}
+    data |= {"noise": fit.noise, "rmse": fit.rmse, "mae": fit.mae}
     if fit.gp is not None:
         return data | {"paths_without_minimum": fit.without_minimum}
     data |= {"lack_of_fit": fit.lack_of_fit, "rejected": fit.rejected}
@@ -114,11 +109,11 @@ def _findings(analysis: Analysis, deltas: list[Fit]) -> list[tuple[Level, str]]:
     return [*points, ("note", f"Compute {advice.volume:.4g} Å³ per atom next: {gain}.")]
 
 
-def _sweep_table(sweep: Refits, heading: str, settings: list[str]) -> DataTable:
-    gp = sweep.forms.index("gp")
+def _refit_table(refits: Refits, heading: str, settings: list[str]) -> DataTable:
+    gp = refits.forms.index("gp")
 
     def cell(step: int, k: int) -> str:
-        low, high = sweep.lower[gp, step, k], sweep.upper[gp, step, k]
+        low, high = refits.lower[gp, step, k], refits.upper[gp, step, k]
         return " to ".join(number(end, (high - low) / 4) for end in (low, high))
 
     rows = [[name, *(cell(step, k) for k in (0, 2, 3))] for step, name in enumerate(settings)]
@@ -169,12 +164,12 @@ def analysis_page(analysis: Analysis) -> Page:
     forms: list[Block] = [*_forms_tables([gp, *deltas]), charts.data_chart(analysis)]
     forms.append(charts.comparison_chart(analysis))
     choices: list[Block] = [
-        _sweep_table(noises, "Noise assumed (meV)", [f"{1e3 * x:g}" for x in noises.settings]),
+        _refit_table(noises, "Noise assumed (meV)", [f"{1e3 * x:g}" for x in noises.settings]),
         charts.noise_chart(noises),
     ]
     if len(windows.settings) > 1:
         spans = [f"{low:.4g} to {high:.4g}" for low, high in windows.settings]
-        choices[:0] = [_sweep_table(windows, "Window (Å³)", spans), charts.window_chart(windows)]
+        choices[:0] = [_refit_table(windows, "Window (Å³)", spans), charts.window_chart(windows)]
     sections = [
         Section("Answer", answer),
         Section("Model-specific and model-general uncertainty", forms),
