@@ -85,12 +85,9 @@ def _importance(target: _Target, explored: Tensor, rng: np.random.Generator) -> 
 
 def _attempts(method: str, target: _Target, rng: np.random.Generator) -> Iterator[Attempt]:
     """Ever more careful runs, for as long as they are asked for and have a chance."""
-    sampler: Callable[..., Iterator[Any]] = {
-        "hmc": whitened_hmc,
-        "nuts": pyro_inference.nuts,
-        "svi": partial(pyro_inference.svi, full_rank=True),
-        "svi_mean_field": partial(pyro_inference.svi, full_rank=False),
-    }[method]
+    sampler: Callable[..., Iterator[Any]] = whitened_hmc if method == "hmc" else pyro_inference.nuts
+    if method.startswith("svi"):
+        sampler = partial(pyro_inference.svi, full_rank=method == "svi")
     fall_back = method == "hmc" and len(target.origin) <= _MOST_FOR_IMPORTANCE
     for later, run in enumerate(sampler(target.log_density, target.origin, rng)):
         yield (attempt := Attempt(method, *run))

@@ -106,12 +106,13 @@ def first_converged(
     `to_values` maps a batch of the sampler's points to the unknowns in `names`. If no attempt
     passes, the `ConvergenceError` describes the last, and ends with `remedy`.
     """
-    for method, z, divergences, *more in attempts:
+    for method, z, divergences, efficiency, unbounded in attempts:
         values = to_values(z.flatten(0, 1)).reshape(z.shape)
         rhats, sizes = (
             dict(zip(names, f(values).tolist(), strict=True)) for f in (rhat, effective_size)
         )
-        found = Diagnostics(method, rhats, sizes, divergences, len(z), z[..., 0].numel(), *more)
+        draws = len(z) * z.shape[1]
+        found = Diagnostics(method, rhats, sizes, divergences, len(z), draws, efficiency, unbounded)
         if found.converged:
             return values, found
     raise ConvergenceError(
