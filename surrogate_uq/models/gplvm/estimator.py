@@ -22,7 +22,7 @@ from surrogate_uq.models.deep.collapsed.process import DeepProcess
 from surrogate_uq.models.deep.collapsed.response import widened
 from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.collapsed.start import latent_start
-from surrogate_uq.models.deep.collapsed.summaries import hidden_estimates, layer_estimates
+from surrogate_uq.models.deep.collapsed.summaries import stack_estimates
 from surrogate_uq.models.deep.collapsed.training import Optimiser
 from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.models.gplvm.imputation import CompletedRows, Imputation
@@ -229,15 +229,11 @@ class GPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackOptions, Mod
         self.embedding_, self.embedding_std_ = self._result(top, True)
         self.relevance_ = to_numpy(weights.abs())
         self.n_relevant_ = int(in_use(top, ranks).sum())
-        latent_names = [f"z{k}" for k in range(len(weights))]
-        self.hyperparameters_, names, scales = hidden_estimates(
-            layers, latent_names, torch.ones_like(weights), False, rng
-        )
-        columns = np.array(self.column_names_)[to_numpy(self._modelled)].tolist()
-        output_scale = self.scaling_.scale[self._modelled]
-        self.hyperparameters_ |= layer_estimates(
-            layers[-1], names, scales, columns, output_scale, rng
-        )
+        latents = [f"z{k}" for k in range(len(weights))], torch.ones_like(weights)
+        names = np.array(self.column_names_)[to_numpy(self._modelled)].tolist()
+        columns = names, self.scaling_.scale[self._modelled]
+        hidden, last = stack_estimates(layers, latents, columns, False, rng)
+        self.hyperparameters_ = hidden | last
 
     @property
     def _n_features_out(self) -> int:

@@ -13,7 +13,7 @@ from surrogate_uq.models.deep.collapsed.process import DeepProcess, best_predict
 from surrogate_uq.models.deep.collapsed.response import widened
 from surrogate_uq.models.deep.collapsed.stack import Stack, StackProblem
 from surrogate_uq.models.deep.collapsed.start import supervised_start
-from surrogate_uq.models.deep.collapsed.summaries import hidden_estimates, layer_estimates
+from surrogate_uq.models.deep.collapsed.summaries import stack_estimates
 from surrogate_uq.models.deep.collapsed.training import Optimiser, train
 from surrogate_uq.models.deep.inference import DeepFit, DeepInference
 from surrogate_uq.models.replicates import distinct_among
@@ -52,10 +52,8 @@ class CollapsedInference(DeepInference):
         process = DeepProcess(tuple(stacks[k] for k in kept), problem.connect_inputs, seed)
 
         layers = widened(problem, trained.stack.start(kept[0]))
-        shared, names, scales = hidden_estimates(
-            layers, data.input_names, data.inputs.scale, problem.connect_inputs, rng
-        )
-        last = layer_estimates(layers[-1], names, scales, data.output_names, data.output_scale, rng)
+        units = (data.input_names, data.inputs.scale), (data.output_names, data.output_scale)
+        shared, last = stack_estimates(layers, *units, problem.connect_inputs, rng)
         shared["weight"] = last.pop("weight")
         by_output = [{name: last[name][k] for name in last} for k in range(data.y.shape[1])]
         return DeepFit(process, shared, by_output, trained.attributes(kept[0]))

@@ -14,7 +14,7 @@ from surrogate_uq.models.deep.collapsed.layer import Layer
 _DRAWS = 400
 
 
-def layer_estimates(
+def _layer_estimates(
     layer: Layer,
     inputs: Sequence[str],
     input_scale: Tensor,
@@ -39,21 +39,21 @@ def layer_estimates(
     return estimates
 
 
-def hidden_estimates(
+def stack_estimates(
     layers: Sequence[Layer],
-    inputs: Sequence[str],
-    input_scale: Tensor,
+    inputs: tuple[Sequence[str], Tensor],
+    outputs: tuple[Sequence[str], Tensor],
     connect_inputs: bool,
     rng: np.random.Generator,
-) -> tuple[dict[str, Estimate], list[str], Tensor]:
-    """The estimates of all layers but the last, and the names and scales of the last's inputs."""
-    estimates: dict[str, Estimate] = {}
-    names, scales = list(inputs), input_scale
+) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+    """Those of the hidden layers, and of the last. `inputs` and `outputs` are names and scales."""
+    hidden: dict[str, Estimate] = {}
+    names, scales = inputs
+    kept = len(names) if connect_inputs else 0
     for number, (layer, below) in enumerate(pairwise(layers), 1):
-        own = layer_estimates(layer, names, scales, None, 1.0, rng)
-        estimates |= {f"layer{number}.{name}": estimate for name, estimate in own.items()}
-        kept = len(inputs) if connect_inputs else 0
+        own = _layer_estimates(layer, names, scales, None, 1.0, rng)
+        hidden |= {f"layer{number}.{name}": estimate for name, estimate in own.items()}
         width = len(below.weights.mean) - kept
-        names = [*inputs[:kept], *(f"layer{number}.h{k}" for k in range(width))]
-        scales = torch.cat([input_scale[:kept], input_scale.new_ones(width)])
-    return estimates, names, scales
+        names = [*names[:kept], *(f"layer{number}.h{k}" for k in range(width))]
+        scales = torch.cat([scales[:kept], scales.new_ones(width)])
+    return hidden, _layer_estimates(layers[-1], names, scales, *outputs, rng)

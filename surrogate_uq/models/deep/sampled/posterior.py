@@ -77,7 +77,7 @@ def _anneal(
             gradient.where(finite, 0), rates * schedule, _ADAM_FORGET, _ADAM_FLOOR
         )
         std = (2 * _TEMPERATURE * (step > _WARM_UP_STEPS) * gain.minimum(largest_gain)).sqrt()
-        adam.point.addcmul_(std, normal(rng, vectors.shape, vectors))
+        adam.point.add_(std * normal(rng, vectors.shape, vectors))
     order = lowest[:, 0].argsort()
     return best[order], lowest[order, 0]
 
