@@ -27,7 +27,10 @@ def gaussian_scores(prediction: dict[str, Any], y: Array) -> dict[str, float]:
 
 
 def our_scores(model: Surrogate, split: Split, repeats: int = 1) -> dict[str, float]:
-    """As `gaussian_scores`. Coverage is that of the band which the model reports."""
+    """As `gaussian_scores`, with the plain log-likelihood of the model's own distribution too.
+
+    Coverage is that of the band which the model reports.
+    """
     _, seconds = timed(lambda: model.fit(split.X, split.y), repeats)
     posterior = model.posterior(split.X_test)
     mean, predict_seconds = timed(lambda: posterior.mean)

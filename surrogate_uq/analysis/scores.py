@@ -27,24 +27,54 @@ class Validation:
 
     Arrays have one row for each held-out run. Scores are Estimates with one value for each
     output, whose error comes from the finite number of runs.
+
+    Attributes
+    ----------
+    method : str
+        How the runs were held out.
+    rows : ndarray of int
+        Each held-out run's place in the data.
+    observed, mean, std : ndarray
+        The outputs of those runs, and the mean and standard deviation predicted for them.
+    pit : ndarray
+        The probability integral transform: the predicted probability of a value at or below the
+        observed one. It is uniform between 0 and 1 if the model's bands are right.
+    pointwise_crps, pointwise_nlpd : ndarray
+        The terms of `crps` and `nlpd` for each run.
+    inside : ndarray of bool
+        Whether each observed value lies in its central 95% band.
+    rmse, r2, crps, nlpd, coverage : Estimate
+        The scores, which their own docstrings describe.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 3, 20)[:, None]
+    >>> model = suq.ExactGP("rbf", hyperparameters="map")
+    >>> scores = suq.cross_validate(model, X, np.sin(X[:, 0]))
+    >>> print(scores.method, scores.mean.shape, round(float(scores.r2), 3))
+    5-fold cross-validation (20,) 1.0
     """
 
     method: str
-    rows: NDArray[np.intp]  # each run's place in the data
+    rows: NDArray[np.intp]
     observed: Array
     mean: Array
     std: Array
-    pit: Array  # the predicted probability of a value at or below the observed one
+    pit: Array
     pointwise_crps: Array
     pointwise_nlpd: Array
 
     @classmethod
     def of(cls, posterior: Posterior, y: Array, rows: NDArray[np.intp], method: str) -> Self:
+        """The scores of `posterior` at the outputs `y` of the held-out `rows`."""
         scores = posterior.cdf(y), posterior.crps(y), -posterior.log_prob(y)
         return cls(method, rows, y, posterior.mean, posterior.std, *scores)
 
     @classmethod
     def of_mixture(cls, mixture: Mixture, y: Array, rows: NDArray[np.intp], method: str) -> Self:
+        """As `of`, for the marginals of a process."""
         at = mixture.means.new_tensor(y).view(len(y), -1)
         scores = mixture.cdf(at), mixture.crps(at), -mixture.log_prob(at)
         columns = (mixture.mean, mixture.variance.sqrt(), *scores)
@@ -74,6 +104,7 @@ class Validation:
 
     @cached_property
     def rmse(self) -> Estimate:
+        """The root mean squared error of the predicted mean, in the output's units."""
         return self._bootstrap(np.sqrt, (self.observed - self.mean) ** 2)
 
     @cached_property
@@ -94,7 +125,11 @@ class Validation:
 
     @cached_property
     def nlpd(self) -> Estimate:
-        """The mean negative log predictive density; lower is better."""
+        """The mean negative log predictive density; lower is better.
+
+        It is the plain score, so one run far outside its band can outweigh all others. `crps`
+        grows only in proportion to an error, and is the robust way to compare models.
+        """
         return self._bootstrap(np.positive, self.pointwise_nlpd)
 
     @property

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 _ROOT_2PI = math.sqrt(2 * math.pi)
-_STRAY = 1e-12  # too little to matter within seven standard deviations
+# A constant output has no variance. This floor gives it a finite density, and is high enough that
+# the log density of any other value can still be squared without overflow.
+_LEAST_VARIANCE = 1e-120
 
 
 def _normal_cdf(z: Tensor) -> Tensor:
@@ -56,9 +58,8 @@ class Mixture:
 
     @cached_property
     def _stds(self) -> Tensor:
-        # Never zero, so that a constant output has a finite density.
         rounding = self.means.abs() * torch.finfo(self.means.dtype).eps
-        return torch.maximum(self.variances.clamp_min(1e-200).sqrt(), rounding)
+        return torch.maximum(self.variances.clamp_min(_LEAST_VARIANCE).sqrt(), rounding)
 
     @property
     def mean(self) -> Tensor:
@@ -76,14 +77,8 @@ class Mixture:
         return _normal_cdf((y - self.means) / self._stds).mean(0)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        """The log density, in which each component has a Cauchy tail of weight _STRAY.
-
-        A finite ensemble can be wrong as one, as just beside a jump. Gaussian tails would then let
-        one point outweigh a million others in any sum of log densities.
-        """
-        squares = ((y - self.means) / self._stds).square()
-        gaussian = -0.5 * squares - math.log(_ROOT_2PI)
-        terms = gaussian.logaddexp(math.log(_STRAY / math.pi) - squares.log1p()) - self._stds.log()
+        """The log density. It is summed in logs, so it stays accurate far into the tails."""
+        terms = -0.5 * ((y - self.means) / self._stds).square() - (_ROOT_2PI * self._stds).log()
         return terms.logsumexp(0) - math.log(len(self.means))
 
     def crps(self, y: Tensor) -> Tensor:

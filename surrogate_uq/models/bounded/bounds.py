@@ -14,7 +14,7 @@ from surrogate_uq.records import record
 
 _LARGEST_EXPONENT = 150.0  # keeps variances finite however far a prediction extrapolates
 _SCORES = np.linspace(-7, 7, 57)  # the trapezoid rule over these is a Gaussian expectation
-_CRPS_LEVELS = 128
+_CRPS_LEVELS = 128  # quantiles of each component, which give the CRPS to about half a percent
 
 
 @record("bounds")
@@ -55,6 +55,8 @@ class BoundedMixture(Mixture):
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
+        if math.isinf(self.bounds.upper - self.bounds.lower):
+            return self._log_normal_moments()
         weights = np.exp(-0.5 * _SCORES**2)
         centre, stds = self.bounds.bound(self.means.mean(0)), self.variances.sqrt()
         first, second = torch.zeros_like(centre), torch.zeros_like(centre)
@@ -63,6 +65,17 @@ class BoundedMixture(Mixture):
             first += weight * offsets.mean(0)
             second += weight * offsets.square().mean(0)
         return centre + first, (second - first.square()).clamp_min(0)
+
+    def _log_normal_moments(self) -> tuple[Tensor, Tensor]:
+        """In closed form: a wide component has most of its variance beyond any grid of scores."""
+        sign, edge = (
+            (1, self.bounds.lower) if self.bounds.upper == math.inf else (-1, self.bounds.upper)
+        )
+        means = (sign * self.means + self.variances / 2).clamp_max(_LARGEST_EXPONENT).exp()
+        distance = Mixture(
+            means, means.square() * self.variances.clamp_max(_LARGEST_EXPONENT).expm1()
+        )
+        return edge + sign * distance.mean, distance.variance
 
     @property
     def mean(self) -> Tensor:

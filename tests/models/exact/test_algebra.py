@@ -123,12 +123,13 @@ def test_mixture_statistics_match_quadrature(seed):
         assert cdf(float(mixture.quantile(q))) == pytest.approx(q, rel=1e-8)
 
 
-def test_log_density_is_gaussian_nearby_and_bounded_far_out():
+def test_log_density_is_gaussian_nearby_and_far_out():
     unit = Mixture(
         torch.zeros(1, 1, 1, dtype=torch.float64), torch.ones(1, 1, 1, dtype=torch.float64)
     )
     near, far = (float(unit.log_prob(unit.means[0] + z)) for z in (5, 1e6))
-    assert near == pytest.approx(stats.norm.logpdf(5), abs=1e-7) and -60 < far < -50
+    assert near == pytest.approx(stats.norm.logpdf(5), abs=1e-7)
+    assert far == pytest.approx(stats.norm.logpdf(1e6), rel=1e-12)
 
 
 def test_minimiser_steps_back_from_failures_and_names_its_stop():
