@@ -43,13 +43,17 @@ def fitted_output(
     rows: Tensor,
     given_rows: Tensor,
     rng: np.random.Generator,
+    mix_amplitudes: bool = True,
 ) -> tuple[ExactProcess, dict[str, Estimate]]:
     """The process for column `k` of `data.y`, and its hyperparameters in the user's units.
 
     `rows` and `given_rows` come from `distinct_rows`. The evidence holds those rows rounded by
-    `snap`; the process is conditioned on their exact values.
+    `snap`; the process is conditioned on their exact values. Without `mix_amplitudes` it is the
+    plain GP.
     """
-    process = ExactProcess.of(evidence, found.vectors, rng).with_varied_amplitude(rng)
+    process = ExactProcess.of(evidence, found.vectors, rng)
+    if mix_amplitudes:
+        process = process.with_amplitude_mixture(rng)
     process = replace(process, x=data.x[rows], y=data.y[rows, k], given_rows=given_rows)
     return process, gp_estimates(evidence.model, found, data, k)
 
@@ -77,33 +81,57 @@ def fit_exact(
     evidence = Evidence(model, snap(x), snap(y), learned, known)
     if varying_noise:
         evidence = with_varying_noise(evidence, rng)
-    easy = (
-        named
-        and kernel != "auto"
-        and not varying_noise
-        and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
-    )
+    simple = named and kernel != "auto" and not varying_noise
+    easy = simple and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
     found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
-    return fitted_output(evidence, found, data, k, rows, given_rows, rng)
+    return fitted_output(evidence, found, data, k, rows, given_rows, rng, mix_amplitudes=sample)
 
 
 @record("exact_gp")
 class ExactGP(StandardisedSurrogate):
     """A Gaussian process for each output, for up to a few thousand runs.
 
+    By default predictions average over the kernel's hyperparameters, and over a log-normal
+    amplitude that allows for responses which vary more in some places than in others.
+
     Parameters
     ----------
-    kernel
+    kernel : str or gpytorch.kernels.Kernel, default "auto"
         "rbf", "matern52" or "matern32", each with a lengthscale per input; "auto", a learned sum
         of the three on gently warped inputs; or a GPyTorch kernel, which sees standardised inputs.
-    noise
+    noise : array_like, "varying" or None, default None
         None to learn it, or "varying" to learn it as a function of the inputs. Otherwise its
         standard deviation: 0, a number, one per row, or an array of shape (rows, outputs).
-    hyperparameters
-        "posterior" averages predictions over their posterior; "map" uses its mode.
+    hyperparameters : {"posterior", "map"}, default "posterior"
+        "posterior" averages predictions over the hyperparameters and the amplitude. "map" is the
+        plain Gaussian process at their mode: much faster, but with narrower bands.
+    device : str or torch.device, default "cpu"
+        Where to compute: "cpu", "cuda" or "cuda:N".
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the fit. None takes a fresh one, which `seed_` records.
+
+    Attributes
+    ----------
+    hyperparameters_ : dict of str to Estimate
+        "lengthscale", "signal_std" and any learned "noise_std", in the data's units, and any
+        further parameters of the kernel. With several outputs, each key starts with "output.".
+    jitter_ : float
+        The largest fraction added to a diagonal to make it positive definite.
+    notices_ : list of str
+        What the user should know about the fit, such as a constant column.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 3, 12)[:, None]
+    >>> model = suq.ExactGP("rbf").fit(X, np.sin(X[:, 0]))
+    >>> mean, std = model.predict([[1.0]], return_std=True)
+    >>> print(mean.round(2), std < 0.01)
+    [0.84] [ True]
     """
 
-    jitter_: float  # the largest fraction added to a diagonal to make it positive definite
+    jitter_: float
 
     def __init__(
         self,
@@ -134,16 +162,10 @@ class ExactGP(StandardisedSurrogate):
         if self._noise_is_given:
             stds = self._tensor(noise_stds(self.noise, len(data.x), len(self.output_names_)))
             known = list((stds[:, data.outputs.varies] / data.output_scale).T)
-        processes = []
+        processes, sample = [], self.hyperparameters == "posterior"
         for k, std in enumerate(known):
             process, estimates = fit_exact(
-                data,
-                k,
-                self.kernel,
-                rng,
-                std,
-                self.hyperparameters == "posterior",
-                self._noise_varies,
+                data, k, self.kernel, rng, std, sample, self._noise_varies
             )
             self._report(data.output_names[k], estimates)
             processes.append(process)

@@ -19,11 +19,20 @@ from surrogate_uq.models.exact.solver import NUGGET, DenseSolver
 from surrogate_uq.models.matheron import PATH_WIDTH, updated_paths
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal, permutation, strata
-from surrogate_uq.numerics.tensors import map_rows
+from surrogate_uq.numerics.tensors import Array, map_rows
 from surrogate_uq.records import record
 
-_LOG_AMPLITUDE_STD, _FULL_AT_ROWS_PER_INPUT = 1.2, 30
+_LOG_AMPLITUDE_STD = 1.18  # one standard deviation multiplies the signal variance by about three
+_FULL_AT_ROWS_PER_INPUT = 30  # on fewer runs, uncertain hyperparameters already widen the tails
+_SHARED_AMPLITUDES = 4  # as many as the fewest chains that sampling runs
+_PROBED_ROWS = 32  # enough to average a share between 0 and 1
 _MIN_BLOCK = 128  # points per block: fewer would make the solves slow
+
+
+def _standard_scores(levels: Array) -> Array:
+    """Normal quantiles, scaled to unit variance however few they are."""
+    scores = special.ndtri(levels)
+    return scores / scores.std()
 
 
 @record("exact_process")
@@ -39,6 +48,7 @@ class ExactProcess(Process):
     new_noise: Tensor  # g of a new observation: (S,)
     given_rows: Tensor | None = None  # for each row that the user gave, its row in x
     noise_shape: NoiseShape | None = None  # a factor on `new_noise` that varies with x
+    shared_amplitude_std: float = 0.0  # of log c, where one draw serves every amplitude c
 
     @classmethod
     def of(cls, evidence: Evidence, vectors: Tensor, rng: np.random.Generator) -> Self:
@@ -51,17 +61,22 @@ class ExactProcess(Process):
         covariance = evidence.model.covariance(theta)
         return cls(covariance, evidence.x, evidence.y, signal, noise, new_noise, None, shape)
 
-    def with_varied_amplitude(self, rng: np.random.Generator) -> Self:
-        """Each member's σ² times a stratified log-normal factor, at the same absolute noise.
+    def with_amplitude_mixture(self, rng: np.random.Generator) -> Self:
+        """The model in which f is multiplied by √c, for a log-normal amplitude c.
 
-        A stationary kernel gives a function one amplitude everywhere. Real responses are calm in
-        some places and wild in others, so their errors have heavier tails than the GP expects.
-        On few runs the hyperparameters' own uncertainty supplies those tails, and less is added.
+        A stationary kernel gives a function one amplitude everywhere, and the data then fix σ²
+        closely. Real responses are calm in some places and wild in others, so the amplitude that
+        holds near a new point stays uncertain. That is why c is not conditioned on the data. The
+        noise keeps its absolute size.
+
+        Each hyperparameter draw takes one quantile of c. A lone draw takes several, which share
+        its factorisation, so that the distribution of c does not depend on the number of draws.
         """
-        rows, inputs = self.x.shape
+        (rows, inputs), draws = self.x.shape, len(self.signal_variance)
         spread = _LOG_AMPLITUDE_STD * min(1, rows / (inputs * _FULL_AT_ROWS_PER_INPUT))
-        normal_scores = special.ndtri(strata(rng, len(self.signal_variance)))
-        factor = self.x.new_tensor(np.exp(spread * normal_scores))
+        if draws == 1:
+            return replace(self, shared_amplitude_std=spread)
+        factor = self.x.new_tensor(np.exp(spread * _standard_scores(strata(rng, draws))))
         return replace(
             self,
             signal_variance=self.signal_variance * factor,
@@ -91,6 +106,29 @@ class ExactProcess(Process):
         """g of new observations, broadcasting to (S, n)."""
         return self.new_noise[:, None] * (self.noise_shape(x) if self.noise_shape else 1)
 
+    @cached_property
+    def _shared_amplitudes(self) -> Tensor:
+        """The factors cᵖ on a lone draw's posterior variance of f.
+
+        p = ∂ log variance / ∂ log c is the share of the variance that is not due to noise in the
+        data: 1 for exact data. It is averaged over leave-one-out predictions of a few rows.
+        """
+        rows, noise = torch.arange(len(self.y), device=self.y.device), self.row_noise[0]
+        probed = rows[:: -(-len(rows) // _PROBED_ROWS)]
+        columns = self._solver.solve((rows[:, None] == probed).to(self.y.dtype))[0]  # of A⁻¹
+        total = 1 / columns[probed].diagonal()
+        share = (total - noise @ (columns * total).square()) / (total - noise[probed])
+        scores = _standard_scores((np.arange(_SHARED_AMPLITUDES) + 0.5) / _SHARED_AMPLITUDES)
+        power = share.nan_to_num(0).clamp(0, 1).mean()
+        return (power * self.shared_amplitude_std * self.y.new_tensor(scores)).exp()
+
+    def _mixture(self, means: Tensor, of_function: Tensor, of_noise: Tensor) -> Mixture:
+        """From means (S, n, 1), and the two parts of the variance relative to σ²."""
+        if self.shared_amplitude_std:
+            of_function = of_function * self._shared_amplitudes[:, None, None]
+            means = means.expand_as(of_function)
+        return Mixture(means, (of_function + of_noise) * self.signal_variance[:, None, None])
+
     def mean(self, x: Tensor) -> Tensor:
         def block(points: Tensor) -> Tensor:
             return self._to_data(points).bmm(self._alpha).mean(0)
@@ -104,14 +142,13 @@ class ExactProcess(Process):
             return torch.stack([(cross @ self._alpha)[..., 0], variance], -1)
 
         both = map_rows(block, x, 2 * self.row_noise.numel(), dim=1, at_least=_MIN_BLOCK)
-        variances = both[..., 1:] + self._noise_at(x)[..., None] * noise
-        return Mixture(both[..., :1], variances * self.signal_variance[:, None, None])
+        return self._mixture(both[..., :1], both[..., 1:], self._noise_at(x)[..., None] * noise)
 
     def leave_one_out(self) -> Mixture:
         errors, variances = self._solver.leave_one_out(self._alpha)
-        means, variances = self.y[:, None] - errors, variances * self.signal_variance[:, None, None]
+        means, noise = self.y[:, None] - errors, self.row_noise[..., None]
         rows = slice(None) if self.given_rows is None else self.given_rows
-        return Mixture(means[:, rows], variances[:, rows])
+        return self._mixture(means[:, rows], (variances - noise)[:, rows], noise[:, rows])
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         """Matheron's rule: a prior path, plus the posterior mean of what it leaves unexplained."""
@@ -122,6 +159,10 @@ class ExactProcess(Process):
         noise = (NUGGET + self.jitter) * covariance.diagonal(self.x) + self.row_noise[index]
         at_data = map_rows(prior, self.x, len(index) * PATH_WIDTH, dim=1)
         at_data += noise[..., None].sqrt() * normal(rng, at_data.shape, at_data)
+        if self.shared_amplitude_std:  # the paths take the amplitudes in turn
+            turns = permutation(rng, _SHARED_AMPLITUDES, self.x).repeat(each)[:each]
+            unscaled, scale = prior, self._shared_amplitudes[turns].sqrt()
+            prior, at_data = lambda x: scale * unscaled(x), scale * at_data
         update = self._solver.select(index).solve(self.y[:, None] - signal * at_data)
         return updated_paths(
             covariance, prior, self.x, update, signal, lambda x: self._noise_at(x)[index], count
