@@ -19,9 +19,9 @@ from surrogate_uq.numerics.random import normal, permutation
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
-MOST_ROWS = 4000
-_SEARCH_ROWS = 400
-_BASE_PATHS = 256
+MOST_ROWS = 4000  # each band factorises a matrix of this size
+_SEARCH_ROWS = 400  # the many modes of a band make up for few rows
+_BASE_PATHS = 256  # their mixtures have the right variance to about √(2/256), or 9%
 
 
 @record("mode_band")

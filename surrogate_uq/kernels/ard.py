@@ -25,6 +25,7 @@ _LOG_RATIO_EACH = (0.0, 2.0)
 _LOG_RATIO_COMMON = (0.0, 1.5)
 _LOG_WEIGHT = (-2.0, 4.0)
 _WARP = (0.0, 0.5)
+_START_LENGTHSCALES = (0.5, -0.5, -1.5, -2.5)  # added to the mean of log ℓ: smooth to rough
 
 
 def _bend(x: Tensor) -> Tensor:
@@ -78,10 +79,10 @@ class ArdCovariance(Covariance):
         )
 
     def prior_paths(
-        self, count: int, anchors: Tensor, rng: np.random.Generator
+        self, count: int, data: Tensor, rng: np.random.Generator
     ) -> Callable[[Tensor], Tensor]:
         varying = self.terms.prior_paths(count, self.lengthscales.shape[-1], rng)
-        level = math.sqrt(MEAN_VARIANCE) * normal(rng, (len(self.weights), 1, count), anchors)
+        level = math.sqrt(MEAN_VARIANCE) * normal(rng, (len(self.weights), 1, count), data)
         return lambda x: varying(self.scaled(x)) + level
 
 
@@ -123,8 +124,8 @@ class ArdModel(CovarianceModel):
         return ArdCovariance(self.families, lengthscales, log_w.softmax(-1), warps)
 
     def starts(self, rng: np.random.Generator) -> Tensor:
-        starts = self.prior_mean.repeat(4, 1)
-        starts[:, : self.d] += starts.new_tensor([0.5, -0.5, -1.5, -2.5])[:, None]
+        starts = self.prior_mean.repeat(len(_START_LENGTHSCALES), 1)
+        starts[:, : self.d] += starts.new_tensor(_START_LENGTHSCALES)[:, None]
         return starts
 
     def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:

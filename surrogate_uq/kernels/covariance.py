@@ -41,15 +41,15 @@ class Covariance(ABC):
 
     @abstractmethod
     def select(self, index: Tensor) -> Self:
-        """These members of the batch."""
+        """These settings of the batch."""
 
     @abstractmethod
     def prior_paths(
-        self, count: int, anchors: Tensor, rng: np.random.Generator
+        self, count: int, data: Tensor, rng: np.random.Generator
     ) -> Callable[[Tensor], Tensor]:
-        """`count` prior functions for each member: points -> (S, n, count).
+        """`count` prior functions for each setting: points -> (S, n, count).
 
-        `anchors` are the points on which the functions will be conditioned.
+        `data` are the points on which the functions will be conditioned.
         """
 
 
@@ -73,7 +73,7 @@ class CovarianceModel(ABC):
         return None
 
     def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
-        """K(x, x) and the way back from it to θ. Override it with a faster closed form."""
+        """K(x, x) and its pullback to θ. Override it with a faster closed form."""
         with torch.enable_grad():
             leaf = theta.detach().requires_grad_()
             matrix = self.covariance(leaf)(x, x)

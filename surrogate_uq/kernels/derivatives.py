@@ -112,7 +112,7 @@ def _split(points: Tensor) -> tuple[Tensor, Tensor]:
 class DerivativeCovariance(Covariance):
     """Derivatives of k = Σⱼ hⱼ(x) hⱼ(x′) + Σₜ wₜ kₜ(x / ℓₜ, x′ / ℓₜ); the hⱼ are monomials.
 
-    Points are (n, 2d), or (n, S, 2d) to give each member of the batch coordinates of its own.
+    Points are (n, 2d), or (n, S, 2d) to give each setting of the batch coordinates of its own.
     """
 
     families: tuple[str, ...]
@@ -161,16 +161,16 @@ class DerivativeCovariance(Covariance):
         return replace(self, lengthscales=self.lengthscales[index], weights=self.weights[index])
 
     def prior_paths(
-        self, count: int, anchors: Tensor, rng: np.random.Generator
+        self, count: int, data: Tensor, rng: np.random.Generator
     ) -> Callable[[Tensor], Tensor]:
-        members, _, d = self.lengthscales.shape
-        shape = (members, _FREQUENCIES * min(d, 4))
-        features = [fourier_features(FAMILIES[f], shape, d, rng, anchors) for f in self.families]
+        settings, _, d = self.lengthscales.shape
+        shape = (settings, _FREQUENCIES * min(d, 4))
+        features = [fourier_features(FAMILIES[f], shape, d, rng, data) for f in self.families]
         coefficients = [term.coefficients(count, rng) for term in features]
         # Each frequency gives two waves: its cosine, and that cosine a quarter turn ahead.
         frequencies = [term.frequencies.tile(2) for term in features]
-        phases = anchors.new_tensor(np.repeat([0, math.pi / 2], shape[1]))
-        trend = normal(rng, (members, self.monomials(anchors[:1]).shape[1], count), anchors)
+        phases = data.new_tensor(np.repeat([0, math.pi / 2], shape[1]))
+        trend = normal(rng, (settings, self.monomials(data[:1]).shape[1], count), data)
 
         def paths(points: Tensor) -> Tensor:
             order = _split(points)[1]

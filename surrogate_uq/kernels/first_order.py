@@ -5,7 +5,7 @@ it is a derivative along axis a; the other is zero. With Aᵢⱼ = vᵢ − uᵢ
 
     K = w k ∘ (A ∘ Aᵀ + u uᵀ).
 
-This and the way back to ℓ and w take a few matrix products. Autograd through the general formula
+This and its gradient by ℓ and w take a few matrix products. Autograd through the general formula
 takes several times longer.
 """
 
@@ -46,14 +46,14 @@ class FirstOrderRows:
         return matrix, to_logs
 
     def gram(self, lengthscales: Tensor, weights: Tensor) -> tuple[Tensor, ToLogs]:
-        """For ℓ (S, terms, d) and w (S, terms). The way back can be taken once."""
+        """For ℓ (S, terms, d) and w (S, terms). The gradient function can be called once."""
         terms = list(map(self._term, lengthscales.unbind(1), weights.unbind(1)))
         total = terms[0][0] + self.monomials @ self.monomials.T
         for matrix, _ in terms[1:]:
             total += matrix
 
         def to_logs(back: Tensor) -> tuple[Tensor, Tensor]:
-            by_length, by_weight = zip(*(way(back) for _, way in terms), strict=True)
+            by_length, by_weight = zip(*(part(back) for _, part in terms), strict=True)
             return torch.stack(by_length, 1), torch.stack(by_weight, 1)
 
         return total, to_logs

@@ -11,7 +11,7 @@ from surrogate_uq.kernels.families import Family
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.numerics.tensors import Array
 
-_DEEPEST_TAIL = 1e-14
+_DEEPEST_TAIL = 1e-14  # rarer frequencies hold less variance than the nugget does
 
 
 @dataclass(frozen=True, eq=False)

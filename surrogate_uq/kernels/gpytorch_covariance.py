@@ -12,14 +12,14 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from surrogate_uq.kernels.covariance import MEAN_VARIANCE, Covariance, CovarianceModel
-from surrogate_uq.kernels.generic_paths import anchored_paths
+from surrogate_uq.kernels.generic_paths import interpolated_paths
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
 
 _PRIOR_STD = 2.0  # of θ about the kernel's initial values
-_STD_UNDER_OWN_PRIOR = 10.0
-_STARTS = 32
+_STD_UNDER_OWN_PRIOR = 10.0  # so wide that the kernel's own prior decides
+_STARTS = 32  # many, because a kernel such as the periodic one has many optima
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class _Slot:
     name: str
     raw: Tensor
     constraint: Any
+
+    @property
+    def label(self) -> str:
+        return self.name.replace("raw_", "")
 
     @property
     def is_logarithmic(self) -> bool:
@@ -76,10 +80,7 @@ class _Evaluator(torch.nn.Module):
         return function(self.kernel)
 
     def parts(self, theta: Tensor) -> Iterator[tuple[_Slot, Tensor]]:
-        start = 0
-        for slot in self.slots:
-            yield slot, theta[start : start + slot.raw.numel()]
-            start += slot.raw.numel()
+        return zip(self.slots, theta.split([slot.raw.numel() for slot in self.slots]), strict=True)
 
     def each(self, thetas: Tensor, function: Callable[[Any], Tensor]) -> Tensor:
         results = []
@@ -116,33 +117,29 @@ class GPyTorchCovariance(Covariance):
         return self._with(self.theta[index])
 
     def prior_paths(
-        self, count: int, anchors: Tensor, rng: np.random.Generator
+        self, count: int, data: Tensor, rng: np.random.Generator
     ) -> Callable[[Tensor], Tensor]:
-        return anchored_paths(self, count, anchors, rng)
+        return interpolated_paths(self, count, data, rng)
 
     def parameters(self) -> dict[str, Tensor]:
         """The value of each learned parameter, (S, size), by its name in the kernel."""
         values: dict[str, list[Tensor]] = {}
         for theta in self.theta:
             for slot, part in self._evaluator.parts(theta):
-                values.setdefault(slot.name.replace("raw_", ""), []).append(slot.value_from(part))
+                values.setdefault(slot.label, []).append(slot.value_from(part))
         return {name: torch.stack(rows) for name, rows in values.items()}
 
 
 class GPyTorchModel(CovarianceModel):
     """Learns the kernel's parameters, under its own priors where it has them."""
 
-    overhead = 6e7
+    overhead = 6e7  # GPyTorch's Python calls, which cannot be batched over θ
 
     def __init__(self, kernel: Any, x: Tensor) -> None:
         self._template = GPyTorchCovariance(copy.deepcopy(kernel), x.new_zeros(1, 0))
         evaluator = self._template._evaluator
         priors = {name for name, *_ in evaluator.kernel.named_priors()}
-        self._with_prior = {
-            slot.name
-            for slot in evaluator.slots
-            if slot.name.replace("raw_", "") + "_prior" in priors
-        }
+        self._with_prior = {s.name for s in evaluator.slots if f"{s.label}_prior" in priors}
         self.prior_mean = torch.cat([x.new_zeros(0), *(slot.initial for slot in evaluator.slots)])
         self.prior_std = torch.full_like(self.prior_mean, _PRIOR_STD)
         for slot, std in evaluator.parts(self.prior_std):

@@ -1,6 +1,6 @@
 """Σₜ wₜ kₜ(zₜ, zₜ′): a weighted sum of kernel families, each on its own coordinates.
 
-Axes: S members of a batch, T terms, n points, D coordinates.
+Axes: S settings of the hyperparameters, T terms, n points, D coordinates.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from surrogate_uq.kernels.families import FAMILIES, point_gradient
 from surrogate_uq.kernels.fourier import fourier_features
 from surrogate_uq.numerics.distances import left_features, right_features
 
-_FREQUENCIES = 2048  # shared out among the members of a batch
+_FREQUENCIES = 2048  # shared out among the settings of a batch
 _MIN_FREQUENCIES = 128
 
 
@@ -67,9 +67,9 @@ class KernelSum:
     def prior_paths(
         self, count: int, dimensions: int, rng: np.random.Generator
     ) -> Callable[[Tensor], Tensor]:
-        """`count` functions for each member: coordinates -> (S, n, count)."""
-        members = len(self.weights)
-        shape = (members, max(_MIN_FREQUENCIES, 2 * (_FREQUENCIES // (2 * members))))
+        """`count` functions for each setting: coordinates -> (S, n, count)."""
+        settings = len(self.weights)
+        shape = (settings, max(_MIN_FREQUENCIES, 2 * (_FREQUENCIES // (2 * settings))))
         features = [
             fourier_features(FAMILIES[f], shape, dimensions, rng, self.weights)
             for f in self.families

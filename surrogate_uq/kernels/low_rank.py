@@ -12,6 +12,8 @@ from surrogate_uq.numerics.clusters import cluster_centres
 from surrogate_uq.records import record
 
 _CENTRES = 100
+_MOST_RATIO = 30  # of lengthscales, so that an input which looks idle is not lost altogether
+_LEAST_EIGENVALUE = 1e-7  # over the largest; dividing by smaller ones would magnify rounding
 _KERNEL = FAMILIES["matern52"]
 _NOISE_RANGE = 8.0  # the log noise variance stays within this of its typical value
 
@@ -31,11 +33,11 @@ class SmoothBasis:
         cls, x: Tensor, relevant: Tensor, reach: float, functions: int, rng: np.random.Generator
     ) -> Self:
         """Lengthscales in the proportions of `relevant`, at `reach` times the data's radius."""
-        ratios = (relevant / relevant.min()).clamp_max(30)
+        ratios = (relevant / relevant.min()).clamp_max(_MOST_RATIO)
         lengthscales = ratios * reach * ratios.reciprocal().norm()
         centres = cluster_centres(x.unique(dim=0) / lengthscales, _CENTRES, rng)
         values, vectors = torch.linalg.eigh(_KERNEL(centres, centres))
-        kept = min(functions, int((values > 1e-7 * values[-1]).sum()))
+        kept = min(functions, int((values > _LEAST_EIGENVALUE * values[-1]).sum()))
         projection = vectors[:, -kept:] / values[-kept:].sqrt()
         raw = cls(lengthscales, centres, projection, x.new_zeros(x.shape[1] + kept))
         return replace(raw, offset=raw(x).mean(0))

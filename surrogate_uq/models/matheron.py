@@ -9,34 +9,34 @@ from surrogate_uq.core.process import Draws
 from surrogate_uq.kernels.covariance import Covariance
 from surrogate_uq.numerics.tensors import map_rows
 
-PATH_WIDTH = 256  # roughly the features that one member's prior paths need for one point
+PATH_WIDTH = 256  # roughly the features that one setting's prior paths need for one point
 
 
 def updated_paths(
     covariance: Covariance,
     prior: Callable[[Tensor], Tensor],
-    anchors: Tensor,
+    centres: Tensor,
     update: Tensor,
     signal_std: Tensor,
     relative_noise: Callable[[Tensor], Tensor],
     count: int,
 ) -> Draws:
-    """σ · prior(x) + k(x, anchors) · update, as `count` paths that take the S members in turn.
+    """σ · prior(x) + k(x, centres) · update, as `count` paths that take the S settings in turn.
 
-    `update` is (S, anchors, paths of each member) and `signal_std` (S, 1, 1). `relative_noise`
+    `update` is (S, centres, paths of each setting) and `signal_std` (S, 1, 1). `relative_noise`
     gives the noise variance over σ², broadcasting to (S, n).
     """
-    members, _, each = update.shape
-    to_anchors = covariance.against(anchors)
+    settings, _, each = update.shape
+    to_centres = covariance.against(centres)
 
     def by_path(values: Tensor) -> Tensor:  # (S, n, each) -> (count, n, 1)
         return values.permute(2, 0, 1).flatten(0, 1)[:count, :, None]
 
     def block(x: Tensor) -> Tensor:
-        return by_path(torch.baddbmm(signal_std * prior(x), to_anchors(x), update))
+        return by_path(torch.baddbmm(signal_std * prior(x), to_centres(x), update))
 
     def noise_std(x: Tensor) -> Tensor:
         return by_path((signal_std * relative_noise(x)[..., None].sqrt()).expand(-1, -1, each))
 
-    width = members * (len(anchors) + PATH_WIDTH)
+    width = settings * (len(centres) + PATH_WIDTH)
     return Draws(lambda x: map_rows(block, x, width, dim=1, at_least=16), noise_std)

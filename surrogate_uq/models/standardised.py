@@ -117,11 +117,20 @@ class ScalableSurrogate(StandardisedSurrogate):
 
         Parameters
         ----------
-        distributed
+        X : array_like or DataFrame
+            The inputs, one row for each run.
+        y : array_like or DataFrame
+            The outputs of those runs.
+        distributed : bool or torch.distributed.ProcessGroup, default False
             True, or a torch.distributed process group: every process in it makes this call with
             its own rows, and each ends with the model of all the rows.
-        checkpoint
+        checkpoint : str, path or None, default None
             A folder that keeps the fit's progress. The same call goes on from what it finds there.
+
+        Returns
+        -------
+        self
+            The fitted model.
         """
         with long_fit(self, lambda: self._take_data(X, y), distributed, checkpoint) as fit:
             inputs, outputs = fit.data

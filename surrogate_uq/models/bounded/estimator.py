@@ -60,10 +60,32 @@ class BoundedOutput(Surrogate):
 
     Parameters
     ----------
-    model
+    model : Surrogate or None, default None
         Any unfitted model; by default ExactGP. It takes this one's device and seed.
-    lower, upper
-        The bounds, or None for an open side. Every run must lie strictly inside.
+    lower : float or None, default 0.0
+        The lower bound, or None for none. Every run must lie strictly above it.
+    upper : float or None, default None
+        The upper bound, or None for none. Every run must lie strictly below it.
+    device : str or torch.device, default "cpu"
+        Where to compute: "cpu", "cuda" or "cuda:N".
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the fit. None takes a fresh one, which `seed_` records.
+
+    Attributes
+    ----------
+    hyperparameters_ : dict of str to Estimate
+        Those of `model`, which describe the log or the logit of the output.
+    notices_ : list of str
+        What the user should know about the fit, including the notices of `model`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> X = np.linspace(0, 3, 12)[:, None]
+    >>> model = suq.BoundedOutput(suq.ExactGP("matern52"), lower=0).fit(X, np.exp(-2 * X[:, 0]))
+    >>> print(model.predict([[1.0]]).round(3), model.posterior([[6.0]]).quantile(0.001) > 0)
+    [0.135] [ True]
     """
 
     def __init__(
@@ -101,5 +123,16 @@ class BoundedOutput(Surrogate):
         return BoundedProcess(model.process_, bounds)
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
+        """An unfitted copy, for a fit to some of the rows.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows. Any option of `model` that has a value for each row keeps only these.
+
+        Returns
+        -------
+        BoundedOutput
+        """
         inner = None if self.model is None else self.model.for_rows(rows)
         return clone(self).set_params(model=inner)

@@ -22,7 +22,7 @@ from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 from surrogate_uq.numerics.tensors import row_blocks
 
 _PRIOR_DOF, _PRIOR_SUM = 1.0, 0.01  # σ² as if from one earlier observation of this square
-_LOG_SIGNAL_PRIOR = (0.0, 5.0)
+_LOG_SIGNAL_PRIOR = (0.0, 5.0)  # mean and standard deviation, as for all priors here
 _LOG_VARIATION_PRIOR = (0.0, 1.0)
 _DIFFERENCE = 0.02  # large, because an ill-conditioned A magnifies rounding in the difference
 
@@ -67,6 +67,11 @@ class Evidence:
     def dof(self) -> float:
         """Degrees of freedom of σ² given the rest."""
         return len(self.y) + _PRIOR_DOF
+
+    @property
+    def noise_columns(self) -> slice:
+        """Where the learned log g lie in a vector."""
+        return slice(first := len(self.model.prior_mean), first + self.learned.shape[1])
 
     def split(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """θ, the learned g, and σ² (with no columns if it is integrated out)."""

@@ -18,15 +18,20 @@ from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
 # The search starts on about _FIRST_ROWS rows and triples them, up to MOST_SEARCH_ROWS.
 _FIRST_ROWS = 300
 MOST_SEARCH_ROWS = 3000
-_START_NOISES = (-2.0, -6.0, -14.0)  # log g
-_RETRIED_NOISES = (-16.0, -12.0, -8.0, -5.0)
+_START_NOISES = (-2.0, -6.0, -14.0)  # log g: noisy, slightly noisy and exact data
+_RETRIED_NOISES = (-16.0, -12.0, -8.0, -5.0)  # log g
+# A search stops on gains in the log posterior below these. Rounding grows with the rows.
+_FIRST_TOLERANCE, _TOLERANCE_PER_ROW = 0.02, 5e-4
 
 # Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
 _SAMPLING_FLOPS = 6e10
+_KERNEL_FLOPS = 1500  # what an entry of K and its gradient cost, beside the n of factorising
 _MOST_SAMPLED_ROWS = 1500
-_LEAPFROGS = 5
+_LEAPFROGS, _ACCEPTANCE = 5, 0.7
+_CHAINS, _ITERATIONS = (4, 32), (2, 16)  # fewest and most; each chain adds to a prediction's cost
+_ITERATIONS_BEFORE_DOUBLING = 6  # the chains double only while each keeps this many
 _LAPLACE_DRAWS = 256
-_FEWEST_REPORTED = 64
+_FEWEST_REPORTED = 64  # fewer draws cannot show a 95% interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +85,7 @@ def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
     k, kinds = thetas.shape[1], evidence.learned.shape[1]
     levels = thetas.new_tensor(_START_NOISES if kinds else _START_NOISES[:1])
     vectors = evidence.prior[0].repeat(len(levels), len(thetas), 1)
-    vectors[..., :k], vectors[..., k : k + kinds] = thetas, levels[:, None, None]
+    vectors[..., :k], vectors[..., evidence.noise_columns] = thetas, levels[:, None, None]
     values = evidence.value(vectors.flatten(0, 1)).nan_to_num(math.inf).view(len(levels), -1)
     if not kinds:
         return list(vectors[0, values[0].argsort()])
@@ -89,8 +94,7 @@ def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
 
 def _with_noise_retried(evidence: Evidence, vector: Tensor) -> Tensor:
     """The vector, with its noise raised if these rows show some that fewer rows hid."""
-    first = len(evidence.model.prior_mean)
-    noise = slice(first, first + evidence.learned.shape[1])
+    noise = evidence.noise_columns
     if not (vector[noise] < _RETRIED_NOISES[-1]).any():
         return vector
     trials = vector.repeat(1 + len(_RETRIED_NOISES), 1)
@@ -102,10 +106,10 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
     """The best of `restarts` searches on a subset of the rows, refined on ever more of them."""
     order = permutation(rng, len(evidence.y), evidence.y)
     sizes = [min(len(order), MOST_SEARCH_ROWS)]
-    while sizes[0] > 1.5 * _FIRST_ROWS:
+    while sizes[0] > 1.5 * _FIRST_ROWS:  # a smaller stage would save too little
         sizes.insert(0, max(_FIRST_ROWS, sizes[0] // 3))
     stage = evidence.rows(order[: sizes[0]])
-    mode = descend(stage, _starts(stage, rng)[:restarts], first_spread(evidence), 0.02)
+    mode = descend(stage, _starts(stage, rng)[:restarts], first_spread(evidence), _FIRST_TOLERANCE)
     if not math.isfinite(mode.value):
         raise ValueError("the kernel gave no positive definite covariance matrix at any start")
     k = len(mode.vector)
@@ -113,7 +117,7 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
         larger = evidence.rows(order[:size])
         start = _with_noise_retried(larger, mode.vector)
         spread = stage.laplace_spread(start)[:k, :k] * math.sqrt(len(stage.y) / size)
-        mode, stage = descend(larger, [start], spread, size * 5e-4), larger
+        mode, stage = descend(larger, [start], spread, size * _TOLERANCE_PER_ROW), larger
     return mode
 
 
@@ -129,10 +133,11 @@ def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) 
 def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
     """Chains and iterations."""
     n = len(evidence.y)
-    gradient_flops = n * n * (n + 1500) + evidence.model.overhead
+    gradient_flops = n * n * (n + _KERNEL_FLOPS) + evidence.model.overhead
     transitions = int(_SAMPLING_FLOPS / (gradient_flops * _LEAPFROGS))
-    chains = min(max(2 ** (transitions // 6).bit_length() // 2, 4), 32)
-    return chains, min(max(transitions // chains, 2), 16)
+    power_of_two = 2 ** (transitions // _ITERATIONS_BEFORE_DOUBLING).bit_length() // 2
+    chains = int(np.clip(power_of_two, *_CHAINS))
+    return chains, int(np.clip(transitions // chains, *_ITERATIONS))
 
 
 def described(
@@ -149,8 +154,7 @@ def laplace_hyperparameters(
     """`vector` and its σ², described by Gaussian draws with the covariance factor `spread`."""
     steps = normal(rng, (1 + _LAPLACE_DRAWS, len(spread)), spread) @ spread.T
     steps[0] = 0
-    first = len(evidence.model.prior_mean)
-    noise_steps = steps[:, first : first + evidence.learned.shape[1]]
+    noise_steps = steps[:, evidence.noise_columns]
     # Where noise is undetectable, the likelihood is flat below the mode and falls above it.
     rise = (noise_steps + steps[:, -1:]).clamp_min(0)  # of log σ² g
     noise_steps -= rise - rise.log1p()
@@ -172,7 +176,7 @@ def infer_hyperparameters(
     if sample and len(evidence.y) <= _MOST_SAMPLED_ROWS:
         chains, iterations = _sampling_plan(evidence)
         state = start_chains(evidence, vectors.repeat(chains, 1), spread[:k, :k])
-        run = run_chains(captured(evidence), state, iterations, _LEAPFROGS, rng, 0.7)
+        run = run_chains(captured(evidence), state, iterations, _LEAPFROGS, rng, _ACCEPTANCE)
         vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
         if len(draws) >= _FEWEST_REPORTED:
             signal = torch.cat([signal, signal_draws(evidence, draws, rng)])

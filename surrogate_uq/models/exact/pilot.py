@@ -13,8 +13,8 @@ from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import find_mode
 from surrogate_uq.numerics.random import permutation
 
-_ROWS = 400
-_NOISE_REACH, _NOISE_FUNCTIONS = 1.0, 12
+_ROWS = 400  # few enough for the search to take a single stage
+_NOISE_REACH, _NOISE_FUNCTIONS = 1.0, 12  # a smooth basis: noise shows only in many runs together
 
 
 class Pilot(NamedTuple):
