@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -149,27 +149,21 @@ class Formula:
         for name, _, keywords in program["steps"]:
             if name not in _OPERATIONS or set(keywords) - _KEYWORDS:
                 raise ValueError(f"a formula cannot use {name!r:.40} with {list(keywords)}")
-        return _Interpreter(self.parameters, program["steps"], program["result"])
+        return partial(_interpret, self.parameters, program)
 
     def __call__(self, x: Tensor, /, **parameters: Tensor) -> Tensor:
         return self._function(x, **parameters)
 
 
-@dataclass(frozen=True)
-class _Interpreter:
-    parameters: tuple[str, ...]
-    steps: list[Any]
-    result: Any
-
-    def __call__(self, x: Tensor, /, **parameters: Tensor) -> Tensor:
-        values = [x, *(parameters[name] for name in self.parameters)]
-        for name, arguments, keywords in self.steps:
-            options = {key: _decode(item, values) for key, item in keywords.items()}
-            value = _OPERATIONS[name](*_decode(arguments, values), **options)
-            if not isinstance(value, Tensor):
-                raise ValueError("every step of a formula must give a tensor")
-            values.append(value)
-        return _decode(self.result, values)
+def _interpret(names: tuple[str, ...], program: Any, x: Tensor, /, **parameters: Tensor) -> Tensor:
+    values = [x, *(parameters[name] for name in names)]
+    for name, arguments, keywords in program["steps"]:
+        options = {key: _decode(item, values) for key, item in keywords.items()}
+        value = _OPERATIONS[name](*_decode(arguments, values), **options)
+        if not isinstance(value, Tensor):
+            raise ValueError("every step of a formula must give a tensor")
+        values.append(value)
+    return _decode(program["result"], values)
 
 
 def for_each(function: Callable[..., Tensor], *batches: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """What a regression has learned about its parameters: by the delta method, or as draws.
 
-Both forms are a joint distribution of p parameters and g noises, with the same three members:
+Both forms are a joint distribution of p parameters and g noises, with the same interface:
 
 - `estimate(quantity)` is any differentiable function of the parameters. All draws are joint.
 - `support`, (batch, p), holds the parameter vectors at which `estimate` evaluates a quantity.

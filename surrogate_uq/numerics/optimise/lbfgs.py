@@ -17,6 +17,7 @@ from surrogate_uq.numerics.tensors import Array, to_numpy
 
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]  # point -> value, gradient
 Stop = Literal["objective_stalled", "state_stalled", "iteration_limit"]
+_LEAST_STEP = 1e-9
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,6 @@ class BestPoint:
     value: float
     stop: Stop
     iterations: int
-    evaluations: int
 
 
 def with_gradient(function: Callable[[Tensor], Tensor]) -> Objective:
@@ -51,17 +51,15 @@ class _Search:
     """What SciPy calls: it tracks the best point and applies the stopping rules."""
 
     def __init__(
-        self, objective: Objective, start: Tensor, tolerance: float, step: float, patience: int
+        self, objective: Objective, start: Tensor, tolerance: float, patience: int
     ) -> None:
         self.objective, self.point, self.value = objective, start, math.inf
-        self.tolerance, self.step, self.patience = tolerance, step, patience
+        self.tolerance, self.patience = tolerance, patience
         self.history: list[float] = []
         self.previous = to_numpy(start)
-        self.evaluations = 0
         self.stop: Stop | None = None
 
     def evaluate(self, vector: Array) -> tuple[float, Array]:
-        self.evaluations += 1
         point = self.point.new_tensor(vector)
         try:
             result = self.objective(point)
@@ -81,7 +79,7 @@ class _Search:
         recent = self.history[-self.patience - 1 :]
         if len(recent) > self.patience and recent[0] - recent[-1] < self.tolerance:
             self.stop = "objective_stalled"
-        elif np.abs(vector - self.previous).max() < self.step:
+        elif np.abs(vector - self.previous).max() < _LEAST_STEP:
             self.stop = "state_stalled"
         self.previous = vector.copy()
         if self.stop:
@@ -97,15 +95,14 @@ def minimise(
     max_iterations: int = 200,
     tolerance: float = 1e-3,
     patience: int = 2,
-    step_tolerance: float = 1e-9,
 ) -> BestPoint:
     """Minimise by L-BFGS-B or by conjugate gradients (which ignores `bounds`).
 
     It stops when `patience` iterations gain less than `tolerance` in all, when an iteration
-    moves no coordinate by `step_tolerance`, or after `max_iterations`. A point where the
+    moves no coordinate by `_LEAST_STEP`, or after `max_iterations`. A point where the
     objective is not finite, or a factorisation fails, is stepped back from.
     """
-    search = _Search(objective, start.detach(), tolerance, step_tolerance, patience)
+    search = _Search(objective, start.detach(), tolerance, patience)
     options = {"maxiter": max_iterations, "gtol": 1e-12}
     if method == "lbfgs":
         options |= {"maxcor": 20, "ftol": 0.0, "maxfun": 20 * max_iterations, "maxls": 10}
@@ -121,5 +118,4 @@ def minimise(
         )
     iterations = len(search.history)
     otherwise: Stop = "iteration_limit" if iterations >= max_iterations else "objective_stalled"
-    stop = search.stop or otherwise
-    return BestPoint(search.point, search.value, stop, iterations, search.evaluations)
+    return BestPoint(search.point, search.value, search.stop or otherwise, iterations)

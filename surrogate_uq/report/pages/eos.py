@@ -137,15 +137,8 @@ def _samplers(analysis: Analysis) -> list[Block]:
         for fit in methods.values()
         if (d := fit.diagnostics)
     ]
-    header = [
-        "Form",
-        "Method",
-        LABELS["V0"],
-        LABELS["B"],
-        "R-hat",
-        "Effective draws",
-        "Divergences",
-    ]
+    header = ["Form", "Method", LABELS["V0"], LABELS["B"]]
+    header += ["R-hat", "Effective draws", "Divergences"]
     blocks: list[Block] = [DataTable(header, rows, text_columns=2)] if rows else []
     if analysis.failures:
         blocks.append(Bullets([f"{which}: {why}" for which, why in analysis.failures.items()]))

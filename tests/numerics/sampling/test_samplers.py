@@ -180,9 +180,10 @@ def test_the_ridge_proposal_reports_its_own_density(rng):
 
 def test_surrogate_transitions_correct_a_biased_approximation(rng):
     blocks = surrogate_transitions(ridge_likelihood, biased_ridge(), ridge_cloud(256, rng), 3, rng)
-    z, divergences = next(blocks)
+    z, divergences = next(islice(blocks, 1, None))
     assert not divergences
     assert_uniform(ridge_levels(z))
+    assert_uniform(ridge_levels(z[:, ::5]), least_size=200)  # where the trajectories ended
 
 
 def test_tempering_carries_the_prior_to_the_posterior(rng):
