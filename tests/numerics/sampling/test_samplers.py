@@ -180,10 +180,20 @@ def test_the_ridge_proposal_reports_its_own_density(rng):
 
 def test_surrogate_transitions_correct_a_biased_approximation(rng):
     blocks = surrogate_transitions(ridge_likelihood, biased_ridge(), ridge_cloud(256, rng), 3, rng)
-    z, divergences = next(islice(blocks, 1, None))
+    z, divergences = next(blocks)
     assert not divergences
     assert_uniform(ridge_levels(z))
-    assert_uniform(ridge_levels(z[:, ::5]), least_size=200)  # where the trajectories ended
+
+
+def test_surrogate_trajectories_are_corrected_too(rng):
+    """The posterior is N(0, 1/2), and the approximation's is N(1/2, 1/2)."""
+    residuals = Residuals(1, lambda z: z - 1, lambda own: own.new_ones(len(own), 1, 1))
+    shifted = ApproximateLikelihood(lambda z: -0.5 * (z[:, 0] - 1) ** 2, residuals)
+    particles = tensor(rng.normal(0, 0.5**0.5, (256, 1)))
+    blocks = surrogate_transitions(log_standard_normal, shifted, particles, 3, rng)
+    z, _ = next(islice(blocks, 2, None))
+    ends = z[:, ::5]  # at this effort, four independent steps follow each trajectory
+    assert_uniform(stats.norm(0, 0.5**0.5).cdf(ends), least_size=200)
 
 
 def test_tempering_carries_the_prior_to_the_posterior(rng):
