@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from surrogate_uq.core.packing import Packing
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.fields.estimator import FieldSurrogate
 from surrogate_uq.io.arrays import SUFFIXES, ArrayFile
@@ -53,22 +54,17 @@ def predict_fields(
     noise: bool,
 ) -> tuple[dict[str, Any], list[str]]:
     """Each output's mean, std, lower and upper, and `extrapolating`; and notes for the user."""
-    packings, known = packings or _packings(model), {}
+    packings, low = packings or _packings(model), None
     X = as_table(_read(file, packings["inputs"], use, "--use"))
     if "low_fidelity" in packings:
-        known["low_fidelity"] = _read(
-            file, packings["low_fidelity"], low_fidelity, "--low-fidelity"
-        )
-        if len(known["low_fidelity"]) != len(X):
-            raise ValueError(
-                "the inputs and the low-fidelity outputs differ in their number of runs"
-            )
+        low = _read(file, packings["low_fidelity"], low_fidelity, "--low-fidelity")
     elif low_fidelity:
         raise ValueError("the model was fitted without low-fidelity outputs")
-    complete = complete_runs(X, *known.values())
+    points = Points.aligned(X, low_fidelity=low)
+    complete = complete_runs(X, *points.extras().values())
     if not complete.any():
         raise ValueError(f"every input in {file.path} has missing or infinite values")
-    posterior = model.posterior(X[complete], noise, **{k: v[complete] for k, v in known.items()})
+    posterior = model.posterior(X[complete], noise, **points.take(complete).extras())
     statistics = posterior.mean, posterior.std, *posterior.interval(level)
 
     arrays: dict[str, Any] = {}
