@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -71,12 +71,6 @@ class ArdCovariance(Covariance):
 
     def diagonal(self, x: Tensor) -> Tensor:
         return x.new_full((1, 1), 1 + MEAN_VARIANCE)
-
-    def select(self, index: Tensor) -> Self:
-        warps = None if self.warps is None else self.warps[index]
-        return replace(
-            self, lengthscales=self.lengthscales[index], weights=self.weights[index], warps=warps
-        )
 
     def prior_paths(
         self, count: int, data: Tensor, rng: np.random.Generator

@@ -6,7 +6,8 @@ a vector θ of k unconstrained numbers to a covariance, with a Gaussian prior on
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,9 +40,10 @@ class Covariance(ABC):
     def diagonal(self, x: Tensor) -> Tensor:
         """k(x, x), broadcasting to (S, n)."""
 
-    @abstractmethod
-    def select(self, index: Tensor) -> Self:
-        """These settings of the batch."""
+    def select(self: Any, index: Tensor) -> Any:
+        """These settings of the batch, for a dataclass whose tensors all have the batch first."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{k: v[index] for k, v in values.items() if isinstance(v, Tensor)})
 
     @abstractmethod
     def prior_paths(

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations_with_replacement
-from typing import Self
 
 import numpy as np
 import torch
@@ -156,9 +155,6 @@ class DerivativeCovariance(Covariance):
         variances = replace(self, trend=-1)(origins, origins).diagonal(dim1=1, dim2=2)
         stationary = variances if kind is None else variances[:, kind]
         return stationary + self.monomials(x).square().sum(1)
-
-    def select(self, index: Tensor) -> Self:
-        return replace(self, lengthscales=self.lengthscales[index], weights=self.weights[index])
 
     def prior_paths(
         self, count: int, data: Tensor, rng: np.random.Generator

@@ -68,14 +68,11 @@ class BoundedMixture(Mixture):
 
     def _log_normal_moments(self) -> tuple[Tensor, Tensor]:
         """In closed form: a wide component has most of its variance beyond any grid of scores."""
-        sign, edge = (
-            (1, self.bounds.lower) if self.bounds.upper == math.inf else (-1, self.bounds.upper)
-        )
-        means = (sign * self.means + self.variances / 2).clamp_max(_LARGEST_EXPONENT).exp()
-        distance = Mixture(
-            means, means.square() * self.variances.clamp_max(_LARGEST_EXPONENT).expm1()
-        )
-        return edge + sign * distance.mean, distance.variance
+        lower, upper, variances = self.bounds.lower, self.bounds.upper, self.variances
+        sign, edge = (1, lower) if upper == math.inf else (-1, upper)
+        means = (sign * self.means + variances / 2).clamp_max(_LARGEST_EXPONENT).exp()
+        gap = Mixture(means, means.square() * variances.clamp_max(_LARGEST_EXPONENT).expm1())
+        return edge + sign * gap.mean, gap.variance
 
     @property
     def mean(self) -> Tensor:

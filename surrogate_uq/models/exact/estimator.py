@@ -162,11 +162,9 @@ class ExactGP(StandardisedSurrogate):
         if self._noise_is_given:
             stds = self._tensor(noise_stds(self.noise, len(data.x), len(self.output_names_)))
             known = list((stds[:, data.outputs.varies] / data.output_scale).T)
-        processes, sample = [], self.hyperparameters == "posterior"
+        processes, sample, varying = [], self.hyperparameters == "posterior", self._noise_varies
         for k, std in enumerate(known):
-            process, estimates = fit_exact(
-                data, k, self.kernel, rng, std, sample, self._noise_varies
-            )
+            process, estimates = fit_exact(data, k, self.kernel, rng, std, sample, varying)
             self._report(data.output_names[k], estimates)
             processes.append(process)
         self.jitter_ = max(process.jitter for process in processes)
