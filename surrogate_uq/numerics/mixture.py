@@ -70,19 +70,60 @@ class Mixture:
         return (self.variances + (self.means - self.mean).square()).mean(0)
 
     def with_noise(self, variance: Tensor) -> "Mixture":
-        """After adding independent Gaussian noise."""
+        """The mixture after adding independent Gaussian noise.
+
+        Parameters
+        ----------
+        variance : Tensor
+            Of the noise; it broadcasts to (n, outputs).
+
+        Returns
+        -------
+        Mixture
+        """
         return Mixture(self.means, self.variances + variance)
 
     def cdf(self, y: Tensor) -> Tensor:
+        """The probability of a value at or below `y`.
+
+        Parameters
+        ----------
+        y : Tensor
+            Values that broadcast to (n, outputs).
+
+        Returns
+        -------
+        Tensor of shape (n, outputs)
+        """
         return _normal_cdf((y - self.means) / self._stds).mean(0)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        """The log density. It is summed in logs, so it stays accurate far into the tails."""
+        """The log density. It is summed in logs, so it stays accurate far into the tails.
+
+        Parameters
+        ----------
+        y : Tensor
+            Values that broadcast to (n, outputs).
+
+        Returns
+        -------
+        Tensor of shape (n, outputs)
+        """
         terms = -0.5 * ((y - self.means) / self._stds).square() - (_ROOT_2PI * self._stds).log()
         return terms.logsumexp(0) - math.log(len(self.means))
 
     def crps(self, y: Tensor) -> Tensor:
-        """The continuous ranked probability score, E|Y − y| − ½ E|Y − Y′|."""
+        """The continuous ranked probability score, E|Y − y| − ½ E|Y − Y′|.
+
+        Parameters
+        ----------
+        y : Tensor
+            Values that broadcast to (n, outputs).
+
+        Returns
+        -------
+        Tensor of shape (n, outputs)
+        """
         means, stds = self.means, self._stds
         spread = stds.sum(0) / math.sqrt(math.pi)  # each component against itself
         for k in range(1, len(means)):
@@ -90,7 +131,17 @@ class Mixture:
         return _mean_absolute(y - means, stds).mean(0) - spread / len(means) ** 2
 
     def quantile(self, q: float) -> Tensor:
-        """Newton's method on the CDF, kept inside a shrinking bracket."""
+        """The inverse of `cdf`, by Newton's method inside a shrinking bracket.
+
+        Parameters
+        ----------
+        q : float
+            A probability strictly between 0 and 1.
+
+        Returns
+        -------
+        Tensor of shape (n, outputs)
+        """
         if q > 0.5:  # the lower tail keeps its precision
             return -Mixture(-self.means, self.variances).quantile(1 - q)
         centre = self.mean
