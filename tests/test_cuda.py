@@ -20,7 +20,7 @@ from surrogate_uq.models.deep.collapsed.start import latent_start
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html
-from tests.contract import design, rmse, smooth
+from surrogate_uq.testing.contract import design, rmse, smooth
 
 pytestmark = pytest.mark.cuda
 

@@ -5,7 +5,7 @@ import torch
 
 import surrogate_uq as suq
 from surrogate_uq.auto.candidates import default_candidates
-from tests.contract import ModelContract, design, smooth
+from surrogate_uq.testing.contract import ModelContract, design, smooth
 
 
 def quick(kernel, **options):

@@ -6,7 +6,7 @@ import surrogate_uq as suq
 from problems.energy_curves import known_curve, shipped
 from surrogate_uq import eos
 from surrogate_uq.eos.units import ENERGY_UNITS, GPA, VOLUME_UNITS
-from tests.contract import NoDefaultDevice
+from surrogate_uq.testing.devices import NoDefaultDevice
 
 V, E, P = shipped("Pd")
 TRUTH = (17.0, -3.0, 0.9, 4.7)

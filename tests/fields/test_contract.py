@@ -1,5 +1,5 @@
 from surrogate_uq import ExactGP, FieldSurrogate
-from tests.contract import ModelContract
+from surrogate_uq.testing.contract import ModelContract
 
 
 class TestFieldSurrogate(ModelContract):

@@ -9,7 +9,7 @@ from problems import elliptic
 from surrogate_uq.cli.main import main
 from surrogate_uq.core.packing import Packing
 from surrogate_uq.io.arrays import ArrayFile
-from tests.contract import design
+from surrogate_uq.testing.contract import design
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import surrogate_uq as suq
 from problems import elliptic
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html
-from tests.contract import NoDefaultDevice, design, global_state
+from surrogate_uq.testing.contract import design, global_state
+from surrogate_uq.testing.devices import NoDefaultDevice
 
 TIMES = np.linspace(0, 1, 120)
 UNIFORM = {"a": stats.uniform(), "b": stats.uniform()}

@@ -14,7 +14,7 @@ import torch
 from scipy import stats
 
 import surrogate_uq as suq
-from tests.contract import design, smooth
+from surrogate_uq.testing.contract import design, smooth
 
 INPUTS = {"a/b": stats.uniform(), "µ": stats.beta(2, b=3)}
 

@@ -6,7 +6,7 @@ from scipy import stats
 import surrogate_uq as suq
 from surrogate_uq.io.runs import select_runs
 from surrogate_uq.io.tables import read_table
-from tests.contract import design
+from surrogate_uq.testing.contract import design
 
 A, B = design(30).T
 QUICK = suq.AutoSurrogate(candidates={"GP": suq.ExactGP("rbf", hyperparameters="map")})

@@ -11,7 +11,7 @@ from scipy import stats
 import surrogate_uq as suq
 from surrogate_uq.io.nodes import import_records
 from surrogate_uq.records import RECORDS
-from tests.contract import design, smooth
+from surrogate_uq.testing.contract import design, smooth
 
 FOLDER = Path(__file__).parent
 X, NEW = design(12), design(3, seed=1)

@@ -5,7 +5,7 @@ from scipy import integrate, stats
 
 import surrogate_uq as suq
 from surrogate_uq.models.bounded.bounds import BoundedMixture, Bounds
-from tests.contract import ModelContract, design
+from surrogate_uq.testing.contract import ModelContract, design
 
 
 class TestBoundedOutput(ModelContract):

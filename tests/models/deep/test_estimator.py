@@ -13,7 +13,7 @@ from surrogate_uq.models.deep.sampled.parameters import LayeredCovarianceModel
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.pilot import with_varying_noise
 from surrogate_uq.report.describe import describe
-from tests.contract import ModelContract, design, rmse
+from surrogate_uq.testing.contract import ModelContract, design, rmse
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from experiments.benchmarks.eos import borehole_gradients
 from problems.borehole import BOREHOLE
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html
-from tests.contract import ModelContract, design, rmse
+from surrogate_uq.testing.contract import ModelContract, design, rmse
 
 
 class TestContract(ModelContract):

@@ -8,7 +8,7 @@ import surrogate_uq as suq
 from surrogate_uq.kernels.ard import ArdModel
 from surrogate_uq.models.exact import hyperparameters
 from surrogate_uq.models.exact.process import ExactProcess
-from tests.contract import design, smooth
+from surrogate_uq.testing.contract import design, smooth
 
 X, NEW = torch.tensor(design(60)), torch.tensor(design(50, seed=1))
 

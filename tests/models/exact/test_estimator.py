@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 import surrogate_uq as suq
 from problems.borehole import BOREHOLE
 from problems.uci import UCI
-from tests.contract import ModelContract, design, rmse, smooth
+from surrogate_uq.testing.contract import ModelContract, design, rmse, smooth
 
 kernels = gpytorch.kernels
 

@@ -12,7 +12,8 @@ from experiments.deep.common import imputation_scores, neighbour_errors, reconst
 from problems.manifolds import curved_sheet, hide_half, motion_capture, oil_flow
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html, to_json
-from tests.contract import NoDefaultDevice, global_state, rmse
+from surrogate_uq.testing.contract import global_state, rmse
+from surrogate_uq.testing.devices import NoDefaultDevice
 
 ROWS = curved_sheet(260, noise=0.02)
 TRAIN, NEW = ROWS[:200], ROWS[200:]

@@ -10,7 +10,7 @@ import surrogate_uq as suq
 from problems import nist
 from surrogate_uq.models.parametric import bayes
 from surrogate_uq.numerics.sampling.convergence import ConvergenceError
-from tests.contract import ModelContract, design, global_state
+from surrogate_uq.testing.contract import ModelContract, design, global_state
 
 X = np.linspace(0, 2, 12)[:, None]
 Y = 1 + 2 * X[:, 0] + np.random.default_rng(0).normal(0, 0.1, 12)

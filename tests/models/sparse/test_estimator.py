@@ -7,7 +7,8 @@ from surrogate_uq.kernels.ard import ArdModel
 from surrogate_uq.models.sparse.collapsed_bound import collapse
 from surrogate_uq.models.sparse.training import SparseProblem, _batch_energy
 from surrogate_uq.numerics.linalg import solve_lower
-from tests.contract import ModelContract, NoDefaultDevice, design, rmse, smooth
+from surrogate_uq.testing.contract import ModelContract, design, rmse, smooth
+from surrogate_uq.testing.devices import NoDefaultDevice
 
 
 class TestSparseGP(ModelContract):

@@ -11,7 +11,7 @@ from problems.manifolds import curved_sheet
 from surrogate_uq.numerics.optimise.adam import Adam
 from surrogate_uq.numerics.runtime import capture
 from surrogate_uq.numerics.runtime.capture import captured, obstacles
-from tests.contract import design, smooth
+from surrogate_uq.testing.contract import design, smooth
 from tests.devices import Tape
 
 X = design(20)

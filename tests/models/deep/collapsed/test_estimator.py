@@ -9,7 +9,7 @@ from experiments.deep.regression import TRUTH, draw_data
 from problems.step import STEP
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html
-from tests.contract import ModelContract, design, rmse, smooth
+from surrogate_uq.testing.contract import ModelContract, design, rmse, smooth
 
 
 class TestContract(ModelContract):
