@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -118,20 +119,27 @@ def _check_format(file: h5py.File) -> None:
         )
 
 
+def _datasets(file: h5py.File) -> Iterator[h5py.Dataset]:
+    """Each dataset once. h5py's own visitor turns a failed checksum into a SystemError."""
+    groups, seen = [file["/"]], set()
+    for group in groups:
+        for name in group:
+            if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+                raise ArchiveError(f"{name!r} is a link, which could lead to another file")
+            if (node := group[name]).id not in seen:
+                seen.add(node.id)
+                if isinstance(node, h5py.Group):
+                    groups.append(node)
+                elif isinstance(node, h5py.Dataset):
+                    yield node
+
+
 def _check_storage(file: h5py.File, file_size: int) -> None:
     """Refuse anything that reads other files, or that declares more data than the file holds."""
-    links: dict[str, Any] = {}
-    file.visititems_links(links.__setitem__)
-    declared, seen = 0, set()
-    for name, link in links.items():
-        if not isinstance(link, h5py.HardLink):
-            raise ArchiveError(f"{name!r} is a link, which could lead to another file")
-        node = file[name]
-        if not isinstance(node, h5py.Dataset) or node.id in seen:
-            continue
-        seen.add(node.id)
+    declared = 0
+    for node in _datasets(file):
         if node.is_virtual or node.external:
-            raise ArchiveError(f"{name!r} keeps its data in another file")
+            raise ArchiveError(f"{node.name!r} keeps its data in another file")
         declared += node.nbytes
         if declared > file_size:
             raise ArchiveError(f"it declares {declared:,} bytes of data but has only {file_size:,}")
@@ -140,4 +148,4 @@ def _check_storage(file: h5py.File, file_size: int) -> None:
             filters.get_filter(k)[0] != h5py.h5z.FILTER_FLETCHER32
             for k in range(filters.get_nfilters())
         ):
-            raise ArchiveError(f"{name!r} is compressed or needs an HDF5 plugin")
+            raise ArchiveError(f"{node.name!r} is compressed or needs an HDF5 plugin")
