@@ -96,6 +96,17 @@ def _unpacked(values: np.ndarray) -> np.ndarray:
     return matrix
 
 
+def _in_header(parent: h5py.Group, array: np.ndarray) -> h5py.Dataset:
+    """A dataset inside its checksummed header, where `create_dataset` would not put a scalar."""
+    options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_layout(h5py.h5d.COMPACT)
+    options.set_obj_track_times(False)
+    kind, space = h5py.h5t.py_create(array.dtype, logical=True), h5py.h5s.create_simple(array.shape)
+    created = h5py.h5d.create(parent.id, None, kind, space, options)
+    created.write(h5py.h5s.ALL, h5py.h5s.ALL, np.asarray(array, order="C"))
+    return h5py.Dataset(created)
+
+
 class NodeWriter:
     """A record or an array that occurs twice is stored once, under two names."""
 
@@ -152,15 +163,16 @@ class NodeWriter:
             if not all(isinstance(item, str) for item in array.flat):
                 raise ArchiveError(f"cannot save {parent.name}/{name}: it is not numbers or text")
             array = as_text(array)
-        options: dict[str, Any] = {}
-        if array.nbytes <= _IN_HEADER:  # which has a checksum of its own
-            options["dcpl"] = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            options["dcpl"].set_layout(h5py.h5d.COMPACT)
+        if array.nbytes <= _IN_HEADER:
+            dataset = parent[name] = _in_header(parent, array)
         elif array.ndim:
             # Chunks of even length: a last one that is nearly empty would still be stored whole.
             rows = math.ceil(len(array) / math.ceil(array.size / _CHECKSUM_CHUNK))
-            options = {"fletcher32": True, "chunks": (rows, *array.shape[1:])}
-        parent.create_dataset(name, data=array, **options).attrs["kind"] = as_text(kind)
+            chunks = (rows, *array.shape[1:])
+            dataset = parent.create_dataset(name, data=array, fletcher32=True, chunks=chunks)
+        else:  # a very long text
+            dataset = parent.create_dataset(name, data=array)
+        dataset.attrs["kind"] = as_text(kind)
 
 
 class NodeReader:

@@ -176,6 +176,14 @@ def test_random_damage_is_refused_or_harmless(path, model):
     assert refused > 75
 
 
+def test_a_damaged_number_is_refused(path):
+    suq.save({"noise": np.pi, "empty": np.empty((0, 3))}, path)
+    assert suq.load(path)["empty"].shape == (0, 3)
+    path.write_bytes(path.read_bytes().replace(np.array(np.pi).tobytes(), np.array(np.e).tobytes()))
+    with pytest.raises(suq.ArchiveError, match="damaged"):
+        suq.load(path)
+
+
 def test_a_triangle_and_a_repeated_array_take_no_needless_room(tmp_path):
     rng = np.random.default_rng(0)
     factor, table = torch.tensor(rng.random((600, 600))).tril(), rng.random((45_000, 3))
