@@ -17,8 +17,7 @@ class TiedNoiseEvidence(Evidence):
 
     def _tie(self, vectors: Tensor) -> tuple[Tensor, Tensor, slice]:
         """The added negative log prior, its gradient, and the columns that the gradient is for."""
-        first, kinds = len(self.model.prior_mean), self.learned.shape[1]
-        columns = slice(first, first + kinds)
+        columns, kinds = self.noise_columns, self.learned.shape[1]
         gaps = vectors[:, columns, None] - vectors[:, None, columns]
         value = (gaps.square() / _SPREAD).log1p().sum((1, 2)) * (2 / kinds)
         return value, (gaps / (_SPREAD + gaps.square())).sum(2) * (8 / kinds), columns

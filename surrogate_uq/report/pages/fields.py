@@ -19,7 +19,9 @@ def _comparison(model: FieldSurrogate) -> Section:
     ranked = sorted(model.comparison_.items(), key=lambda item: item[1].value)
     rows = [[name + " (chosen)" * (name == model.design_), plus_minus(e)] for name, e in ranked]
     caption = "Each run's RMSE over the outputs' spread, averaged over the first fold's runs."
-    return Section("Architectures compared", [DataTable(["Architecture", "Relative error"], rows, caption)])
+    return Section(
+        "Architectures compared", [DataTable(["Architecture", "Relative error"], rows, caption)]
+    )
 
 
 def _page(

@@ -13,8 +13,7 @@ Axes: S draws of the parameters, J hidden units, B basis functions, D = d + 2J c
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -87,16 +86,11 @@ class LayeredCovariance(Covariance):
     def diagonal(self, x: Tensor) -> Tensor:
         return self.embed(x)[1][..., 0].square() + MEAN_VARIANCE
 
-    def select(self, index: Tensor) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        chosen: dict[str, Any] = {k: v[index] for k, v in values.items() if isinstance(v, Tensor)}
-        return replace(self, **chosen)
-
     def prior_paths(
-        self, count: int, anchors: Tensor, rng: np.random.Generator
+        self, count: int, data: Tensor, rng: np.random.Generator
     ) -> Callable[[Tensor], Tensor]:
         varying = self.terms.prior_paths(count, self.lengthscales.shape[-1], rng)
-        level = math.sqrt(MEAN_VARIANCE) * normal(rng, (len(self.weights), 1, count), anchors)
+        level = math.sqrt(MEAN_VARIANCE) * normal(rng, (len(self.weights), 1, count), data)
 
         def paths(x: Tensor) -> Tensor:
             z, amplitude = self.embed(x)
