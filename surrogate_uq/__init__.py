@@ -6,7 +6,7 @@ Public names are imported on first use, so that the command starts without loadi
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from surrogate_uq import eos as eos
