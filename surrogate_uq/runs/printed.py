@@ -7,13 +7,13 @@ from collections.abc import Mapping
 # The whole word is taken, so that 1,5 is refused and not read as 1.
 _VALUE = r"""[ \t]*[=:][ \t]*["']?((?:[^\s,;}\]"']|,(?=\d))+)"""
 # What may come before a name that stands alone. Anything else, as in "delta-y", "max y" or "f(y",
-# makes it part of another name. A label before it is accepted only where there is nothing better,
-# since it may be "INFO:" or "residual:".
-_BEFORE_NAME = (
-    re.compile(
-        r"(^\s*([#*>%!-]+\s+|#)?(?i:final\s+)?|[,;{|\[]\s*|(^|\s)\(|=\s*[^\s=:]+\s+|:\s*[-+.\d]\S*\s+)$"
-    ),
-    re.compile(r"([:\]]\s*|\t\s*)$"),
+# makes it part of another name.
+_BEFORE_NAME = re.compile(
+    r"""( ^\s*([#*>%!-]+\s+|\#)?(?i:final\s+)?  # the start of a line, perhaps with a bullet
+        | [,;:{|\[\]\t]\s* | (^|\s)\(           # a mark between items, or after a label
+        | =\s*[^\s=:]+\s+ | :\s*[-+.\d]\S*\s+   # the value of the item before
+        )$""",
+    re.VERBOSE,
 )
 
 
@@ -39,20 +39,20 @@ def read_outputs(text: str, patterns: Mapping[str, str | None], source: str) -> 
 
 
 def _under_name(name: str, text: str, source: str) -> list[str]:
-    exact: list[list[str]] = [[] for _ in _BEFORE_NAME]
+    exact: list[str] = []
+    nested: list[str] = []  # inside another member of a JSON object
     longer, depth, seen = "", 0, 0
     for match in re.finditer(rf"""(?<!\w)(["']?){re.escape(name)}\1{_VALUE}""", text):
         before = re.split("[\r\n]", text[max(match.start() - 80, 0) : match.start()])[-1]
         depth += text.count("{", seen, match.start()) - text.count("}", seen, match.start())
-        seen, nested = match.start(), bool(match[1]) and depth > 1  # inside another JSON member
-        rank = next((n for n, rule in enumerate(_BEFORE_NAME) if rule.search(before)), None)
-        if rank is None:
-            longer = (before + match[0]).strip()
+        seen = match.start()
+        if _BEFORE_NAME.search(before):
+            (nested if match[1] and depth > 1 else exact).append(match[2])
         else:
-            exact[rank or nested].append(match[2])
-    if longer and not any(exact):
+            longer = (before + match[0]).strip()
+    if longer and not (exact or nested):
         raise ValueError(
             f"{source} holds no value for {name}, only {longer!r}; if that is the output, give "
             "it a regular expression in patterns"
         )
-    return next(filter(None, exact), [])
+    return exact or nested

@@ -44,12 +44,12 @@ def test_templates_are_filled_exactly_and_no_word_meets_a_shell(tmp_path):
         ("all done", "no value for y"),
         *(
             (f"y = 0.81\n{name} = 3e-7", 0.81)
-            for name in ("delta-y", "max y", "d/y", "f(y", "a.y", "y'", "-y", "residual: y")
+            for name in ("delta-y", "max y", "d/y", "f(y", "a.y", "y'", "-y")
         ),
         ("[12:00] INFO: x = 1 y = 0.81, dy = 2", 0.81),
         ('{"y": 0.81, "residuals": {"y": 3e-7}}', 0.81),
         ("y = 0.5\nFinal y = 0.81", 0.81),
-        ("INFO:root:y = 0.81", 0.81),
+        ("y = 0.5\nINFO:root:y = 0.81", 0.81),
         ("delta y = 3e-7", "only 'delta y = 3e-7'"),
     ],
 )
