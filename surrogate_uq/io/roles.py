@@ -51,17 +51,22 @@ class Ruling(NamedTuple):
         return cls(name, reason, guess, is_result)
 
 
+def named_as_label(name: str) -> bool:
+    """Whether a name is one that labels of runs have, such as "case no"."""
+    return bool(_LABEL_NAME.fullmatch(" ".join(name_words(name))))
+
+
 def is_label(name: str, values: Array) -> bool:
-    """Whether a column is named as a label of the runs, such as "case no", and looks like one.
+    """Whether a column is named as a label of the runs, and looks like one.
 
     Its numbers are whole. If they repeat, they count from 0 or 1, unless they are seeds.
     """
-    title, known = " ".join(name_words(name)), values[np.isfinite(values)]
-    if not _LABEL_NAME.fullmatch(title) or (known % 1).any() or not len(known):
+    known = values[np.isfinite(values)]
+    if not named_as_label(name) or (known % 1).any() or not len(known):
         return False
     levels = np.unique(known)
     counted = levels[0] in (0, 1) and levels[-1] <= 2 * len(levels) and len(known) >= _FEWEST_RUNS
-    return counted or len(levels) > 0.9 * len(known) or "seed" in title
+    return counted or len(levels) > 0.9 * len(known) or "seed" in "".join(name_words(name))
 
 
 def counts_runs(name: str, values: Array) -> bool:
@@ -71,17 +76,11 @@ def counts_runs(name: str, values: Array) -> bool:
         return True
     if (known % 1 != 0).any() or len(np.unique(known)) <= 0.9 * len(known):
         return False
-    dense, from_one = (
-        np.ptp(known) < 1.5 * len(known),
-        0 <= known.min() <= 3 or known.min() % 100 == 1,
-    )
-    counted, testable = (
-        dense and (from_one or (np.diff(known) > 0).all()),
-        len(known) >= _FEWEST_RUNS,
-    )
-    return (
-        bool(dense or testable) if name_words(name)[-1:] == ["id"] else bool(counted and testable)
-    )
+    dense, testable = bool(np.ptp(known) < 1.5 * len(known)), len(known) >= _FEWEST_RUNS
+    if name_words(name)[-1:] == ["id"]:
+        return dense or testable
+    from_one = 0 <= known.min() <= 3 or known.min() % 100 == 1  # the first few may have failed
+    return dense and testable and bool(from_one or (np.diff(known) > 0).all())
 
 
 def rule_on_columns(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
 from surrogate_uq.core.runs import Array, Runs
 from surrogate_uq.io.failure_codes import Declared, find_codes, standing_out
-from surrogate_uq.io.roles import Ruling, counts_runs, is_label, rule_on_columns
+from surrogate_uq.io.roles import Ruling, counts_runs, is_label, named_as_label, rule_on_columns
 from surrogate_uq.io.status import status_columns
 from surrogate_uq.io.tables import Table
 
@@ -162,7 +162,8 @@ def _last_result(table: Table, named: list[str], finished: Mapping[str, Collecti
     for name in reversed(free):
         every = np.ones(len(table.rows), dtype=bool)
         is_status = any(s.column == name for s in status_columns(table, [name], every, finished))
-        if not (is_status or table.holds_durations(name) or is_label(name, table.numbers(name))):
+        labels = named_as_label(name) and is_label(name, table.numbers(name))
+        if not (is_status or labels or table.holds_durations(name)):
             return name
     raise TableError(f"{table.source}: no numeric column is left to be the output")
 
@@ -172,7 +173,7 @@ def _why_not_numeric(table: Table, name: str) -> str:
         return "it holds dates"
     if table.is_numeric(name):
         return ""
-    return "it holds text" if any(table.text(name)) else "it is empty"
+    return "it is empty" if table.is_empty(name) else "it holds text"
 
 
 def _check_filled(table: Table, name: str, values: Array) -> None:

@@ -93,6 +93,10 @@ class Table:
         units = {reading.unit for reading in map(read_number, sample) if reading}
         return numbers >= max(1, words) and len(units) <= max(4, len(sample) // 4)
 
+    def is_empty(self, name: str) -> bool:
+        """Whether no cell of a column is filled."""
+        return not (self.is_numeric(name) or any(map(as_text, self._sample(name))))
+
     def holds_durations(self, name: str) -> bool:
         """Whether a column holds times such as 1:30:00, which `numbers` gives in seconds."""
         return any(map(is_duration, self._sample(name)))
