@@ -1,6 +1,7 @@
 """Distributions of one number. Any object with a quantile function, `ppf` or `icdf`, is one."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -78,14 +79,17 @@ class QuantileTable:
 
     def logpdf(self, x: ArrayLike) -> Array:
         piece = np.searchsorted(self.values, x).clip(1, len(self.values) - 1) - 1
-        slope = (np.diff(self.values) / np.diff(self.scores)).clip(np.finfo(float).tiny)
-        return stats.norm.logpdf(self._score(x)) - np.log(slope[piece])
+        return stats.norm.logpdf(self._score(x)) - self._log_slopes[piece]
 
     def pdf(self, x: ArrayLike) -> Array:
         return np.exp(self.logpdf(x))
 
     def support(self) -> tuple[float, float]:
         return self.ends
+
+    @cached_property
+    def _log_slopes(self) -> Array:
+        return np.log((np.diff(self.values) / np.diff(self.scores)).clip(np.finfo(float).tiny))
 
     def _score(self, x: Any) -> Array:
         return np.interp(x, self.values, self.scores, -np.inf, np.inf)

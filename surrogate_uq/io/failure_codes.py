@@ -58,8 +58,8 @@ class Repeat(NamedTuple):
 
 def standing_out(y: Array) -> Iterator[Repeat]:
     """Values that may be codes: conventional ones, extremes, 0, -1, and those that fill a run."""
-    same = y[(y == y[:, :1]).all(1), 0] if y.shape[1] > 1 else y[:0, 0]
-    filling = np.unique(same) if len(np.unique(same)) <= 3 else same[:0]
+    same = np.unique(y[(y == y[:, :1]).all(1), 0] if y.shape[1] > 1 else y[:0, 0])
+    filling = same if len(same) <= 3 else same[:0]
     for column, values in enumerate(y.T):
         known = values[np.isfinite(values)]
         conventional = np.unique(known[_is_conventional(known)])

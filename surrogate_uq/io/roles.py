@@ -214,8 +214,7 @@ def _unexplained(X: Array, values: Array, y: Array, surely: bool) -> tuple[float
     if not surely and _left_by_polynomial(X, values, 2) > _WORTH_A_FIT[not designed]:
         return 1.0, _EXACT
     left = _leave_one_out(X, values)[0]
-    steps = np.diff(y[values.argsort()], axis=0)
-    if d > 1 and ((steps > 0).all(0) | (steps < 0).all(0)).any():  # an output, restated
+    if d > 1 and _restates(values, y):
         return left, _NAMED_ALIKE if n >= 10 + 3 * d else _EXACT
     # An input that is merely correlated with another follows it along a line, with scatter.
     correlated = min(_left_by_polynomial(x[:, None], values, 1) for x in X.T) < 3 * left
@@ -253,8 +252,7 @@ def _matters(values: Array, inputs: Mapping[str, Array], y: Array, label: bool) 
     if len(values) < _FEWEST_RUNS:
         return False
     X = np.column_stack(list(inputs.values()))
-    steps = np.diff(X[values.argsort()], axis=0)
-    if ((steps > 0).all(0) | (steps < 0).all(0)).any():  # it only restates an input
+    if _restates(values, X):
         return False
     both = np.column_stack([X, values])
     hints = [_left_by_polynomial(both, each, 2) / _left_by_polynomial(X, each, 2) for each in y.T]
@@ -264,6 +262,16 @@ def _matters(values: Array, inputs: Mapping[str, Array], y: Array, label: bool) 
         if after - before > least and left < share * without:
             return True
     return False
+
+
+def _restates(values: Array, columns: Array) -> bool:
+    """Whether one of the columns only rises, or only falls, as the values rise."""
+    steps = np.diff(columns[values.argsort()], axis=0)
+    return bool(((steps > 0).all(0) | (steps < 0).all(0)).any())
+
+
+def _standardised(X: Array) -> Array:
+    return (X - X.mean(0)) / np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
 
 
 def _score(X: Array, y: Array) -> float:
@@ -282,7 +290,7 @@ def _leave_one_out(X: Array, y: Array) -> tuple[float, float]:
 def _left_by_polynomial(X: Array, y: Array, degree: int) -> float:
     """The share of the variance that powers of each input leave, allowing for their number."""
     degree = max(min(degree, (len(X) - 3) // (2 * X.shape[1])), 1)
-    z = (X - X.mean(0)) / np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
+    z = _standardised(X)
     basis = np.column_stack([np.ones(len(X)), *(z**k for k in range(1, degree + 1))])
     weights, _, rank, _ = np.linalg.lstsq(basis, y - y.mean())
     residual = y - y.mean() - basis @ weights
@@ -291,7 +299,7 @@ def _left_by_polynomial(X: Array, y: Array, degree: int) -> float:
 
 def _shared_variance(X: Array) -> Array:
     """For each pair of columns, the larger share of one that a cubic in the other explains."""
-    z = (X - X.mean(0)) / np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
+    z = _standardised(X)
     powers = np.stack([z.T**k - (z.T**k).mean(1, keepdims=True) for k in (1, 2, 3)], -1)
     shares = np.square(np.linalg.qr(powers)[0].mT @ z).sum(1) / len(X)
     beyond_chance = (np.maximum(shares, shares.T) - 3 / len(X)).clip(0)

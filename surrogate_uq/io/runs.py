@@ -159,8 +159,8 @@ def _last_result(table: Table, named: list[str], finished: Mapping[str, Collecti
     free = [name for name in table.names if name not in named and not _why_not_numeric(table, name)]
     # Notes beside a spreadsheet's table make unnamed columns at its right.
     free = [name for name in free if not re.fullmatch(r"column\d+", name)] or free
+    every = np.ones(len(table.rows), dtype=bool)
     for name in reversed(free):
-        every = np.ones(len(table.rows), dtype=bool)
         is_status = any(s.column == name for s in status_columns(table, [name], every, finished))
         labels = named_as_label(name) and is_label(name, table.numbers(name))
         if not (is_status or labels or table.holds_durations(name)):

@@ -100,13 +100,8 @@ def run_study(
     elif low_fidelity:
         raise ValueError("low_fidelity is for files of arrays, not for tables")
     else:
-        table = (
-            source
-            if isinstance(source, Table)
-            else read_table(source)
-            if is_path
-            else table_of(source)
-        )
+        read = read_table if is_path else table_of
+        table = source if isinstance(source, Table) else read(source)
         declared |= {"finished": finished, "described": described_names(inputs)}
         runs = select_runs(table, outputs, use=use, ignore=ignore, **declared)
 
