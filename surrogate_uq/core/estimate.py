@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from surrogate_uq.core.result import Result
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
@@ -33,7 +34,7 @@ def _floats(values: Any) -> Values:
 
 @record("estimate")
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Result):
     """A statistic and its error. Every number that an analysis returns is one.
 
     `float(estimate)` is its value. An array of estimates is indexed by label or as in NumPy.
