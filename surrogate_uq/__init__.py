@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from surrogate_uq.analysis.statistics.main_effects import main_effects as main_effects
     from surrogate_uq.analysis.statistics.propagation import propagate as propagate
     from surrogate_uq.analysis.statistics.sensitivity import sobol as sobol
+    from surrogate_uq.analysis.statistics.shapley import shapley as shapley
     from surrogate_uq.analysis.validation import cross_validate as cross_validate
     from surrogate_uq.auto.estimator import AutoSurrogate as AutoSurrogate
     from surrogate_uq.core.estimate import Estimate as Estimate
@@ -83,6 +84,7 @@ _MODULES = {
     "record": "records",
     "run_study": "studies.pipeline",
     "save": "io.archive",
+    "shapley": "analysis.statistics.shapley",
     "sobol": "analysis.statistics.sensitivity",
     "space_filling": "analysis.space_filling",
     "suggest": "analysis.design.suggest",
