@@ -5,6 +5,8 @@ the library inside `run`, so that `--help` does not wait for NumPy or torch.
 """
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -17,6 +19,7 @@ from surrogate_uq.cli.common import note
 
 COMMANDS = ("fit", "predict", "show", "report", "suggest", "run", "eos")
 DEBUG_VARIABLE = "SURROGATE_UQ_DEBUG"
+_OBJECTS_PER_COLLECTION = 1_000_000  # more than importing the libraries makes
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +47,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if argv is None:  # the process is ours; searching its imports for garbage would take a second
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)

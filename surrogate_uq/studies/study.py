@@ -22,6 +22,7 @@ from surrogate_uq.auto.estimator import AutoSurrogate
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.messages import Guess
 from surrogate_uq.core.progress import Progress
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.runs import Runs
 from surrogate_uq.core.units import Units
 from surrogate_uq.numerics.tensors import Array
@@ -47,7 +48,7 @@ class OutputStatistics:
 
 @record("study")
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Result):
     """Everything that `run_study` finds for a table. The runs used are the model's training data.
 
     Attributes

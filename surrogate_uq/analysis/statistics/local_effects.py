@@ -12,6 +12,7 @@ import numpy as np
 from scipy import stats
 
 from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
@@ -24,7 +25,7 @@ _TAIL = 0.005  # of the runs, left off each end: a step out to a lone extreme is
 
 @record("local_effects")
 @dataclass(frozen=True, eq=False)
-class LocalEffects:
+class LocalEffects(Result):
     """For each input, bin edges and the effect there, centred on its mean over the runs."""
 
     grids: dict[str, Array]

@@ -16,6 +16,7 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
 )
 from surrogate_uq.core.estimate import Estimate, stack
 from surrogate_uq.core.options import require_count
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
@@ -26,7 +27,7 @@ _TAIL = 0.005  # of each input's distribution, left off either end of its grid
 
 @record("main_effects")
 @dataclass(frozen=True, eq=False)
-class MainEffects:
+class MainEffects(Result):
     """The result of `main_effects`: E[y | xᵢ] for each input i.
 
     Attributes
@@ -42,6 +43,7 @@ class MainEffects:
     names: tuple[str, ...]
     grids: Array
     curves: Estimate
+    output_names: tuple[str, ...] = ()
 
 
 def main_effects(
@@ -104,4 +106,6 @@ def main_effects(
         x = np.where(np.arange(d) == column, grid[:, None], others[:, None])
         values = functions(x.reshape(-1, d)).reshape(paths, -1, points, *model.output_shape_)
         curves.append(path_estimate(lambda part: part.mean(1), values))
-    return MainEffects(distribution.names, grids, stack(curves, distribution.names))
+    return MainEffects(
+        distribution.names, grids, stack(curves, distribution.names), model.output_names_
+    )

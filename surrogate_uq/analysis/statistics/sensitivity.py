@@ -23,6 +23,7 @@ from surrogate_uq.core.estimate import Estimate, stack
 from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.points import Points
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
@@ -37,7 +38,7 @@ Groups = Mapping[str, Sequence[str]]
 
 @record("sobol_indices")
 @dataclass(frozen=True, eq=False)
-class SobolIndices:
+class SobolIndices(Result):
     """The result of `sobol`. Its Estimates can be indexed by input name.
 
     Attributes
@@ -57,6 +58,8 @@ class SobolIndices:
         alone. Its labels are like "a:b"; `interaction` takes the two names in either order.
     pairs : tuple of (str, str)
         The pairs of `second`.
+    output_names : tuple of str
+        The model's outputs.
     """
 
     first: Estimate
@@ -66,6 +69,7 @@ class SobolIndices:
     seed: int
     second: Estimate | None = None
     pairs: tuple[tuple[str, str], ...] = ()
+    output_names: tuple[str, ...] = ()
 
     def interaction(self, a: str, b: str) -> Estimate:
         """The second-order index of two inputs or groups.
@@ -294,4 +298,4 @@ def sobol(
     of_pairs = [stages.index(stages.pooled(each)) for each in joint.values()]
     second = stack(of_pairs, [":".join(pair) for pair in pairs]) if pairs else None
     outside = float(model.extrapolating(a).mean())
-    return SobolIndices(first, total, names, outside, seed, second, pairs)
+    return SobolIndices(first, total, names, outside, seed, second, pairs, model.output_names_)

@@ -21,6 +21,7 @@ from surrogate_uq.analysis.statistics.monte_carlo import BATCHES, draw_paths, pa
 from surrogate_uq.analysis.statistics.sensitivity import EVALUATIONS, Groups, members, share
 from surrogate_uq.core.estimate import Estimate, stack
 from surrogate_uq.core.options import require_count
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, sobol_points
 from surrogate_uq.numerics.tensors import Array
@@ -35,7 +36,7 @@ _SAMPLES_PER_INPUT = 10  # fewer do not determine the correlations
 
 @record("shapley_effects")
 @dataclass(frozen=True, eq=False)
-class ShapleyEffects:
+class ShapleyEffects(Result):
     """The result of `shapley`.
 
     Attributes
@@ -48,12 +49,15 @@ class ShapleyEffects:
         The share of the input distribution that lies outside the training runs.
     seed : int
         The `random_state` that gives this result again.
+    output_names : tuple of str
+        The model's outputs.
     """
 
     effects: Estimate
     names: tuple[str, ...]
     extrapolating: float
     seed: int
+    output_names: tuple[str, ...]
 
 
 class _Copula(NamedTuple):
@@ -214,4 +218,5 @@ def shapley(
     unaveraged = (BATCHES - 1) * (distribution is None)
     terms = np.stack(np.broadcast_arrays(credit, credit.sum(0)), -1)
     effects = [path_estimate(share, each, points_per_run=unaveraged) for each in terms]
-    return ShapleyEffects(stack(effects, list(by_name)), tuple(by_name), float(outside), seed)
+    names = tuple(by_name)
+    return ShapleyEffects(stack(effects, names), names, float(outside), seed, model.output_names_)
