@@ -19,7 +19,7 @@ _TAIL_STRETCH = 2.0  # a few dozen runs reach about two standard deviations, and
 
 def space_filling(
     inputs: Any, n: int, method: str = "lhs", *, tails: bool = False, random_state: RandomState = 0
-) -> Array:
+) -> Any:
     """Make a first design: runs that are spread evenly over the input distribution.
 
     Parameters
@@ -37,8 +37,9 @@ def space_filling(
 
     Returns
     -------
-    ndarray of shape (n, inputs)
-        One run in each row, with the columns in the order of `inputs`.
+    ndarray or DataFrame of shape (n, inputs)
+        One run in each row, with the columns in the order of `inputs`. It is a DataFrame if any
+        input is categorical.
 
     Examples
     --------
@@ -50,9 +51,22 @@ def space_filling(
     >>> sorted(int(a) for a in X[:, 0])
     [0, 1, 2, 3, 4]
     """
+    distribution = inputs if isinstance(inputs, Inputs) else Inputs(inputs)
+    X = coded_design(distribution, n, method, tails=tails, random_state=random_state)
+    return distribution.columns.decode(X)
+
+
+def coded_design(
+    distribution: Inputs,
+    n: int,
+    method: str = "lhs",
+    *,
+    tails: bool = False,
+    random_state: RandomState = 0,
+) -> Array:
+    """`space_filling`, with codes in the place of levels."""
     require_count("n", n)
     require_choice("design", method, DESIGNS)
-    distribution = inputs if isinstance(inputs, Inputs) else Inputs(inputs)
     d = len(distribution.names)
     rng = np.random.default_rng(resolve_seed(random_state))
     if method == "sobol":

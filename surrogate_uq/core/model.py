@@ -64,6 +64,10 @@ class Model(BaseEstimator):
     def _tensor(self, values: Any) -> Tensor:
         return to_tensor(values, resolve_device(self.device))
 
+    def _coded(self, X: Any) -> Any:
+        """`X` with numbers in the place of any levels."""
+        return X
+
     def checked_inputs(self, X: Any, *, allow_nan: bool = False) -> Tensor:
         """Check inputs against those of the fit.
 
@@ -83,13 +87,13 @@ class Model(BaseEstimator):
             check_is_fitted(self)
         plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2
         if plain and len(X) and X.shape[1] == self.n_features_in_ and np.isfinite(X).all():
-            return self._tensor(X)  # the checks below would take longer than predicting a row
+            return self._tensor(self._coded(X))  # the checks below take longer than a prediction
         names = getattr(self, "feature_names_in_", None)
         if names is not None and hasattr(X, "columns"):
             if missing := [name for name in names if name not in X.columns]:
                 raise ValueError(f"X lacks the columns {missing}; it has {list(X.columns)}")
             X = X[list(names)]
-        checked = finite_array(X, "X", allow_nan, table=True)
+        checked = finite_array(self._coded(to_numpy(X)), "X", allow_nan, table=True)
         if checked.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {checked.shape[1]} features, but {type(self).__name__} is expecting "

@@ -62,7 +62,9 @@ class Paths:
         with torch.no_grad():
             return self.model.process_.draw(self.count, np.random.default_rng(self.seed))
 
-    def __call__(self, X: Any, *, order: Any = None, low_fidelity: Any = None) -> Any:
+    def __call__(
+        self, X: Any, *, order: Any = None, low_fidelity: Any = None, fidelity: Any = None
+    ) -> Any:
         """Evaluate every function at each row of `X`.
 
         Parameters
@@ -73,13 +75,15 @@ class Paths:
             For a `DerivativeGP`: how often to differentiate along each input. By default, values.
         low_fidelity : array_like, optional
             For a `FieldSurrogate` that was fitted with them: the cheap model's outputs at `X`.
+        fidelity : array_like, optional
+            For a `MultiFidelityGP`: the level, or one for each row. By default, the finest.
 
         Returns
         -------
         ndarray or Tensor of shape (count, n, *output shape)
             A tensor if `X` is one, and then differentiable with respect to it.
         """
-        x = self.model.pack(Points(X, order, low_fidelity))
+        x = self.model.pack(Points(X, order, low_fidelity, fidelity))
         values = self.draws.values(x).reshape(self.count, len(x), *self.model.output_shape_)
         return values if isinstance(X, Tensor) else to_numpy(values)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from surrogate_uq.numerics.tensors import to_numpy
 
-Extra = Literal["order", "low_fidelity"]
+Extra = Literal["order", "low_fidelity", "fidelity"]
 
 
 class Points(NamedTuple):
@@ -23,11 +23,12 @@ class Points(NamedTuple):
     inputs: Any
     order: Any = None  # how often the function is differentiated along each input
     low_fidelity: Any = None  # a cheap model's outputs at these inputs
+    fidelity: Any = None  # the level of the simulator that each row is of; larger is finer
 
     @classmethod
-    def aligned(cls, inputs: Any, order: Any = None, low_fidelity: Any = None) -> Self:
+    def aligned(cls, inputs: Any, *extras: Any, **named: Any) -> Self:
         """Points to `take` rows from: each extra becomes an array with a row for each input."""
-        given = cls(inputs, order, low_fidelity).extras()
+        given = cls(inputs, *extras, **named).extras()
         arrays = {name: np.atleast_1d(to_numpy(value)) for name, value in given.items()}
         for name, array in arrays.items():
             if len(array) != len(inputs):

@@ -1,19 +1,33 @@
 """The description of a simulator's runs. Readers produce it; studies and campaigns consume it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from surrogate_uq.core.columns import Columns, Levels
 from surrogate_uq.core.messages import Guess
 from surrogate_uq.core.packing import Packing
 from surrogate_uq.core.units import Units
+from surrogate_uq.records import record
 
 Array = NDArray[np.float64]
 
 FEWEST_RUNS = 3  # to validate a model on
+
+
+@record("run_labels")
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column that sorts the runs. Fidelities are listed from the coarsest to the finest."""
+
+    name: str
+    labels: tuple[Any, ...]  # its distinct values
+    codes: NDArray[np.intp]  # for each completed run, a place in `labels`
+    of_failed: NDArray[np.intp]  # likewise for each failed run
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +42,11 @@ class Runs:
         What each column, or each named array, is.
     X, y
         The inputs and outputs of the completed runs, with the runs along the first axis.
+    levels, output_levels
+        The levels of each categorical input, and the two values of each output that has no
+        numbers. `X` and `y` hold their codes, and `columns` describes every input.
+    fidelity, group
+        The columns that give each completed run's fidelity, and the runs that belong together.
     rows
         Each completed run's place in its source.
     failed
@@ -56,19 +75,52 @@ class Runs:
     left_out: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     guesses: tuple[Guess, ...] = ()
+    levels: Mapping[str, Levels] = field(default_factory=dict)
+    output_levels: Mapping[str, Levels] = field(default_factory=dict)
+    fidelity: Labels | None = None
+    group: Labels | None = None
 
     @classmethod
-    def of(cls, inputs: Sequence[str], outputs: Sequence[str], X: Array, y: Array) -> Self:
+    def of(
+        cls,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        X: Array,
+        y: Array,
+        levels: Mapping[str, Levels] | None = None,
+    ) -> Self:
         """From two matrices in which an output of NaN marks a failed run."""
         done = np.isfinite(y).all(1)
-        return cls(
-            "", tuple(inputs), tuple(outputs), X[done], y[done], np.flatnonzero(done), X[~done]
-        )
+        data = X[done], y[done], np.flatnonzero(done), X[~done]
+        return cls("", tuple(inputs), tuple(outputs), *data, levels=levels or {})
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns.of_runs(self.input_names, self.attempted, self.levels)
 
     @property
     def attempted(self) -> Array:
         """The inputs of the completed runs, and then of the failed ones."""
         return np.concatenate([self.X, self.failed])
+
+    def at_fidelity(self, level: int = -1) -> Self:
+        """The runs of one place in `fidelity.labels`, by default the finest."""
+        if self.fidelity is None:
+            return self
+        level %= len(self.fidelity.labels)
+        done, failed = self.fidelity.codes == level, self.fidelity.of_failed == level
+        group = self.group
+        return replace(
+            self,
+            X=self.X[done],
+            y=self.y[done],
+            rows=self.rows[done],
+            failed=self.failed[failed],
+            groups={name: codes[done] for name, codes in self.groups.items()},
+            group=group
+            and replace(group, codes=group.codes[done], of_failed=group.of_failed[failed]),
+            fidelity=None,
+        )
 
     def training_data(self) -> tuple[Any, ...]:
         """The arguments of a model's `fit`. A table's columns keep their names."""
@@ -77,4 +129,4 @@ class Runs:
         if self.packings:
             return self.X, self.y, self.low_fidelity
         y = pd.DataFrame(self.y, columns=self.output_names).squeeze("columns")
-        return pd.DataFrame(self.X, columns=self.input_names), y
+        return self.columns.frame(self.X), y

@@ -2,6 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +13,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from surrogate_uq.core.columns import Columns, Levels, encoded, frame_levels, frame_names
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.model import Model
 from surrogate_uq.core.options import require_count
@@ -64,6 +68,9 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         The training runs.
     input_names_, output_names_ : tuple of str
         The names of the columns, from a DataFrame or Series if one was given.
+    columns_ : Columns
+        Each input's kind, levels and scale. It turns DataFrames into arrays such as `X_train_`, in
+        which levels are codes, and back.
     output_shape_ : tuple of int
         The shape of one run's output: () for one-dimensional `y`.
     hyperparameters_ : dict of str to Estimate
@@ -99,6 +106,11 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
     output_shape_: tuple[int, ...]  # () for one-dimensional y
     hyperparameters_: dict[str, Estimate]  # in the user's units
     process_: Process
+    levels_: Mapping[str, Levels] = MappingProxyType({})  # of the categorical inputs
+
+    @cached_property
+    def columns_(self) -> Columns:
+        return Columns.of_runs(self.input_names_, self.X_train_, self.levels_)
 
     @abstractmethod
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
@@ -110,7 +122,7 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         Parameters
         ----------
         X : array, tensor or DataFrame of shape (n, d)
-            The inputs.
+            The inputs. A DataFrame's text, category and boolean columns are categorical.
         y : array, tensor, Series or DataFrame of shape (n,) or (n, outputs)
             The outputs.
 
@@ -124,7 +136,7 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         return self
 
     def fit_like(self, other: "Surrogate", outputs: Array | None = None) -> Self:
-        """Fit to the training data of another model, under its column names.
+        """Fit to the training data of another model, under its column names and levels.
 
         Parameters
         ----------
@@ -144,12 +156,16 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
             if outputs is None:
                 self.y_train_ = other.y_train_
             self.input_names_, self.output_names_ = other.input_names_, other.output_names_
+            self.levels_ = dict(other.levels_)
             if hasattr(other, "feature_names_in_"):
                 self.feature_names_in_ = other.feature_names_in_
             self.process_ = self._fit(x, y, rng)
         return self
 
     def _take_data(self, X: Any, y: Any) -> tuple[Tensor, Tensor]:
+        self.levels_ = frame_levels(X)
+        if self.levels_:
+            X = encoded(X, frame_names(X), self.levels_)
         inputs, outputs = validate_data(
             self, to_numpy(X), to_numpy(y), dtype=np.float64, multi_output=True, y_numeric=True
         )
@@ -160,6 +176,9 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         self.output_names_ = _output_names(y, self.output_shape_)
         self.hyperparameters_ = {}
         return self._tensor(inputs), self._tensor(self.y_train_.reshape(len(inputs), -1))
+
+    def _coded(self, X: Any) -> Any:
+        return encoded(X, self.input_names_, self.levels_)
 
     def pack(self, points: Points) -> Tensor:
         """Check the user's points, and turn them into the tensor that `process_` takes.
@@ -183,7 +202,13 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         raise NotImplementedError
 
     def posterior(
-        self, X: Any, noise: bool | ArrayLike = True, *, order: Any = None, low_fidelity: Any = None
+        self,
+        X: Any,
+        noise: bool | ArrayLike = True,
+        *,
+        order: Any = None,
+        low_fidelity: Any = None,
+        fidelity: Any = None,
     ) -> Posterior:
         """The predictive distribution at each row of `X`.
 
@@ -198,20 +223,28 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
             For a `DerivativeGP`: how often to differentiate along each input. By default, values.
         low_fidelity : array_like, optional
             For a `FieldSurrogate` that was fitted with them: the cheap model's outputs at `X`.
+        fidelity : array_like, optional
+            For a `MultiFidelityGP`: the level, or one for each row. By default, the finest.
 
         Returns
         -------
         Posterior
             Its moments, intervals, scores and samples are computed when they are asked for.
         """
-        x = self.pack(Points(X, order, low_fidelity)).detach().clone()
+        x = self.pack(Points(X, order, low_fidelity, fidelity)).detach().clone()
         if isinstance(noise, bool | np.bool_):
             return Posterior(self.process_, x, bool(noise), self.output_shape_, self.seed_)
         std = self._tensor(noise_stds(noise, len(x), *(self.output_shape_ or (1,))))
         return Posterior(self.process_, x, False, self.output_shape_, self.seed_, std)
 
     def predict(
-        self, X: Any, return_std: bool = False, *, order: Any = None, low_fidelity: Any = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        *,
+        order: Any = None,
+        low_fidelity: Any = None,
+        fidelity: Any = None,
     ) -> Any:
         """The posterior mean at each row of `X`.
 
@@ -225,6 +258,8 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
             For a `DerivativeGP`: how often to differentiate along each input. By default, values.
         low_fidelity : array_like, optional
             For a `FieldSurrogate` that was fitted with them: the cheap model's outputs at `X`.
+        fidelity : array_like, optional
+            For a `MultiFidelityGP`: the level, or one for each row. By default, the finest.
 
         Returns
         -------
@@ -234,9 +269,9 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
             Only with `return_std`.
         """
         if return_std:
-            posterior = self.posterior(X, order=order, low_fidelity=low_fidelity)
+            posterior = self.posterior(X, order=order, low_fidelity=low_fidelity, fidelity=fidelity)
             return posterior.mean, posterior.std
-        x = self.pack(Points(X, order, low_fidelity)).detach()
+        x = self.pack(Points(X, order, low_fidelity, fidelity)).detach()
         return to_numpy(self.process_.mean(x)).reshape(len(x), *self.output_shape_)
 
     def sample_paths(self, count: int = 64, random_state: RandomState = None) -> Paths:
@@ -271,10 +306,26 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         ndarray of bool, of shape (n,)
             True outside the runs' box, or far from the plane on which correlated inputs lie.
         """
-        return to_numpy(outside_data(self.checked_inputs(X), self._tensor(self.X_train_)))
+        return to_numpy(self.outside(self.checked_inputs(X)))
+
+    def outside(self, x: Tensor) -> Tensor:
+        """`extrapolating` on tensors, without checks. A model with its own rule overrides this.
+
+        Parameters
+        ----------
+        x : Tensor of shape (n, d)
+            Inputs from `checked_inputs`.
+
+        Returns
+        -------
+        Tensor of bool, of shape (n,)
+        """
+        return outside_data(x, self._tensor(self.X_train_))
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         """An unfitted copy, to be fitted on some of the training rows.
+
+        Give it `columns_.decode(X_train_[rows])`, which keeps every level of a categorical input.
 
         Parameters
         ----------

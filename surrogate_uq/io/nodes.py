@@ -76,7 +76,9 @@ def _record_class(name: str) -> Callable[..., Any]:
 
 
 def _fitted(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in attributes.items() if k.endswith("_") and not k.startswith("_")}
+    """`columns_` follows from the others."""
+    names = (k for k in attributes if k.endswith("_") and not k.startswith("_") and k != "columns_")
+    return {name: attributes[name] for name in names}
 
 
 def _is_node_name(key: Any) -> bool:
