@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from surrogate_uq import eos as eos
     from surrogate_uq.analysis.calibration.posterior import calibrate as calibrate
     from surrogate_uq.analysis.design.suggest import suggest as suggest
+    from surrogate_uq.analysis.inputs import Categorical as Categorical
     from surrogate_uq.analysis.inputs import Inputs as Inputs
     from surrogate_uq.analysis.reliability.probability import (
         failure_probability as failure_probability,
@@ -55,6 +56,7 @@ _MODULES = {
     "AutoSurrogate": "auto.estimator",
     "BoundedOutput": "models.bounded.estimator",
     "Campaign": "runs.campaign",
+    "Categorical": "analysis.inputs",
     "ConvergenceError": "numerics.sampling.convergence",
     "DeepGP": "models.deep.estimator",
     "DerivativeGP": "models.derivative.estimator",
