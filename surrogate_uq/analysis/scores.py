@@ -1,7 +1,7 @@
 """How well a model predicted runs that it had not seen."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +11,7 @@ from scipy import special
 
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.posterior import Posterior
+from surrogate_uq.core.result import Result
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import strata
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -18,11 +19,12 @@ from surrogate_uq.records import record
 
 _RESAMPLES = 512
 _MOST_GROUPS = 2000  # more runs than this are resampled in groups
+_PER_OUTPUT = ("observed", "mean", "std", "pit", "pointwise_crps", "pointwise_nlpd")
 
 
 @record("validation")
 @dataclass(frozen=True, eq=False, repr=False)
-class Validation:
+class Validation(Result):
     """Held-out predictions and their scores.
 
     Arrays have one row for each held-out run. Scores are Estimates with one value for each
@@ -41,6 +43,9 @@ class Validation:
         observed one. It is uniform between 0 and 1 if the model's bands are right.
     pointwise_crps, pointwise_nlpd : ndarray
         The terms of `crps` and `nlpd` for each run.
+    groups : ndarray of int or None
+        Labels of the runs that were held out together, if any were. The errors of `rmse`, `r2`,
+        `crps` and `nlpd` then count groups, not runs.
     inside : ndarray of bool
         Whether each observed value lies in its central 95% band.
     rmse, r2, crps, nlpd, coverage : Estimate
@@ -65,6 +70,7 @@ class Validation:
     pit: Array
     pointwise_crps: Array
     pointwise_nlpd: Array
+    groups: NDArray[np.intp] | None = None
 
     @classmethod
     def of(cls, posterior: Posterior, y: Array, rows: NDArray[np.intp], method: str) -> Self:
@@ -81,22 +87,26 @@ class Validation:
         return cls(method, rows, y, *(to_numpy(column).reshape(y.shape) for column in columns))
 
     @classmethod
-    def joined(cls, parts: list[Self], method: str) -> Self:
-        """Several folds as one, in the order of the data."""
+    def joined(cls, parts: list[Self], method: str, groups: NDArray[np.intp] | None = None) -> Self:
+        """Several folds as one, in the order of the data. `groups` labels all the data's runs."""
         order = np.concatenate([part.rows for part in parts]).argsort(kind="stable")
-        arrays = {
-            field.name: np.concatenate([getattr(part, field.name) for part in parts])[order]
-            for field in fields(cls)[1:]
-        }
-        return cls(method, **arrays)
+        rows, *arrays = (
+            np.concatenate([getattr(part, name) for part in parts])[order]
+            for name in ("rows", *_PER_OUTPUT)
+        )
+        together = None if groups is None or np.bincount(groups).max() < 2 else groups[rows]
+        return replace(cls(method, rows, *arrays), groups=together)
 
     def _bootstrap(self, score: Callable[..., Array], *terms: Array) -> Estimate:
         """`score` of the means of `terms` over the runs."""
         rng = np.random.default_rng(0)
-        groups = min(len(self.rows), _MOST_GROUPS)
-        order = rng.permutation(len(self.rows))
-        starts = np.arange(groups) * len(order) // groups
-        weights = rng.dirichlet(np.ones(groups), _RESAMPLES) * groups / len(order)
+        labels = np.arange(len(self.rows)) if self.groups is None else self.groups
+        distinct, labels = np.unique(labels, return_inverse=True)
+        labels = rng.permutation(len(distinct))[labels] % _MOST_GROUPS
+        order, sizes = labels.argsort(), np.bincount(labels)
+        starts = sizes.cumsum() - sizes
+        weights = rng.dirichlet(np.ones(len(sizes)), _RESAMPLES)
+        weights /= (weights @ sizes)[:, None]
         draws = score(
             *(np.tensordot(weights, np.add.reduceat(term[order], starts), 1) for term in terms)
         )
@@ -154,8 +164,8 @@ class Validation:
 
 def by_output(validation: Validation, names: Sequence[str]) -> dict[str, Validation]:
     """Split a validation into one for each output."""
-    rows, per_run = len(validation.rows), [field.name for field in fields(validation)[2:]]
-    arrays = {key: getattr(validation, key).reshape(rows, -1) for key in per_run}
+    rows = len(validation.rows)
+    arrays = {key: getattr(validation, key).reshape(rows, -1) for key in _PER_OUTPUT}
     return {
         name: replace(validation, **{key: values[:, k] for key, values in arrays.items()})
         for k, name in enumerate(names)
