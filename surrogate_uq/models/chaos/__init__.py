@@ -1,0 +1,1 @@
+"""Sparse Bayesian polynomial chaos."""

@@ -1,0 +1,184 @@
+"""Sparse Bayesian polynomial chaos."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.marginals import has_quantiles
+from surrogate_uq.core.options import require_count
+from surrogate_uq.core.process import IndependentOutputs, Process
+from surrogate_uq.core.scaling import Scaling, snap
+from surrogate_uq.models.chaos.basis import MAX_DEGREE, Measure, Polynomials
+from surrogate_uq.models.chaos.fitting import fit_chaos
+from surrogate_uq.models.chaos.process import ChaosProcess
+from surrogate_uq.models.chaos.statistics import ChaosStatistics, sums_of_squares
+from surrogate_uq.models.replicates import distinct_rows
+from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
+from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.tensors import to_numpy
+from surrogate_uq.records import record
+
+_DRAWS = 1024  # of the coefficients, behind each Estimate
+
+
+@record("polynomial_chaos")
+class PolynomialChaos(StandardisedSurrogate):
+    """A sparse Bayesian polynomial for each output, with its statistics in closed form.
+
+    The fit chooses the terms and their degrees. It is exact on a polynomial response. Its bands
+    allow for the terms that were left out, and are widened until they suit held-out runs.
+
+    Parameters
+    ----------
+    inputs : dict of SciPy distributions, Inputs or None, default None
+        The independent distributions under which the polynomials are orthonormal, and to which
+        `statistics` refers. By default, each input's distribution among the runs.
+    max_degree : int, default 24
+        The highest degree in any one input.
+    device : str or torch.device, default "cpu"
+        Where to compute: "cpu", "cuda" or "cuda:N". The terms are chosen on the CPU.
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the folds. None takes a fresh one, which `seed_` records.
+
+    Attributes
+    ----------
+    hyperparameters_ : dict of str to Estimate
+        "noise_std", and "truncation_std": the spread that is put down to terms not chosen. With
+        several outputs, each key starts with "output.".
+    coefficients_ : dict of str to Estimate
+        For each output that varies, the coefficients of its chosen terms in its units. They are
+        labelled as in "a^2 b", which is the product of the orthonormal polynomials of degree 2
+        in a and degree 1 in b.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> import surrogate_uq as suq
+    >>> inputs = {"a": stats.norm(), "b": stats.norm()}
+    >>> X = suq.Inputs(inputs).sample(16)
+    >>> model = suq.PolynomialChaos(inputs).fit(X, X[:, 0] + 2 * X[:, 0] * X[:, 1])
+    >>> model.predict([[1.0, 2.0]]).round(6)
+    array([5.])
+    >>> model.statistics().total.value.round(6)
+    array([1. , 0.8])
+    """
+
+    coefficients_: dict[str, Estimate]
+    expansions_: dict[int, ChaosProcess]  # by the place of the output; in standard units
+    output_scaling_: Scaling
+
+    def __init__(
+        self,
+        inputs: Any = None,
+        max_degree: int = MAX_DEGREE,
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.inputs = inputs
+        self.max_degree = max_degree
+        self.device = device
+        self.random_state = random_state
+
+    def _check_options(self, rows: int, outputs: int) -> None:
+        require_count("max_degree", self.max_degree)
+        if self.max_degree > MAX_DEGREE:
+            raise ValueError(f"max_degree must be at most {MAX_DEGREE}, not {self.max_degree}")
+        self.coefficients_, self.expansions_ = {}, {}
+        self.output_scaling_ = Scaling.of(self._tensor(self.y_train_.reshape(rows, -1)))
+
+    def _marginals(self) -> dict[str, Any]:
+        """The given distributions, in the order of the columns."""
+        given = getattr(self.inputs, "marginals", self.inputs)
+        if not isinstance(given, Mapping) or not getattr(self.inputs, "independent", True):
+            raise ValueError(
+                "inputs must be a dict with an independent distribution for each input, since the "
+                "terms are orthogonal only then; give other inputs to `propagate` or `sobol`"
+            )
+        if set(given) == set(self.input_names_):
+            given = {name: given[name] for name in self.input_names_}
+        elif hasattr(self, "feature_names_in_") or len(given) != self.n_features_in_:
+            raise ValueError(
+                f"the inputs are {list(self.input_names_)}, but distributions were given for "
+                f"{list(given)}"
+            )
+        for name, marginal in given.items():
+            if not has_quantiles(marginal):
+                raise ValueError(f"input {name!r} needs a SciPy distribution, not {marginal!r}")
+        return dict(given)
+
+    def _polynomials(self, data: StandardData) -> Polynomials:
+        columns = to_numpy(snap(data.x)).T
+        degrees = [min(self.max_degree, len(np.unique(column)) - 1) for column in columns]
+        if self.inputs is None:
+            return Polynomials.of([Measure.of_runs(column) for column in columns], degrees, data.x)
+        offsets, inverses = to_numpy(data.inputs.offset), to_numpy(data.inputs.inverse_scale)
+        measures = [Measure.of(marginal) for marginal in self._marginals().values()]
+        measures = [
+            measure._replace(nodes=(measure.nodes - offset) * inverse)
+            for measure, offset, inverse in zip(measures, offsets, inverses, strict=True)
+        ]
+        polynomials = Polynomials.of(measures, degrees, data.x)
+        for name, wanted, found in zip(
+            self._marginals(), degrees, polynomials.degrees.tolist(), strict=True
+        ):
+            if wanted and not found:
+                raise ValueError(
+                    f"the distribution of {name!r} has no finite, positive variance, so no "
+                    "polynomial is orthonormal under it; leave inputs out"
+                )
+        return polynomials
+
+    def _fit_standard(self, data: StandardData, rng: np.random.Generator) -> Process:
+        polynomials = self._polynomials(data)
+        for k, place in enumerate(data.outputs.varies.nonzero()[:, 0].tolist()):
+            rows, name = distinct_rows(data.x, data.y[:, k])[0], data.output_names[k]
+            process = fit_chaos(polynomials, data.x[rows], data.y[rows, k], rng)
+            self.expansions_[place] = process
+            draws, noise = self._coefficient_draws(place, rng)
+            labels = [_label(t, data.input_names) for t in process.basis.terms[: process.chosen]]
+            self.coefficients_[name] = Estimate.from_draws(draws[:, : process.chosen], labels)
+            spreads = {"noise_std": noise, "truncation_std": draws[:, process.chosen :].norm(dim=1)}
+            self._report(name, {key: Estimate.from_draws(each) for key, each in spreads.items()})
+        return IndependentOutputs(tuple(self.expansions_.values()))
+
+    def _coefficient_draws(
+        self, place: int, rng: np.random.Generator
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Draws of one output's coefficients and of its noise, in its units."""
+        draws, noise = self.expansions_[place].coefficients(_DRAWS, rng)
+        scale = self.output_scaling_.scale[place]
+        draws *= scale
+        draws[:, 0] += self.output_scaling_.offset[place]
+        return draws, noise.sqrt() * scale
+
+    def statistics(self) -> ChaosStatistics:
+        """The mean, standard deviation and Sobol indices, from the coefficients.
+
+        They refer to `inputs`, or else to independent inputs that are distributed as among the
+        runs. No points are sampled, so their error is that of the coefficients alone.
+
+        Returns
+        -------
+        ChaosStatistics
+            Estimates called `mean`, `std`, `first` and `total`.
+        """
+        check_is_fitted(self)
+        rng, d = np.random.default_rng(self.seed_), self.n_features_in_
+        found = np.zeros((_DRAWS, 2 + 2 * d, len(self.output_names_)))
+        found[:, 0] = to_numpy(self.output_scaling_.offset)
+        for place, process in self.expansions_.items():
+            draws, involved = self._coefficient_draws(place, rng)[0], process.basis.terms > 0
+            found[..., place] = to_numpy(sums_of_squares(draws, involved))
+        found = found.reshape(_DRAWS, -1, *self.output_shape_)
+        names = self.input_names_ if self.inputs is None else tuple(self._marginals())
+        shares = (Estimate.from_draws(each, names) for each in np.split(found[:, 2:], 2, 1))
+        return ChaosStatistics(*(Estimate.from_draws(found[:, i]) for i in (0, 1)), *shares)
+
+
+def _label(term: torch.Tensor, names: tuple[str, ...]) -> str:
+    factors = zip(names, term.tolist(), strict=True)
+    return " ".join(name + f"^{power}" * (power > 1) for name, power in factors if power) or "1"

@@ -1,0 +1,9 @@
+"""PolynomialChaos: the contract, exact polynomials, and statistics with known values."""
+
+from surrogate_uq.models.chaos.estimator import PolynomialChaos
+from surrogate_uq.testing import ModelContract
+
+
+class TestPolynomialChaos(ModelContract):
+    def make(self):
+        return PolynomialChaos()
