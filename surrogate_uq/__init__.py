@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from surrogate_uq.io.archive import load as load
     from surrogate_uq.io.archive import save as save
     from surrogate_uq.models.bounded.estimator import BoundedOutput as BoundedOutput
+    from surrogate_uq.models.chaos.estimator import PolynomialChaos as PolynomialChaos
     from surrogate_uq.models.deep.estimator import DeepGP as DeepGP
     from surrogate_uq.models.derivative.estimator import DerivativeGP as DerivativeGP
     from surrogate_uq.models.exact.estimator import ExactGP as ExactGP
@@ -70,6 +71,7 @@ _MODULES = {
     "Mixture": "numerics.mixture",
     "ParametricModel": "models.parametric.estimator",
     "Paths": "core.paths",
+    "PolynomialChaos": "models.chaos.estimator",
     "Posterior": "core.posterior",
     "Process": "core.process",
     "Program": "runs.simulators",
