@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from problems.borehole import BOREHOLE
 from problems.problem import Array, Simulated, uniform
 from problems.smooth import SMOOTH
+
+Levels = NDArray[np.intp]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,24 +61,24 @@ def mixed(
     )
 
 
-def _beam(u: Array, section: Array) -> Array:
+def _beam(u: Array, section: Levels) -> Array:
     # Second moments of area, over the area squared: four shapes, each solid, thick and thin.
     inertia = [0.0833, 0.139, 0.38, 0.0796, 0.133, 0.363, 0.0859, 0.136, 0.36, 0.0922, 0.138, 0.369]
     length, area = 10 + 10 * u[:, 0], 1 + u[:, 1]
-    return length**3 / (3 * area**2 * np.take(inertia, section))
+    return length**3 / (3 * area**2 * np.array(inertia)[section])
 
 
-def _cosines(u: Array, level: Array) -> Array:
+def _cosines(u: Array, level: Levels) -> Array:
     phase = np.where(level < 8, 0.4 * np.pi + np.pi * (level + 1) / 15, 0) - (level + 1) / 20
     return np.cos(3.5 * np.pi * u[:, 0] + phase)
 
 
-def _branin(u: Array, first: Array, second: Array) -> Array:
+def _branin(u: Array, first: Levels, second: Levels) -> Array:
     height, case = (SMOOTH["branin"].simulate(u) - 54.8) / 51.9, 2 * first + second
     return np.take([1, 0.4, -0.75, -0.5], case) * height + np.take([0, 0, 3, 1.4], case)
 
 
-def _goldstein(u: Array, first: Array, second: Array) -> Array:
+def _goldstein(u: Array, first: Levels, second: Levels) -> Array:
     a, b, c, d = *(100 * u.T), 20 + 30 * first, 20 + 30 * second
     alone = (
         np.polyval([7.72522e-8, 0, 0, 0.184901, 53.3108], a)
@@ -90,13 +93,13 @@ def _goldstein(u: Array, first: Array, second: Array) -> Array:
     return alone + pairs + triples - 5.62199e-5 * b * c * d
 
 
-def _borehole(u: Array, radius: Array, head: Array) -> Array:
+def _borehole(u: Array, radius: Levels, head: Levels) -> Array:
     unit = np.column_stack([radius / 2, u[:, :4], head / 3, u[:, 4:]])
     pairs = zip(BOREHOLE.inputs.values(), unit.T, strict=True)
     return BOREHOLE.simulate(np.column_stack([marginal.ppf(x) for marginal, x in pairs]))
 
 
-def _circuit(u: Array, feedback: Array, gain: Array) -> Array:
+def _circuit(u: Array, feedback: Levels, gain: Levels) -> Array:
     return SMOOTH["circuit"].simulate(np.column_stack([u[:, :2], feedback / 3, u[:, 2:], gain / 5]))
 
 

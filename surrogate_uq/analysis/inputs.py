@@ -1,6 +1,6 @@
 """The distribution of a simulator's inputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -285,26 +285,39 @@ class Inputs:
             order = [self.names.index(name) for name in wanted]
             matrix = None if self.correlation is None else self.correlation[np.ix_(order, order)]
             marginals = {name: self.marginals[name] for name in wanted}
-            return replace(self, marginals=marginals, correlation=matrix)._in_codes_of(model)
+            return replace(self, marginals=marginals, correlation=matrix).in_codes(
+                wanted, model.levels_
+            )
         if hasattr(model, "feature_names_in_") or len(wanted) != len(self.names):
             raise ValueError(
                 f"the model's inputs are {list(wanted)}, but distributions were given for "
                 f"{list(self.names)}"
             )
-        return self._in_codes_of(model)
+        return self.in_codes(wanted, model.levels_)
 
-    def _in_codes_of(self, model: Surrogate) -> Self:
+    def in_codes(self, names: Sequence[str], levels: Mapping[str, Levels]) -> Self:
+        """Give each categorical input the codes that some runs use.
+
+        Parameters
+        ----------
+        names, levels
+            The names of the runs' inputs, in this order, and the levels of the categorical ones.
+
+        Returns
+        -------
+        Inputs
+        """
         marginals = dict(self.marginals)
-        for own, name in zip(self.names, model.input_names_, strict=True):
+        for own, name in zip(self.names, names, strict=True):
             marginal = marginals[own]
-            if name in model.levels_:
-                marginals[own] = _on_levels(marginal, model.columns_[name])
+            if name in levels:
+                marginals[own] = _on_levels(marginal, Column(name, "categorical", levels[name]))
             elif isinstance(marginal, Categorical) and isinstance(marginal.levels[0], str):
                 raise ValueError(
-                    f"the model was fitted on numbers in {name!r}, not on the levels "
-                    f"{listing(marginal.levels)}; fit it on a DataFrame that holds them"
+                    f"the runs hold numbers in {name!r}, and not the levels "
+                    f"{listing(marginal.levels)}"
                 )
-        return replace(self, marginals=marginals) if model.levels_ else self
+        return replace(self, marginals=marginals) if levels else self
 
 
 def as_distribution(inputs: Any, model: Surrogate) -> Inputs | None:

@@ -4,6 +4,7 @@ Arrays and tensors of inputs are float64, with one column for each input. In the
 code: a number or a truth value is its own code, and text is its place among the sorted levels.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -25,15 +26,19 @@ _FEWEST_RUNS = 8  # fewer whole numbers may well be round settings of a real inp
 _LOG_SPAN = 30.0  # over a smaller ratio of its ends, an input looks much the same on both scales
 
 
+def as_level(value: Any) -> Any:
+    """A plain Python value; a whole number is an int."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def sorted_levels(values: Iterable[Any], name: str) -> Levels:
     """The distinct values as plain Python ones. Unless all are numbers, all become text."""
-    found = {value.item() if isinstance(value, np.generic) else value for value in values}
+    found = set(map(as_level, values))
     if not all(isinstance(value, Real) for value in found):
         found = set(map(str, found))
-    elif not np.isfinite(list(found)).all():
+    elif not all(map(math.isfinite, found)):
         raise ValueError(f"the levels of {name} must be finite, not {listing(found)}")
-    else:
-        found = {int(v) if isinstance(v, float) and v.is_integer() else v for v in found}
     if not 0 < len(found) <= MOST_LEVELS:
         raise ValueError(
             f"{name} has {len(found):,} levels, and a categorical input takes 1 to {MOST_LEVELS}; "
@@ -83,8 +88,10 @@ class Column:
         """The codes of these levels. Any other value is refused."""
         cells = values.tolist() if hasattr(values, "tolist") else list(values)
         known = dict(zip(self.levels, self.codes.tolist(), strict=True))
-        if self.is_text:
-            cells = [cell if _is_missing(cell) else str(cell) for cell in cells]
+        spelled = {str(level): code for level, code in known.items()}  # "304" is 304
+        for cell in set(cells) - set(known):
+            if cell is not None and (text := str(as_level(cell))) in spelled:
+                known[cell] = spelled[text]
         if unseen := [cell for cell in dict.fromkeys(cells) if cell not in known]:
             raise ValueError(
                 f"{self.name!r} has no level {listing(unseen)}; its levels are "
@@ -107,10 +114,6 @@ class Column:
     def decode(self, codes: Array) -> list[Any]:
         """The levels that these codes stand for."""
         return [self.levels[place] for place in self.places(codes).tolist()]
-
-
-def _is_missing(cell: Any) -> bool:
-    return cell is None or (cell != cell) is not False  # pandas' NA is neither equal nor unequal
 
 
 @record("columns")

@@ -5,6 +5,10 @@ distribution = "normal"
 mean = 0.1
 std = 0.02
 
+[alloy]
+steel = 0.7
+brass = 0.3
+
 [[correlation]]
 between = ["radius", "length"]
 value = 0.5
@@ -13,20 +17,24 @@ value = 0.5
 import inspect
 import math
 import os
+import re
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.analysis.inputs import Categorical, Inputs
+from surrogate_uq.core.columns import Column
 from surrogate_uq.core.marginals import has_quantiles
 from surrogate_uq.core.messages import listing
 from surrogate_uq.core.runs import Runs
+from surrogate_uq.io.parsing.cells import is_number
 from surrogate_uq.io.parsing.delimited import decode
 from surrogate_uq.io.parsing.layout import match_name
+from surrogate_uq.io.salib import parameter_file
 from surrogate_uq.numerics.tensors import Array
 
 Distribution = Any  # a frozen SciPy distribution
@@ -67,22 +75,58 @@ _FAMILIES: dict[str, Callable[..., Distribution]] = {
 }
 
 
+_PARAMETERS = {key for each in _FAMILIES.values() for key in inspect.signature(each).parameters}
+
+
+class Questions(NamedTuple):
+    """What an inputs file asks of a study, as it was written there."""
+
+    groups: dict[str, list[str]]  # of inputs, for sensitivity indices
+    quantiles: list[Any]
+    thresholds: list[Any]  # such as "stress > 250"
+
+
+def read_questions(given: Any) -> Questions:
+    """The groups, quantiles and thresholds in what `read_inputs` is given."""
+    try:
+        return Questions({}, [], []) if isinstance(given, Inputs) else _entries(given)[2]
+    except ValueError as error:
+        raise ValueError(f"{given}: {error}") from error
+
+
+def _assumed(column: Column, values: Array) -> Any:
+    """Every value that the input can take, within those of the runs, is equally likely."""
+    low, high = float(values.min()), float(values.max())
+    if column.kind == "categorical":
+        return Categorical(column.decode(np.unique(values)))
+    if column.kind == "integer" and 0 < len(column.levels) <= high - low:
+        return _discrete(column.levels)
+    if column.kind == "integer":
+        return stats.randint(int(low), int(high) + 1)
+    return {"distribution": "uniform", "lower": low, "upper": high}
+
+
+def _discrete(values: Any, probabilities: Any = None) -> Distribution:
+    checked = Categorical(values, probabilities)
+    if isinstance(checked.levels[0], str):
+        raise ValueError('discrete values must be numbers; text is "categorical"')
+    return stats.rv_discrete(values=(checked.codes, checked.probabilities))
+
+
 def read_inputs(given: Any, runs: Runs) -> tuple[Inputs, tuple[str, ...]]:
     """Return the distributions of the runs' inputs, and the names of those that were assumed.
 
     `given` is an `Inputs`, a dict, the path of a file, or None. An input that it does not describe
-    is uniform over its range in the table, failed runs included.
+    is uniform over its range in the table, failed runs included; or over its levels, or its whole
+    values, if it has no others.
     """
     if isinstance(given, Inputs):
         return given, ()
-    columns = runs.attempted.T
-    uniform = {
-        name: {"distribution": "uniform", "lower": float(x.min()), "upper": float(x.max())}
-        for name, x in zip(runs.input_names, columns, strict=True)
-    }
+    columns = zip(runs.columns, runs.attempted.T, strict=True)
+    uniform = {column.name: _assumed(column, values) for column, values in columns}
     stated: dict[str, Any] = {}
     try:
-        entries, pairs = _entries(given)
+        entries, pairs, _ = _entries(given)
         for key, entry in entries.items():
             if match_name(key, runs.left_out) and not match_name(key, runs.input_names):
                 raise ValueError(f"{key!r} was left out of the fit; --use can make it an input")
@@ -90,7 +134,9 @@ def read_inputs(given: Any, runs: Runs) -> tuple[Inputs, tuple[str, ...]]:
             if name in stated:
                 raise ValueError(f"{name!r} is described twice")
             stated[name] = entry
-        inputs = _inputs(uniform | stated, pairs)
+        inputs = _inputs(uniform | stated, pairs, runs.levels).in_codes(
+            runs.input_names, runs.levels
+        )
     except ValueError as error:
         raise ValueError(f"{given if _is_path(given) else 'inputs'}: {error}") from error
     return inputs, tuple(name for name in uniform if name not in stated)
@@ -108,36 +154,78 @@ def _is_path(given: Any) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def _entries(given: Any) -> tuple[dict[str, Any], list[Any]]:
+def _entries(given: Any) -> tuple[dict[str, Any], list[Any], Questions]:
     return _split(read_toml(Path(given)) if _is_path(given) else given or {})
 
 
 def stated_inputs(document: Mapping[str, Any]) -> Inputs:
     """Return the inputs that a parsed TOML table describes, in its order."""
-    return _inputs(*_split(document))
+    return _inputs(*_split(document)[:2])
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Parse a TOML file as editors save it, with a byte-order mark or pasted no-break spaces."""
-    document = tomllib.loads(decode(path.read_bytes())[0].replace("\u00a0", " "))
+    """Parse a TOML file as editors save it, with a byte-order mark or pasted no-break spaces.
+
+    A file with another suffix and no assignment is read as a SALib parameter file.
+    """
+    text = decode(path.read_bytes())[0].replace("\u00a0", " ")
+    is_toml = path.suffix.lower() == ".toml" or re.search(r"^[^#\n]*=", text, re.MULTILINE)
+    document = tomllib.loads(text) if is_toml else parameter_file(text)
     if not document:
         raise ValueError("the file describes no input")
     return document
 
 
-def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-    """The inputs' entries, and the correlations. An input may itself be named "correlation"."""
+def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any], Questions]:
+    """The inputs' entries, the correlations and the questions. An input may have any such name."""
     entries = dict(document)
-    pairs = entries.pop("correlation") if isinstance(entries.get("correlation"), list) else []
-    return entries, pairs
+    pairs, quantiles, thresholds = (
+        list(entries.pop(key) if isinstance(entries.get(key), list) else ())
+        for key in ("correlation", "quantiles", "thresholds")
+    )
+    groups = entries.get("groups")
+    listed = isinstance(groups, dict) and all(isinstance(each, list) for each in groups.values())
+    return entries, pairs, Questions(entries.pop("groups") if listed else {}, quantiles, thresholds)
 
 
-def _inputs(entries: Mapping[str, Any], pairs: Sequence[Any]) -> Inputs:
+def _inputs(
+    entries: Mapping[str, Any], pairs: Sequence[Any], categorical: Collection[str] = ()
+) -> Inputs:
     marginals = {
-        name: entry if _is_real(entry) or has_quantiles(entry) else _distribution(name, entry)
-        for name, entry in entries.items()
+        name: _marginal(name, entry, name in categorical) for name, entry in entries.items()
     }
     return Inputs(marginals, correlation=_correlation(pairs, list(entries)) if pairs else None)
+
+
+def _marginal(name: str, entry: Any, categorical: bool) -> Any:
+    """Any entry as a distribution. Unless the runs say so, numbers are not taken for levels."""
+    if _is_real(entry) or has_quantiles(entry) or isinstance(entry, bool):
+        return entry
+    if isinstance(entry, str):
+        if not categorical and is_number(entry):
+            raise ValueError(f"[{name}] must be a number without quotes; got {entry!r}")
+        return entry
+    if isinstance(entry, list):
+        if not categorical and len(entry) == 2 and all(map(_is_real, entry)):
+            raise ValueError(
+                f'{name} = {entry} could be a range or two values; give distribution = "uniform" '
+                'with lower and upper, or "discrete" with values'
+            )
+        return entry
+    if not isinstance(entry, dict):
+        return _distribution(name, entry)
+    kind = str(entry.get("distribution", "")).strip().lower()
+    if not kind and entry and (categorical or not set(entry) <= _PARAMETERS):
+        return entry
+    if kind not in ("categorical", "discrete"):
+        return _distribution(name, entry)
+    key, build = ("levels", Categorical) if kind == "categorical" else ("values", _discrete)
+    if set(entry) - {"probabilities"} != {"distribution", key}:
+        raise ValueError(f"[{name}]: {kind} takes {key}, optional probabilities")
+    try:
+        return build(entry[key], entry.get("probabilities"))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"[{name}]: {error}") from None
 
 
 def _input_named(key: str, names: Sequence[str]) -> str:
@@ -172,8 +260,8 @@ def _distribution(name: str, entry: object) -> Distribution:
     family = _family(kind)
     if family is None:
         raise ValueError(
-            f"[{name}] needs `distribution` to be one of {', '.join(_FAMILIES)} or "
-            f"scipy.stats.NAME; got {kind!r}"
+            f"[{name}] needs `distribution` to be one of {', '.join(_FAMILIES)}, discrete, "
+            f"categorical or scipy.stats.NAME; got {kind!r}"
         )
     build, parameters = family
     required = {key for key, needed in parameters.items() if needed}

@@ -7,6 +7,7 @@ import dataclasses
 import math
 import pkgutil
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +25,7 @@ from surrogate_uq.records import RECORD_NAMES, RECORDS, is_user_name
 _FOLDERS = ("core", "models", "analysis", "auto", "studies", "fields", "eos", "io", "runs")
 _CHECKSUM_CHUNK = 2**17  # values that share a checksum: a megabyte of float64
 _IN_HEADER = 2**15  # bytes; HDF5 allows a dataset of up to 64 KiB in its header
+_NARROWED_FROM = 1024  # values; fewer would save under 4 KiB
 _PACKED_FROM = 128  # rows of a triangular matrix; a smaller one takes under 128 KiB whole
 
 
@@ -75,10 +77,15 @@ def _record_class(name: str) -> Callable[..., Any]:
     return RECORDS[name]
 
 
-def _fitted(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """`columns_` follows from the others."""
-    names = (k for k in attributes if k.endswith("_") and not k.startswith("_") and k != "columns_")
-    return {name: attributes[name] for name in names}
+def _fitted(kind: type, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """What a fit learned, less what is only cached."""
+    return {
+        name: value
+        for name, value in attributes.items()
+        if name.endswith("_")
+        and not name.startswith("_")
+        and not isinstance(getattr(kind, name, None), cached_property)
+    }
 
 
 def _is_node_name(key: Any) -> bool:
@@ -88,6 +95,14 @@ def _is_node_name(key: Any) -> bool:
 def _is_large_triangle(array: np.ndarray) -> bool:
     square = array.ndim == 2 and _PACKED_FROM <= len(array) == array.shape[1]
     return square and not np.triu(array, 1).any()
+
+
+def _fits_single(array: np.ndarray) -> bool:
+    """Whether a large float64 array loses nothing as float32."""
+    if array.dtype != np.float64 or array.size < _NARROWED_FROM:
+        return False
+    with np.errstate(over="ignore"):
+        return bool((array.astype(np.float32) == array).all())
 
 
 def _unpacked(values: np.ndarray) -> np.ndarray:
@@ -127,6 +142,8 @@ class NodeWriter:
             kind, array = "tensor" if isinstance(value, Tensor) else "array", to_numpy(value)
             if kind == "tensor" and _is_large_triangle(array):
                 kind, array = "triangle", array[np.tri(len(array), dtype=bool)]
+            if _fits_single(array):
+                kind, array = f"{kind}32", array.astype(np.float32)
             self._dataset(parent, name, kind, array)
             self._written[id(value)] = value, parent[name]
         else:
@@ -143,7 +160,10 @@ class NodeWriter:
             return "none", {}
         if (kind := RECORD_NAMES.get(type(value))) is not None:
             if isinstance(value, Model):
-                return kind, {"parameters": value.archived_params(), **_fitted(vars(value))}
+                return kind, {
+                    "parameters": value.archived_params(),
+                    **_fitted(type(value), vars(value)),
+                }
             if not dataclasses.is_dataclass(value):
                 raise ArchiveError(f"cannot save {where}: {kind!r} must be a dataclass or a model")
             fields = [field.name for field in dataclasses.fields(value) if field.init]
@@ -199,6 +219,8 @@ class NodeReader:
         if not text and node.dtype.kind not in "biuf":
             raise ArchiveError(f"{node.name!r} holds neither numbers nor text")
         array = np.asarray(node.asstr()[()], dtype=object) if text else np.asarray(node[()])
+        if kind.endswith("32"):
+            kind, array = kind.removesuffix("32"), array.astype(np.float64)
         if kind in ("tensor", "triangle"):
             whole = _unpacked(array) if kind == "triangle" else array
             return torch.from_numpy(whole).to(self._device)
@@ -223,5 +245,5 @@ class NodeReader:
         if not (isinstance(cls, type) and issubclass(cls, Model)):
             return cls(**members)
         model = cls(**members.pop("parameters") | {"device": str(self._device)})
-        model.__dict__.update(_fitted(members))
+        model.__dict__.update(_fitted(cls, members))
         return model

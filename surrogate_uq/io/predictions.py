@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,11 +9,13 @@ import numpy as np
 
 from surrogate_uq.core.messages import TableError, listing
 from surrogate_uq.core.units import Units, split_unit
+from surrogate_uq.io.levels import input_values
 from surrogate_uq.io.ownership import FileKind
 from surrogate_uq.io.tables import Table
 from surrogate_uq.io.written_tables import Row, inert, table_kind
 
 if TYPE_CHECKING:
+    from surrogate_uq.core.columns import Column
     from surrogate_uq.core.progress import Progress
     from surrogate_uq.core.surrogate import Surrogate
     from surrogate_uq.numerics.tensors import Array
@@ -57,8 +58,10 @@ class Predictions:
     ) -> None:
         self.model, self.level, self.noise = model, level, noise
         inputs = _input_columns(model, table)
-        self.X = np.column_stack([table.numbers(name) for name in inputs])
-        _check_units(table, dict(zip(model.input_names_, inputs, strict=True)), units or Units())
+        pairs = list(zip(inputs, model.columns_, strict=True))
+        self.X = np.column_stack([input_values(table, name, column) for name, column in pairs])
+        measured = {column.name: name for name, column in pairs if column.kind != "categorical"}
+        _check_units(table, measured, units or Units())
         self.complete = np.isfinite(self.X.sum(axis=1))
         self.kept = {name: table.text(name) for name in map(table.find, keep) if name not in inputs}
         predicted = [f"{name}_{what}" for name in model.output_names_ for what in STATISTICS]
@@ -76,11 +79,9 @@ class Predictions:
             results = self._predict(X[complete]) if complete.any() else iter(())
             blank = [None] * (len(self.header) - len(self.kept) - X.shape[1])
             kept = (column[block] for column in self.kept.values())
-            for x, whole, *labels in zip(X.tolist(), complete.tolist(), *kept, strict=True):
-                if whole:
-                    yield [*labels, *x, *next(results)]
-                else:
-                    yield [*labels, *(None if math.isnan(value) else value for value in x), *blank]
+            inputs = map(_cells, self.model.columns_, X.T)
+            for whole, *given in zip(complete.tolist(), *kept, *inputs, strict=True):
+                yield [*given, *(next(results) if whole else blank)]
 
     def _predict(self, X: Array) -> Iterator[Row]:
         posterior = self.model.posterior(X, noise=self.noise)
@@ -89,6 +90,14 @@ class Predictions:
         outside = self.model.extrapolating(X)
         self.extrapolating += int(outside.sum())
         return ([*row, flag] for row, flag in zip(values, outside.tolist(), strict=True))
+
+
+def _cells(column: Column, values: Array) -> Row:
+    cells, filled = np.full(len(values), None), np.isfinite(values)
+    cells[filled] = (
+        column.decode(values[filled]) if column.kind == "categorical" else values[filled]
+    )
+    return cells.tolist()
 
 
 def _check_units(table: Table, columns: dict[str, str], units: Units) -> None:

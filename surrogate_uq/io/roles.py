@@ -93,8 +93,7 @@ def rule_on_columns(
 
     `suspects` are the counters and clocks. Results are looked for from the outputs' side.
     """
-    count = len(next(iter(outputs.values())))
-    rows = np.random.default_rng(0).choice(count, min(count, _MOST_RUNS), replace=False)
+    rows = _sample(len(next(iter(outputs.values()))))
     columns = {name: values[rows] for name, values in columns.items() if np.ptp(values[rows])}
     y = np.column_stack([values[rows] for values in outputs.values()])
     counters = [name for name in columns if name in suspects and not is_label(name, columns[name])]
@@ -136,6 +135,25 @@ def rule_on_columns(
         drift = " If it is a label, the runs drift with it or an input is missing." * label
         yield Ruling(name, "", Guess(f"{text}{drift} --ignore leaves it out.", doubtful=label))
     yield from results.values()
+
+
+def _sample(count: int) -> NDArray[np.int64]:
+    return np.random.default_rng(0).choice(count, min(count, _MOST_RUNS), replace=False)
+
+
+def ranked_levels(codes: Array, y: Array) -> Array:
+    """Levels numbered by their mean output, so that the fits here can take them as numbers."""
+    places = np.unique(codes, return_inverse=True)[1]
+    means = np.bincount(places, y) / np.bincount(places)
+    return means.argsort(kind="stable").argsort()[places].astype(np.float64)
+
+
+def is_explained(y: Array, inputs: Collection[Array]) -> bool:
+    """Whether the inputs alone predict most of an output."""
+    rows = _sample(len(y))
+    if not inputs or len(y) < _FEWEST_RUNS or not np.ptp(y[rows]):
+        return False
+    return _leave_one_out(np.column_stack(list(inputs))[rows], y[rows])[0] < _AMONG_DESIGNED
 
 
 def _marks_design_points(name: str, columns: Mapping[str, Array]) -> bool:

@@ -11,7 +11,29 @@ from numpy.typing import NDArray
 from surrogate_uq.core.messages import Guess, TableError, listing, rows_in_words
 from surrogate_uq.core.runs import Array, Runs
 from surrogate_uq.io.failure_codes import Declared, find_codes, standing_out
-from surrogate_uq.io.roles import Ruling, counts_runs, is_label, named_as_label, rule_on_columns
+from surrogate_uq.io.levels import (
+    Coded,
+    are_grades,
+    coded,
+    could_mark_failures,
+    fidelities,
+    is_verdict,
+    names_fidelities,
+    repeated_categories,
+    run_labels,
+    separates,
+    two_valued,
+    why_no_category,
+)
+from surrogate_uq.io.roles import (
+    Ruling,
+    counts_runs,
+    is_explained,
+    is_label,
+    named_as_label,
+    ranked_levels,
+    rule_on_columns,
+)
 from surrogate_uq.io.status import status_columns
 from surrogate_uq.io.tables import Table
 
@@ -27,6 +49,9 @@ def select_runs(
     *,
     use: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    fidelity: str | None = None,
+    group: str | None = None,
     described: Sequence[str] = (),
     failed_values: Sequence[float] = (),
     real_values: Sequence[float] = (),
@@ -39,10 +64,17 @@ def select_runs(
     table
         What `read_table` returned.
     outputs
-        The columns to predict; by default the last numeric one that is no label or status.
+        The columns to predict; by default the last numeric one that is no label or status. A column
+        of two words, such as pass and fail, is read as 1 and 0.
     use, ignore
-        The inputs, or columns to leave out. By default the inputs are the other numeric columns
-        that vary, less counters that the outputs ignore and columns that are results themselves.
+        The inputs, or columns to leave out. By default the inputs are the other columns that
+        vary, less labels, free text, counters that the outputs ignore, and further results.
+    categorical
+        Inputs whose numbers are codes of levels. Text and truth values are levels in any case.
+    fidelity
+        The column that gives each run's fidelity, as numbers or as words such as coarse and fine.
+    group
+        The column that says which runs belong together.
     described
         Columns known to be inputs, beside which others may be found.
     failed_values, real_values
@@ -53,7 +85,7 @@ def select_runs(
     Returns
     -------
     Runs
-        With `X`, `y`, their names and units, the inputs of `failed` runs, and `guesses`.
+        With `X`, `y`, their names, `columns` and units, the inputs of `failed` runs, and `guesses`.
 
     Examples
     --------
@@ -66,23 +98,35 @@ def select_runs(
     """
     declared = Declared.of(failed_values, real_values, finished)
     finished = declared.finished
-    ignored, chosen, output_names = (
-        list(dict.fromkeys(map(table.find, names))) for names in (ignore, use, outputs)
+    ignored, chosen, output_names, levelled, sorting = (
+        list(dict.fromkeys(map(table.find, filter(None, names))))
+        for names in (ignore, use, outputs, categorical, (fidelity, group))
     )
     guesses = []
     if not output_names:
-        output_names = [_last_result(table, ignored + chosen, finished)]
-        text = f"No output was named, so the last numeric column, {output_names[0]!r}, is used."
+        output_names = [_last_result(table, ignored + chosen + levelled + sorting, finished)]
+        text = f"No output was named, so the last column of results, {output_names[0]!r}, is used."
         guesses.append(Guess(f"{text} --outputs names others."))
-    named = output_names + chosen + ignored
+    fidelity, group = fidelity and table.find(fidelity), group and table.find(group)
+    chosen += [name for name in levelled if chosen and name not in chosen]
+    named = [*output_names, *(chosen or levelled), *ignored, *filter(None, [fidelity])]
     if twice := [name for name in table.names if named.count(name) > 1]:
-        raise TableError(
-            f"{table.source}: {listing(twice)} cannot be two of output, input and ignored"
-        )
+        roles = "output, input, fidelity and ignored" if fidelity else "output, input and ignored"
+        raise TableError(f"{table.source}: {listing(twice)} cannot be two of {roles}")
 
-    y = np.column_stack([table.numbers(name) for name in output_names])
+    binary = {name: found for name in output_names if (found := two_valued(table, name))}
+    y = np.column_stack(
+        [binary[n].codes if n in binary else table.numbers(n) for n in output_names]
+    )
     answered = np.isfinite(y.sum(axis=1))
-    free = [name for name in table.names if name not in named]
+    known = [*chosen, *levelled, *filter(None, map(table.match, described))]
+    free = [name for name in table.names if name not in named and name != group]
+    if not (fidelity or chosen):
+        fidelity = next((n for n in free if n not in known and names_fidelities(table, n)), None)
+        if fidelity:
+            free.remove(fidelity)
+            text = f"{fidelity!r} was taken to give each run's fidelity. If it is an input, give "
+            guesses.append(Guess(f"{text}--categorical."))
     statuses = list(status_columns(table, free, answered, finished))
     succeeded = answered & ~np.any([status.unfinished for status in statuses], axis=0)
     guesses += filter(None, (status.guess for status in statuses))
@@ -93,30 +137,40 @@ def select_runs(
         )
 
     reasons = dict.fromkeys(ignored + free if chosen else ignored, "as asked")
-    if not chosen:
-        reasons |= {name: _why_not_numeric(table, name) for name in free}
     reasons |= {status.column: "its text or code says if a run finished" for status in statuses}
-    numeric = {name: table.numbers(name) for name in chosen or free if not reasons.get(name)}
-    for name, values in numeric.items():
-        _check_filled(table, name, values[succeeded])
-    known = [*chosen, *filter(None, map(table.match, described))]
-    rulings = _rulings(table, numeric, dict(zip(output_names, y.T, strict=True)), succeeded, known)
+    offered = chosen or [name for name in table.names if name in free or name in levelled]
+    levelled += [name for name in offered if name in table.categorical or _holds_words(table, name)]
+    for name in offered:
+        if name not in reasons and name not in known:
+            reasons[name] = _why_no_input(table, name, name in levelled, succeeded)
+    offered = [name for name in offered if not reasons.get(name)]
+    categories = {name: coded(table, name, guesses) for name in offered if name in levelled}
+    values = {n: categories[n].codes if n in categories else _numbers(table, n) for n in offered}
+    for name, column in values.items():
+        _check_filled(table, name, column[succeeded])
+    responses = dict(zip(output_names, y.T, strict=True))
+    rulings = _category_rulings(table, values, categories, responses, succeeded, known)
+    context = {name: values[name] for name in categories.keys() - {r.column for r in rulings}}
+    context |= {fidelity: coded(table, fidelity, []).codes} if fidelity else {}
+    numeric = {name: column for name, column in values.items() if name not in categories}
+    rulings += _rulings(table, numeric, responses, succeeded, known, context)
     reasons |= {ruling.column: ruling.reason for ruling in rulings}
     guesses += filter(None, (ruling.guess for ruling in rulings))
 
-    inputs = {name: values for name, values in numeric.items() if not reasons.get(name)}
-    results = [numeric[ruling.column] for ruling in rulings if ruling.is_result]
-    responses = np.where(succeeded[:, None], np.column_stack([y, *results]), np.nan)
+    inputs = {name: column for name, column in values.items() if not reasons.get(name)}
+    results = [numeric[r.column] for r in rulings if r.is_result and r.column in numeric]
+    evidence = np.where(succeeded[:, None], np.column_stack([y, *results]), np.nan)
+    evidence[:, [output_names.index(name) for name in binary]] = np.nan  # no failure codes
     X = np.column_stack([np.ones(len(y)), *inputs.values()])
-    codes, doubts = find_codes(X, responses, output_names, declared)
+    codes, doubts = find_codes(X, evidence, output_names, declared)
     succeeded &= np.isnan(codes)
     if not succeeded.any():
         raise TableError(f"{table.source}: every run failed. {' '.join(d.text for d in doubts)}")
-    for name, values in list(inputs.items()):
-        if not np.nanmin(values[succeeded], initial=np.inf) < np.nanmax(
-            values[succeeded], initial=-np.inf
-        ):
-            reasons[name] = f"it is {inputs.pop(name)[succeeded][0]:g} in every completed run"
+    for name, column in list(inputs.items()):
+        if len(seen := np.unique(column[succeeded & np.isfinite(column)])) < 2:
+            row = np.argmax(succeeded & np.isfinite(inputs.pop(name)))
+            shown = table.text(name)[row] if name in categories else f"{seen.sum():g}"
+            reasons[name] = f"it is {shown} in every completed run"
 
     left_out = [name for name in table.names if reasons.get(name)]
     notes = [f"Left out the column {name!r}: {reasons[name]}." for name in left_out]
@@ -128,9 +182,9 @@ def select_runs(
     if not usable.any():
         raise TableError(f"{table.source}: no run has a number for every input and output")
     if not complete.all():
-        lacking = [name for name, values in inputs.items() if np.isnan(values).any()]
-        where = rows_in_words(table.rows[~complete])
-        notes.append(f"Left out {where}, for lack of a number in {listing(lacking)}.")
+        lacking = [name for name, column in inputs.items() if np.isnan(column).any()]
+        where, what = rows_in_words(table.rows[~complete]), "value" if categories else "number"
+        notes.append(f"Left out {where}, for lack of a {what} in {listing(lacking)}.")
         guesses.append(Guess(notes[-1]))
     if failed.any():
         notes.append(
@@ -138,7 +192,24 @@ def select_runs(
             f"{rows_in_words(table.rows[failed])}."
         )
     groups = _groups(table, [name for name in left_out if not table.is_numeric(name)], usable)
-    guesses += [_unused_text(table, name, usable) for name in groups if name not in ignored]
+    ruled = [*ignored, *(ruling.column for ruling in rulings if ruling.guess)]
+    guesses += [_unused_text(table, name, usable) for name in groups if name not in ruled]
+    by_fidelity = (
+        fidelities(run_labels(table, fidelity, usable, failed), guesses) if fidelity else None
+    )
+    levels = {name: each.levels for name, each in categories.items() if name in inputs}
+    notes += [f"{name!r} is categorical: {listing(each, 12)}." for name, each in levels.items()]
+    guesses += [
+        Guess(
+            f"{name!r} ({listing(each, 4)}) was taken as an input. If it says which runs finished, "
+            f"give --finished '{name}=VALUE'."
+        )
+        for name, each in levels.items()
+        if name not in known and could_mark_failures(each, inputs[name][usable])
+    ]
+    notes += [
+        f"{n!r} is 1 for {b.levels[1]!r} and 0 for {b.levels[0]!r}." for n, b in binary.items()
+    ]
     return Runs(
         source=table.source,
         input_names=tuple(inputs),
@@ -147,19 +218,32 @@ def select_runs(
         y=y[usable],
         rows=table.rows[usable],
         failed=X[failed],
-        groups=groups,
+        groups={
+            n: g for n, g in groups.items() if n not in [r.column for r in rulings if r.is_result]
+        },
         left_out=tuple(left_out),
         notes=(*table.notes, *notes),
-        units=table.units_of({name: name for name in (*inputs, *output_names)}),
+        units=table.units_of({n: n for n in (*inputs, *output_names) if n not in levels}),
         guesses=(*table.guesses, *guesses, *doubts),
+        levels=levels,
+        output_levels={name: each.levels for name, each in binary.items()},
+        fidelity=by_fidelity,
+        group=run_labels(table, group, usable, failed) if group else None,
     )
 
 
 def _last_result(table: Table, named: list[str], finished: Mapping[str, Collection[str]]) -> str:
-    free = [name for name in table.names if name not in named and not _why_not_numeric(table, name)]
+    free = [name for name in table.names if name not in named]
+    every = np.ones(len(table.rows), dtype=bool)
+    last, free = free[-1:], [n for n in free if table.is_numeric(n) and not _DATE_NAME.fullmatch(n)]
+    # Pass or fail is the result, unless it only judges the number before it.
+    if last and (binary := two_valued(table, last[0])) and is_verdict(binary.levels):
+        both = np.column_stack([binary.codes, table.numbers(free[-1]) if free else every])
+        judges = separates(*both[np.isfinite(both).all(1)].T)
+        if not (judges or any(status_columns(table, last, every, finished))):
+            return last[0]
     # Notes beside a spreadsheet's table make unnamed columns at its right.
     free = [name for name in free if not re.fullmatch(r"column\d+", name)] or free
-    every = np.ones(len(table.rows), dtype=bool)
     for name in reversed(free):
         is_status = any(s.column == name for s in status_columns(table, [name], every, finished))
         labels = named_as_label(name) and is_label(name, table.numbers(name))
@@ -168,12 +252,25 @@ def _last_result(table: Table, named: list[str], finished: Mapping[str, Collecti
     raise TableError(f"{table.source}: no numeric column is left to be the output")
 
 
-def _why_not_numeric(table: Table, name: str) -> str:
+def _holds_words(table: Table, name: str) -> bool:
+    return not table.is_empty(name) and (not table.is_numeric(name) or are_grades(table, name))
+
+
+def _why_no_input(table: Table, name: str, has_levels: bool, rows: Mask) -> str:
     if _DATE_NAME.fullmatch(name):
         return "it holds dates"
-    if table.is_numeric(name):
-        return ""
-    return "it is empty" if table.is_empty(name) else "it holds text"
+    if table.is_empty(name):
+        return "it is empty"
+    return why_no_category(table, name, rows) if has_levels else ""
+
+
+def _numbers(table: Table, name: str) -> Array:
+    try:
+        return table.numbers(name)
+    except TableError as error:
+        if why_no_category(table, name, np.ones(len(table.rows), dtype=bool)):
+            raise
+        raise TableError(f"{error}. If its values are levels, give --categorical") from None
 
 
 def _check_filled(table: Table, name: str, values: Array) -> None:
@@ -185,14 +282,48 @@ def _check_filled(table: Table, name: str, values: Array) -> None:
         )
 
 
+def _category_rulings(
+    table: Table,
+    values: Mapping[str, Array],
+    categories: Mapping[str, Coded],
+    outputs: Mapping[str, Array],
+    succeeded: Mask,
+    known: list[str],
+) -> list[Ruling]:
+    """Rulings on text columns that restate other inputs, or that grade an output."""
+    rows = succeeded & np.isfinite(sum(values.values()))
+    if set(categories) <= set(known) or not rows.any():
+        return []
+    codes = {name: values[name][rows] for name in sorted(categories, key=lambda n: n not in known)}
+    first = min(map(table.names.index, outputs))
+    numeric = {name: column[rows] for name, column in values.items() if name not in categories}
+    numeric = {name: x for name, x in numeric.items() if not counts_runs(name, x)}
+    before = {name: x for name, x in numeric.items() if table.names.index(name) < first}
+    rulings = []
+    for name in [name for name in codes if name not in known and np.ptp(codes[name])]:
+        for output, y in ((output, y[rows]) for output, y in outputs.items()):
+            others = (ranked_levels(x, y) for key, x in codes.items() if key != name)
+            if separates(codes[name], y) and (
+                is_verdict(categories[name].levels)
+                or (before and table.names.index(name) > first)
+                or is_explained(y, [*numeric.values(), *others])
+            ):
+                rulings.append(Ruling.leaving_out(name, f"it follows from {output!r}"))
+                del codes[name]
+                break
+    repeats = repeated_categories(codes, numeric)
+    return rulings + [Ruling.leaving_out(n, why, False) for n, why in repeats if n not in known]
+
+
 def _rulings(
     table: Table,
     numeric: dict[str, Array],
     outputs: dict[str, Array],
     succeeded: Mask,
     known: list[str],
+    levels: Mapping[str, Array],
 ) -> list[Ruling]:
-    """Rulings on the numeric columns, other than the `known` inputs."""
+    """Rulings on the numeric columns, other than the `known` inputs. `levels` are inputs too."""
     if set(numeric) <= set(known):
         return []
     y = np.where(succeeded[:, None], np.column_stack(list(outputs.values())), np.nan)
@@ -217,7 +348,7 @@ def _rulings(
             rulings.append(Ruling.leaving_out(name, how))
 
     columns = {name: v for name, v in numeric.items() if name not in [r.column for r in rulings]}
-    rows = succeeded & np.isfinite(sum(columns.values()))
+    rows = succeeded & np.isfinite(sum([*columns.values(), *levels.values()]))
     plain = rows & ~np.any(
         [r.rows for r in repeats if r.rows.sum() > 1 or abs(r.value) > 98], axis=0
     )
@@ -232,8 +363,11 @@ def _rulings(
     first = min(map(table.names.index, outputs))
     outputs_first = all(table.names.index(n) > first for n in columns if n not in suspects)
     columns, outputs = ({name: v[rows] for name, v in each.items()} for each in (columns, outputs))
+    response = next(iter(outputs.values()))
+    ranked = {name: ranked_levels(levels[name][rows], response) for name in sorted(levels)}
+    columns = columns | ranked if outputs_first else ranked | columns
     found = rule_on_columns(columns, outputs, suspects, outputs_first)
-    return rulings + [ruling for ruling in found if ruling.column not in known]
+    return rulings + [ruling for ruling in found if ruling.column not in [*known, *levels]]
 
 
 def _groups(table: Table, names: Sequence[str], usable: Mask) -> dict[str, NDArray[np.intp]]:
@@ -249,5 +383,6 @@ def _unused_text(table: Table, name: str, usable: Mask) -> Guess:
     kinds = listing(dict.fromkeys(np.array(table.text(name), dtype=object)[usable]), 4)
     return Guess(
         f"The text column {name!r} ({kinds}) is not an input, and runs of all its kinds are used. "
-        f"If it says which runs finished, give --finished '{name}=VALUE'."
+        f"If it is one, give --categorical; if it says which runs finished, give "
+        f"--finished '{name}=VALUE'."
     )

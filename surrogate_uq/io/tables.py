@@ -45,7 +45,7 @@ class Table:
     each run's row in the file, counted from 1. `stated` holds every unit stated for each column,
     with the place, and `general_units` those stated for no column. `remarks` are the lines of text
     around the runs. `notes` says in sentences what reading has done so far, and `guesses` holds
-    the decisions that belong in a verdict.
+    the decisions that belong in a verdict. `categorical` are a DataFrame's columns of that type.
     """
 
     source: str
@@ -57,6 +57,7 @@ class Table:
     stated: dict[str, dict[str, str]] = field(default_factory=dict)
     general_units: dict[str, str] = field(default_factory=dict)
     guesses: list[Guess] = field(default_factory=list)
+    categorical: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -285,7 +286,10 @@ def table_of(frame: Any) -> Table:
         for name, values in frame.items()
     }
     stated = {name: {unit: "its name"} for name in columns if (unit := split_unit(name)[1])}
-    return Table("a DataFrame", columns, np.arange(len(frame)), ".", [], [], stated)
+    typed = tuple(str(name) for name, values in frame.items() if values.dtype.name == "category")
+    return Table(
+        "a DataFrame", columns, np.arange(len(frame)), ".", [], [], stated, categorical=typed
+    )
 
 
 def _assemble(source: str, grid: Grid) -> Table:

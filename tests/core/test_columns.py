@@ -96,7 +96,7 @@ def test_distributions_take_the_models_codes(model):
     for wrong, message in (
         ({"alloy": ["tin"]}, "no level 'tin'"),
         ({"die": stats.uniform(10, 20)}, "must be over its levels"),
-        ({"t": ["hot"]}, "fitted on numbers"),
+        ({"t": ["hot"]}, "the runs hold numbers"),
     ):
         with pytest.raises(ValueError, match=message):
             suq.Inputs(given | {"blades": 2} | wrong).for_model(model)

@@ -92,7 +92,7 @@ def test_a_run_that_lacks_an_input_is_named(select):
 
 
 def test_text_that_groups_the_runs_is_kept_for_checking(select):
-    assert select({"kind": ["wood", "steel"] * 15}).groups["kind"].tolist() == [1, 0] * 15
+    assert select({"host": ["west", "east"] * 15}).groups["host"].tolist() == [1, 0] * 15
 
 
 @pytest.mark.parametrize(
