@@ -1,0 +1,201 @@
+"""The Gaussian process for runs at several levels of fidelity."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.options import require_choice
+from surrogate_uq.core.points import Points
+from surrogate_uq.core.process import IndependentOutputs, Process
+from surrogate_uq.core.support import outside_data
+from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.models.fidelity.process import FidelityProcess
+from surrogate_uq.models.fidelity.runs import CoarseRuns, checked_fidelity
+from surrogate_uq.models.fidelity.training import fit_levels
+from surrogate_uq.numerics.random import RandomState
+from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.records import record
+
+MAX_ROWS = 10_000  # of all levels together, which share one covariance matrix
+
+
+class LevelRuns(NamedTuple):
+    X: Array
+    y: Array  # (runs, outputs)
+    fidelity: Array
+
+
+@record("multi_fidelity_gp")
+class MultiFidelityGP(Surrogate):
+    """A Gaussian process for a few fine runs and many coarse ones. It predicts the finest level.
+
+    The levels may have been run at unrelated inputs. The data decide whether each level follows
+    the coarser ones linearly, nonlinearly or not at all, and what is unknown about a coarse level
+    widens the bands of those above it. `predict`, `posterior` and sample paths take `fidelity=`
+    for the other levels, and one set of paths is joint across them.
+
+    Parameters
+    ----------
+    hyperparameters : {"posterior", "map"}, default "posterior"
+        "posterior" averages predictions over the hyperparameters. "map" takes their mode, which is
+        faster but gives bands that are too narrow when the fine runs are few.
+    coarse : CoarseRuns, optional
+        Coarse runs that join every fit, so that `fit(X, y)` takes the finest runs alone. Studies
+        and `cross_validate` set this, to hold out fine runs only.
+    device : str or torch.device, default "cpu"
+        Where to compute: "cpu", "cuda" or "cuda:N".
+    random_state : int, numpy.random.Generator or None, default 0
+        The seed of the fit. None takes a fresh one, which `seed_` records.
+
+    Attributes
+    ----------
+    fidelities_ : ndarray
+        The distinct levels, with the finest last.
+    X_train_, y_train_ : ndarray
+        The runs at the finest level.
+    runs_ : tuple of ndarray
+        `X`, `y` and `fidelity` of all the runs.
+    hyperparameters_ : dict of str to Estimate
+        The "noise_std" of each level. With several outputs, each key starts with "output.".
+    notices_ : list of str
+        What the user should know about the fit, such as a coarse level that does not help.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import surrogate_uq as suq
+    >>> coarse, fine = np.linspace(0, 9, 20), np.array([0.5, 2.5, 4.5, 6.5, 8.5])
+    >>> X, y = np.r_[coarse, fine][:, None], np.r_[np.sin(coarse), 2 * np.sin(fine) + 1]
+    >>> model = suq.MultiFidelityGP("map").fit(X, y, fidelity=[0] * 20 + [1] * 5)
+    >>> print(model.predict([[1.57]]).round(1), model.predict([[1.57]], fidelity=0).round(1))
+    [3.] [1.]
+    """
+
+    extras = ("fidelity",)
+
+    coarse_: CoarseRuns
+
+    def __init__(
+        self,
+        hyperparameters: str = "posterior",
+        coarse: CoarseRuns | None = None,
+        device: str | torch.device = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.hyperparameters = hyperparameters
+        self.coarse = coarse
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, fidelity: Any = None) -> Self:
+        """Learn from the runs of all levels.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs. A DataFrame's text, category and boolean columns are categorical.
+        y : array, tensor, Series or DataFrame of shape (n,) or (n, outputs)
+            The outputs.
+        fidelity : array_like of shape (n,), optional
+            The level of each run, as any numbers. Larger is finer, so give cell counts or the
+            negatives of cell sizes. By default all the runs are of one level.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, any earlier fit is kept.
+        """
+        with self._fitting() as rng:
+            x, outputs = self._take_data(X, y)
+            if fidelity is not None:
+                self.coarse_, rows = CoarseRuns.split(self.X_train_, self.y_train_, fidelity)
+                self.X_train_, self.y_train_ = self.X_train_[rows], self.y_train_[rows]
+                x, outputs = x[rows.tolist()], outputs[rows.tolist()]
+            self.process_ = self._fit(x, outputs, rng)
+        return self
+
+    @property
+    def runs_(self) -> LevelRuns:
+        coarse, y = self.coarse_, self.y_train_.reshape(len(self.X_train_), -1)
+        fidelity = np.r_[coarse.fidelity, np.full(len(y), coarse.finest)]
+        return LevelRuns(np.vstack([coarse.X, self.X_train_]), np.vstack([coarse.y, y]), fidelity)
+
+    @property
+    def fidelities_(self) -> Array:
+        return np.unique(np.r_[self.coarse_.fidelity, self.coarse_.finest])
+
+    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
+        require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
+        if not hasattr(self, "coarse_"):
+            self.coarse_ = self.coarse or CoarseRuns.split(self.X_train_, self.y_train_, 0)[0]
+        X, outputs, fidelity = self.runs_
+        if len(X) > MAX_ROWS:
+            raise ValueError(
+                f"MultiFidelityGP takes at most {MAX_ROWS:,} runs, not {len(X):,}; leave out some "
+                "of the coarse ones"
+            )
+        level, sample = self.fidelities_.searchsorted(fidelity), self.hyperparameters == "posterior"
+        processes = []
+        for name, column in zip(self.output_names_, self._tensor(outputs).T, strict=True):
+            processes.append(fit_levels(self._tensor(X), column, level, sample, rng))
+            self._describe(name, processes[-1])
+        return IndependentOutputs(tuple(processes))
+
+    def _describe(self, name: str, process: FidelityProcess) -> None:
+        noise = torch.stack([level.noise for level in process.levels], 1).sqrt()
+        labels = [f"{level:g}" for level in self.fidelities_]
+        key = f"{name}.noise_std" if len(self.output_names_) > 1 else "noise_std"
+        self.hyperparameters_[key] = Estimate.from_draws(noise * process.outputs.scale, labels)
+        if not process.outputs.varies[-1]:
+            self.notices_.append(
+                f"{name} is the same in every run of the finest level; the model is that constant."
+            )
+        elif len(labels) > 1 and not process.linked[-1]:
+            self.notices_.append(
+                f"The coarser runs say nothing about {name} at the finest level, so its "
+                "predictions rest on the finest runs alone."
+            )
+
+    def _with_extras(self, x: Tensor, given: Points) -> Points:
+        if given.fidelity is None:
+            return Points(x)
+        levels, known = checked_fidelity(given.fidelity, len(x)), self.fidelities_
+        if len(unknown := np.setdiff1d(levels, known)):
+            raise ValueError(f"no run has fidelity {unknown[0]:g}; the levels are {known.tolist()}")
+        return Points(x, fidelity=self._tensor(known.searchsorted(levels))[:, None])
+
+    def outside(self, x: Tensor) -> Tensor:
+        """Whether each point is outside the runs that the finest level's predictions rest on.
+
+        Parameters
+        ----------
+        x : Tensor of shape (n, d)
+            Inputs from `checked_inputs`.
+
+        Returns
+        -------
+        Tensor of bool, of shape (n,)
+        """
+        parts: Any = self.process_
+        linked = all(process.linked[-1] for process in parts.processes)
+        return outside_data(x, self._tensor(self.runs_.X if linked else self.X_train_))
+
+    def for_rows(self, rows: NDArray[np.intp]) -> Self:
+        """An unfitted copy, to be fitted on some of the finest runs.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            Positions among the finest runs.
+
+        Returns
+        -------
+        MultiFidelityGP
+            It holds the coarse runs, less any at the inputs of a finest run that is left out.
+        """
+        coarse = getattr(self, "coarse_", self.coarse)
+        return super().for_rows(rows).set_params(coarse=coarse and coarse.beside(rows))
