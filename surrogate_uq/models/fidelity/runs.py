@@ -1,6 +1,6 @@
 """The runs below the finest level, which go with the finest runs into every fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -57,8 +57,7 @@ class CoarseRuns:
         places = {row: place for place, row in enumerate(rows.tolist())}
         twin = np.array([places.get(row, -1) for row in self.twin.tolist()], dtype=np.intp)
         keep = (self.twin < 0) | (twin >= 0)
-        kept = {"X": self.X[keep], "y": self.y[keep], "fidelity": self.fidelity[keep]}
-        return replace(self, twin=twin[keep], **kept)
+        return type(self)(self.X[keep], self.y[keep], self.fidelity[keep], twin[keep], self.finest)
 
     def __repr__(self) -> str:
         return f"CoarseRuns({len(self.X)} runs)"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from surrogate_uq.core.scaling import Scaling, snap
@@ -17,7 +18,6 @@ from surrogate_uq.models.fidelity.link import Expansion, LinkEvidence
 from surrogate_uq.models.fidelity.process import FidelityProcess, Level, conditioned, unrolled
 from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.numerics.random import permutation
-from surrogate_uq.numerics.tensors import Array
 
 _FEWEST_FOR_SCALE = 3  # a level with fewer runs takes the mean and spread of the one below it
 _MOST_SETTINGS, _MOST_ENTRIES = 32, 2**24  # the joint matrices then take at most 128 MB
@@ -81,7 +81,7 @@ def _linked(
 
 
 def fit_levels(
-    x: Tensor, y: Tensor, level: Array, sample: bool, rng: np.random.Generator
+    x: Tensor, y: Tensor, level: NDArray[np.intp], sample: bool, rng: np.random.Generator
 ) -> FidelityProcess:
     """The process of one output `y`. `level` counts each run's level from zero."""
     count = int(level.max()) + 1
