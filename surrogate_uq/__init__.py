@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from surrogate_uq.models.deep.estimator import DeepGP as DeepGP
     from surrogate_uq.models.derivative.estimator import DerivativeGP as DerivativeGP
     from surrogate_uq.models.exact.estimator import ExactGP as ExactGP
+    from surrogate_uq.models.fidelity.estimator import MultiFidelityGP as MultiFidelityGP
     from surrogate_uq.models.gplvm.estimator import GPLVM as GPLVM
     from surrogate_uq.models.parametric.estimator import ParametricModel as ParametricModel
     from surrogate_uq.models.sparse.estimator import SparseGP as SparseGP
@@ -69,6 +70,7 @@ _MODULES = {
     "IndependentOutputs": "core.process",
     "Inputs": "analysis.inputs",
     "Mixture": "numerics.mixture",
+    "MultiFidelityGP": "models.fidelity.estimator",
     "ParametricModel": "models.parametric.estimator",
     "Paths": "core.paths",
     "PolynomialChaos": "models.chaos.estimator",
