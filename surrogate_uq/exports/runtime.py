@@ -1,0 +1,148 @@
+"""Runs a graph of array operations with NumPy alone. Each Python export holds a copy of this file.
+
+A graph describes the prediction at one point. Here every value has a leading axis for the points.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "max": np.maximum,
+    "min": np.minimum,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "where": np.where,
+    "abs": np.abs,
+    "floor": np.floor,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "exp2": np.exp2,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+}
+REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "reduce_add": np.sum,
+    "reduce_mul": np.prod,
+    "reduce_max": np.max,
+    "reduce_min": np.min,
+}
+_BLOCK_VALUES = 2**19  # in the largest working array, so that it stays in the cache
+
+
+class View(NamedTuple):
+    """Elements of a node's flat result: that at index i is number offset + Σ i · strides."""
+
+    node: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Node(NamedTuple):
+    """One operation. Every result is float64, with 0 and 1 for false and true.
+
+    input      the point
+    constant   `data`
+    gather     the elements numbered `data`, of the arguments laid end to end
+    take       the elements of the first argument that the second numbers
+    smallest   the positions of the smallest values along the last axis, in rising order
+    matmul     (b, m, k) times (b, k, n)
+    triangle   (b, m, n) times upper triangular matrices, each packed by columns into one row
+    and those in `ELEMENTWISE`, which broadcast, and in `REDUCTIONS`, over the last axis.
+    """
+
+    op: str
+    shape: tuple[int, ...]
+    args: tuple[View, ...] = ()
+    data: Any = None
+
+
+def needed(nodes: Sequence[Node], results: Iterable[int]) -> list[int]:
+    """The nodes on which these results depend, in an order in which they can run."""
+    wanted = set(results)
+    for index in range(len(nodes) - 1, -1, -1):
+        if index in wanted:
+            wanted.update(view.node for view in nodes[index].args)
+    return sorted(wanted)
+
+
+def unpack_triangles(packed: Any, size: int) -> Any:
+    """(b, size (size + 1) / 2) as (b, size, size)."""
+    lower, mask = np.zeros((len(packed), size, size)), np.tri(size, dtype=bool)
+    for matrix, row in zip(lower, packed, strict=True):
+        matrix[mask] = row
+    return lower.swapaxes(1, 2)
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    if len(b) > 1:
+        return a @ b
+    points, batch, rows, inner = a.shape  # the points share b, so they make one large product
+    product = a.swapaxes(0, 1).reshape(batch, points * rows, inner) @ b[0]
+    return product.reshape(len(product), points, rows, -1).swapaxes(0, 1)
+
+
+class Evaluator:
+    """A function from points, (n, d), to the flat results of some nodes."""
+
+    def __init__(self, nodes: Sequence[Node], results: Sequence[int]) -> None:
+        self.nodes, self.results, self.order = nodes, results, needed(nodes, results)
+        self.last_use = {view.node: index for index in self.order for view in nodes[index].args}
+        working = (nodes[index].shape for index in self.order if nodes[index].op != "constant")
+        self.block = max(_BLOCK_VALUES // max(map(np.prod, working), default=1), 1)
+        self.triangles: dict[int, Any] = {}
+
+    def __call__(self, x: Any) -> list[Any]:
+        step = int(self.block)
+        with np.errstate(all="ignore"):  # both sides of a `where` are computed
+            blocks = [self._run(x[start : start + step]) for start in range(0, len(x), step)]
+        return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+
+    def _run(self, x: Any) -> list[Any]:
+        values: dict[int, Any] = {}
+
+        def read(view: View) -> Any:
+            flat = values[view.node]
+            strides = (flat.strides[0], *(8 * stride for stride in view.strides))
+            return np.ndarray((len(flat), *view.shape), float, flat, 8 * view.offset, strides)
+
+        for index in self.order:
+            node = self.nodes[index]
+            value = self._apply(index, node, list(map(read, node.args)), x)
+            values[index] = np.ascontiguousarray(value, float).reshape(len(value), -1)
+            for source in {view.node for view in node.args}:
+                if self.last_use[source] == index and source not in self.results:
+                    del values[source]
+        return [np.broadcast_to(values[k], (len(x), values[k].shape[1])) for k in self.results]
+
+    def _apply(self, index: int, node: Node, args: list[Any], x: Any) -> Any:
+        if node.op in ELEMENTWISE:
+            return ELEMENTWISE[node.op](*args)
+        if node.op in REDUCTIONS:
+            return REDUCTIONS[node.op](args[0], -1)
+        if node.op == "input":
+            return x
+        if node.op == "constant":
+            return node.data[None]
+        if node.op == "gather":
+            parts = [np.broadcast_to(part, (len(x), part.shape[1])) for part in args]
+            return np.concatenate(parts, 1)[:, node.data]
+        if node.op == "take":
+            return np.take_along_axis(args[0], args[1].reshape(len(args[1]), -1).astype(int), 1)
+        if node.op == "smallest":
+            return np.argsort(args[0], -1, kind="stable")[..., : node.shape[-1]]
+        if node.op == "triangle":
+            if index not in self.triangles:
+                self.triangles[index] = unpack_triangles(args[1][0], node.shape[-1])[None]
+            return _matmul(args[0], self.triangles[index])
+        return _matmul(*args)
