@@ -68,7 +68,11 @@ class Graph:
 
     def serials(self, value: Value) -> Value:
         """The value as serial numbers, which a constant needs to be joined with others."""
-        return self._add("constant", (value.size,), data=value).reshape(value.shape) if is_constant(value) else value
+        return (
+            self._add("constant", (value.size,), data=value).reshape(value.shape)
+            if is_constant(value)
+            else value
+        )
 
     def _owners(self, serials: Any) -> Any:
         return np.searchsorted(self._starts, serials, "right") - 1
@@ -159,7 +163,9 @@ class Graph:
 
     def take(self, source: Value, positions: Value) -> Value:
         """Elements of the flattened source. A position that lies outside it, as NaN does, is 0."""
-        inside = self.map("mul", self.map("le", 0, positions), self.map("lt", positions, source.size))
+        inside = self.map(
+            "mul", self.map("le", 0, positions), self.map("lt", positions, source.size)
+        )
         safe = self.map("where", inside, positions, 0)
         return self._add("take", safe.shape, [self._view(source.ravel()), self._view(safe)])
 

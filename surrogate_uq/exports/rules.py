@@ -220,7 +220,9 @@ def _solve_triangular(
     if is_constant(a):
         identity = np.eye(a.shape[-1])
         options = {"lower": not upper, "unit_diagonal": unitriangular}
-        inverses = [linalg.solve_triangular(m, identity, **options) for m in a.reshape(-1, *identity.shape)]
+        inverses = [
+            linalg.solve_triangular(m, identity, **options) for m in a.reshape(-1, *identity.shape)
+        ]
         return g.matmul(np.reshape(inverses, a.shape), b)
     rows = []
     for _ in range(a.shape[-1]):  # substitution, from the end at which a row has one entry

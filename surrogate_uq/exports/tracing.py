@@ -81,7 +81,9 @@ class _Recorder(TorchDispatchMode):
         def shadow(tensor: Tensor) -> Tensor:
             return torch.from_numpy(self._shadow(tensor).copy())
 
-        moved = [a if k == chooser else tree_map_only(Tensor, shadow, a) for k, a in enumerate(args)]
+        moved = [
+            a if k == chooser else tree_map_only(Tensor, shadow, a) for k, a in enumerate(args)
+        ]
         return func(*moved, **kwargs).numpy()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -103,9 +105,7 @@ class _Recorder(TorchDispatchMode):
         elif name in RULES:
             options = {key: value for key, value in kwargs.items() if key != "out"}
             given, options = tree_map_only(Tensor, self.read, (args, options))
-            if name == "index" and any(
-                each.dtype == torch.bool for each in _tensors(args[1])
-            ):
+            if name == "index" and any(each.dtype == torch.bool for each in _tensors(args[1])):
                 raise UntraceableError("it picks elements by a condition on the inputs")
             values = RULES[name](self.graph, *given, **options)
         else:
