@@ -44,7 +44,7 @@ JAVASCRIPT = Dialect("let", "let", "({} | 0)")
 
 
 class Step(NamedTuple):
-    """The body of a function that fills `out` from the arrays `a0`, `a1`, ... and perhaps `table`."""
+    """The body of a function that fills `out` from arrays `a0`, `a1`, ... and perhaps `table`."""
 
     node: int
     sources: list[int]  # the nodes behind a0, a1, ...

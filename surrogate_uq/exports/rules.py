@@ -1,4 +1,4 @@
-"""Torch's operations in terms of the graph's few. A rule takes the graph, then torch's arguments."""
+"""Torch's operations in terms of the graph's. A rule takes the graph, then torch's arguments."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -11,7 +11,7 @@ def source(name: str) -> str:
     return (resources.files(__package__) / name).read_text("utf-8")
 
 
-def render(name: str, **values: Any) -> str:
+def render(name: str, /, **values: Any) -> str:
     """Fill a template. Values are escaped only for HTML and XML: other writers quote their own."""
     environment = jinja2.Environment(
         autoescape=name.endswith((".html", ".xml")),

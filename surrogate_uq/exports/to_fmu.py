@@ -1,4 +1,4 @@
-"""A Functional Mock-up Unit, FMI 2.0, for model exchange and co-simulation: the C export, wrapped."""
+"""The C export as a Functional Mock-up Unit: FMI 2.0, for model exchange and co-simulation."""
 
 import hashlib
 import io
@@ -70,7 +70,7 @@ def _binaries(code: str, name: str) -> dict[str, bytes]:
     ]
     if not shutil.which(compiler[0]):
         warnings.warn(
-            "No C compiler was found, so the FMU holds only its source; `fmpy compile` adds a binary.",
+            "With no C compiler, the FMU holds only its source; `fmpy compile` adds a binary.",
             stacklevel=4,
         )
         return {}

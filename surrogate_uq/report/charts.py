@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from scipy import stats
 
 from surrogate_uq.analysis.failure_region import FailureRegion
 from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.analysis.slices import grid, moved
+from surrogate_uq.core.columns import Column, Columns
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.tensors import Array
@@ -26,6 +28,8 @@ _MOST_ERROR_BARS = 400
 _MOST_POINTS = 5000
 _MOST_PANELS = 12
 _MOST_BARS = 20
+_LETTERS_ACROSS = 24  # of tick labels, in the narrowest panel
+_FINE_SLICE = 300  # points on a curve that fills the page's width
 
 
 def short_label(name: str, width: int = 28) -> str:
@@ -47,6 +51,41 @@ def curve_with_band(axes: Axes, x: Array, curve: Estimate, label: str = "") -> N
     """Draw an estimated curve inside its 95% band."""
     axes.fill_between(x, *curve.interval(0.95), color=SKY, alpha=0.4, lw=0)
     axes.plot(x, curve.value, color=BLUE, label=label)
+
+
+def dots_with_bars(axes: Axes, x: NDArray[Any], value: Array, low: Array, high: Array) -> None:
+    """Draw separate estimates inside their intervals."""
+    axes.vlines(x, low, high, SKY, lw=6, alpha=0.6)
+    axes.plot(x, value, "o", color=BLUE, ms=4)
+
+
+def rug(axes: Axes, runs: Array) -> None:
+    """Mark along the x axis the values that were run."""
+    ticks, below = np.unique(runs[thinned(len(runs), 200)]), axes.get_xaxis_transform()
+    axes.vlines(ticks, 0, 0.035, GREY, lw=0.5, alpha=0.7, transform=below)
+
+
+def placed(column: Column, values: Array) -> Array:
+    """Where values lie on an input's axis: levels are evenly spaced."""
+    return column.places(values).astype(float) if column.kind == "categorical" else values
+
+
+def mark_levels(axes: Axes, axis: str, labels: Sequence[object]) -> None:
+    """Name the positions 0, 1, ... on the "x" or the "y" axis, or as many of them as fit."""
+    places = range(0, len(labels), -(-len(labels) // _MOST_PANELS))
+    texts = [short_label(str(labels[k]), 16) for k in places]
+    crowded = axis == "x" and len(texts) * max(map(len, texts)) > _LETTERS_ACROSS
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    getattr(axes, f"set_{axis}ticks")(places, texts, **slant)
+    axes.set(**{f"{axis}lim": (-0.5, len(labels) - 0.5)})
+
+
+def mark_axis(axes: Axes, axis: str, column: Column) -> None:
+    """Give the "x" or the "y" axis an input's levels or its scale."""
+    if column.kind == "categorical":
+        mark_levels(axes, axis, column.levels)
+    elif column.scale == "log":
+        axes.set(**{f"{axis}scale": "log"})
 
 
 def validation_chart(name: str, validation: Validation) -> Chart:
@@ -99,47 +138,86 @@ def fit_chart(model: Surrogate, column: int, label: Callable[[str], str] = str) 
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1)
-        grid = np.linspace(x.min(), x.max(), 300)
-        posterior = model.posterior(grid[:, None], noise=False)
-        mean, low, high, y = (
-            values.reshape(len(values), -1)[:, column]
-            for values in (posterior.mean, *posterior.interval(0.95), model.y_train_)
-        )
-        axes.fill_between(grid, low, high, color=SKY, alpha=0.4, lw=0)
-        axes.plot(grid, mean, color=BLUE)
-        shown = thinned(len(y))
-        _dots(axes, x[shown], y[shown], len(y), ORANGE, "runs")
+        draw_slice(axes, model, column, model.X_train_[0], 0, _FINE_SLICE)
+        y, shown = model.y_train_.reshape(len(x), -1)[:, column], thinned(len(x))
+        _dots(axes, placed(model.columns_[0], x[shown]), y[shown], len(y), ORANGE, "runs")
         axes.set(xlabel=short_label(label(model.input_names_[0])), ylabel=short_label(name))
 
     return Chart(draw, f"The runs, and the surrogate for {name} with the function's 95% band.")
 
 
+def draw_slice(
+    axes: Axes, model: Surrogate, output: int, point: Array, moving: int, count: int
+) -> None:
+    """The function and its 95% band as one input moves from `point`, dashed outside the runs."""
+    column = model.columns_[moving]
+    x = grid(column, model.X_train_[:, moving], count)
+    points = moved(point, {moving: x})
+    posterior = model.posterior(points, noise=False)
+    mean, low, high = (
+        values.reshape(len(x), -1)[:, output] for values in (posterior.mean, *posterior.interval())
+    )
+    if column.kind == "categorical":
+        dots_with_bars(axes, placed(column, x), mean, low, high)
+    else:
+        axes.fill_between(x, low, high, color=SKY, alpha=0.4, lw=0)
+        axes.plot(x, mean, color=BLUE, ls="--", lw=1)
+        axes.plot(x, np.where(model.extrapolating(points), np.nan, mean), color=BLUE)
+    mark_axis(axes, "x", column)
+
+
 def effects_chart(
-    name: str, curves: Mapping[str, tuple[Array, Estimate]], runs: Mapping[str, Array], caption: str
+    name: str,
+    curves: Mapping[str, tuple[Array, Estimate]],
+    runs: Mapping[str, Array],
+    caption: str,
+    levels: Mapping[str, Sequence[str]] | None = None,
 ) -> Chart:
-    """One panel for each input, the strongest first. `runs` gives the values that were run."""
+    """One panel for each input, the strongest first.
+
+    `runs` gives the values that were run, and `levels` the label of each of a categorical input's
+    grid values.
+    """
     varied = [key for key, (grid, _) in curves.items() if np.ptp(grid) > 0] or list(curves)
     order = sorted(varied, key=lambda key: -np.ptp(curves[key][1].value))[:_MOST_PANELS]
-    columns = 3 if len(order) in (5, 6, 9) else 4
-    rows = -(-len(order) // columns)
 
-    def draw(figure: Figure) -> None:
-        for axes, key in zip(panels(figure, len(order), columns, sharey=True), order, strict=True):
-            curve_with_band(axes, *curves[key])
-            if key in runs:
-                ticks = np.unique(runs[key][thinned(len(runs[key]), 200)])
-                below = axes.get_xaxis_transform()
-                axes.vlines(ticks, 0, 0.035, GREY, lw=0.5, alpha=0.7, transform=below)
-            axes.set_xlabel(short_label(key, 24))
-            axes.locator_params(nbins=4)
-            axes.margins(y=0.1)
-            axes.grid(axis="y")
-        figure.supylabel(short_label(name, 32), fontsize="medium")
+    def draw(axes: Axes, key: str) -> None:
+        x, curve = curves[key]
+        if levels and key in levels:
+            first = np.unique(x, return_index=True)[1]
+            dots_with_bars(
+                axes, np.arange(len(first)), curve.value[first], *curve[first].interval()
+            )
+            mark_levels(axes, "x", [levels[key][k] for k in first])
+            return
+        curve_with_band(axes, x, curve)
+        if key in runs:
+            rug(axes, runs[key])
 
     caption += " Bands are 95% intervals." + " Ticks mark the runs." * bool(runs)
     if len(order) < len(varied):
         caption += f" The strongest {len(order)} of {len(varied)} inputs are shown."
-    return Chart(draw, caption, (9 if len(order) > 1 else 6, 2.2 * rows + 0.6 * (rows == 1)))
+    return input_panels(name, order, draw, caption)
+
+
+def input_panels(
+    name: str, inputs: Sequence[str], panel: Callable[[Axes, str], None], caption: str
+) -> Chart:
+    """A small panel for each of `inputs`, on one scale of the output `name`."""
+    columns = 3 if len(inputs) in (5, 6, 9) else 4
+    rows = -(-len(inputs) // columns)
+
+    def draw(figure: Figure) -> None:
+        made = panels(figure, len(inputs), columns, sharey=True)
+        for axes, key in zip(made, inputs, strict=True):
+            axes.locator_params(nbins=4)
+            panel(axes, key)
+            axes.set_xlabel(short_label(key, 24))
+            axes.margins(y=0.1)
+            axes.grid(axis="y")
+        figure.supylabel(short_label(name, 32), fontsize="medium")
+
+    return Chart(draw, caption, (9 if len(inputs) > 1 else 6, 2.2 * rows + 0.6 * (rows == 1)))
 
 
 def distribution_chart(name: str, statistics: OutputStatistics, observed: Array | None) -> Chart:
@@ -159,34 +237,45 @@ def distribution_chart(name: str, statistics: OutputStatistics, observed: Array 
     return Chart(draw, caption, (9, 3.2))
 
 
-def sobol_chart(name: str, inputs: Sequence[str], first: Estimate, total: Estimate) -> Chart:
-    """Paired bars with intervals, the largest total on top."""
-    order = np.argsort(-total.value, kind="stable")[:_MOST_BARS]
-    places = np.arange(len(order))
+def shares_chart(
+    name: str, labels: Sequence[str], series: Mapping[str, Estimate], caption: str
+) -> Chart:
+    """Bars with intervals for one or two series, the largest of the last series on top."""
+    order = np.argsort(-list(series.values())[-1].value, kind="stable")[:_MOST_BARS]
+    places, height = np.arange(len(order)), 0.76 / len(series)
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1)
-        for index, shift, colour, label in (
-            (first, -0.19, BLUE, "alone (first order)"),
-            (total, 0.19, SKY, "with its interactions (total)"),
+        for k, ((label, share), colour) in enumerate(
+            zip(series.items(), (BLUE, SKY), strict=False)
         ):
-            low, high = index.interval(0.95)
-            axes.barh(places + shift, index.value[order], 0.36, color=colour, label=label)
-            axes.hlines(places + shift, low[order], high[order], INK, lw=1.1)
-        axes.set_yticks(places, [short_label(inputs[k]) for k in order])
+            at, (low, high) = places + (k + 0.5) * height - 0.38, share.interval(0.95)
+            axes.barh(at, share.value[order], 0.95 * height, color=colour, label=label)
+            axes.hlines(at, low[order], high[order], INK, lw=1.1)
+        axes.set_yticks(places, [short_label(labels[k]) for k in order])
         axes.set(xlabel=f"Share of the variance of {short_label(name)}", xlim=(0, None))
         axes.invert_yaxis()
         axes.grid(axis="x")
-        figure.legend(loc="outside upper center", ncols=2)
+        if len(series) > 1:
+            figure.legend(loc="outside upper center", ncols=2)
 
-    caption = f"Sobol indices of {name}, with 95% intervals."
-    if len(order) < len(inputs):
-        caption += f" The largest {len(order)} of {len(inputs)} are shown."
-    return Chart(draw, caption, (9, 1.2 + 0.33 * len(order)))
+    if len(order) < len(labels):
+        caption += f" The largest {len(order)} of {len(labels)} are shown."
+    return Chart(draw, caption, (9, 0.6 + (0.6 + 0.33 * len(order)) * (0.5 + len(series) / 4)))
+
+
+def sobol_chart(name: str, inputs: Sequence[str], first: Estimate, total: Estimate) -> Chart:
+    """First-order and total indices side by side."""
+    series = {"alone (first order)": first, "with its interactions (total)": total}
+    return shares_chart(name, inputs, series, f"Sobol indices of {name}, with 95% intervals.")
 
 
 def failure_chart(
-    names: Sequence[str], completed: Array, failed: Array, region: FailureRegion | None
+    names: Sequence[str],
+    completed: Array,
+    failed: Array,
+    region: FailureRegion | None,
+    described: Columns | None = None,
 ) -> Chart:
     """Failed runs among the others, in the two inputs that separate them most."""
     separation = stats.ks_2samp(completed, failed, method="asymp").statistic
@@ -194,7 +283,7 @@ def failure_chart(
         separation = separation + (np.isfinite(region.lower) | np.isfinite(region.upper))
     clouds = {"completed": (completed, SKY), "failed": (failed, RED)}
     caption = "Where runs failed, in the inputs that separate them most."
-    return scatter_chart(names, np.argsort(-separation)[:2], clouds, caption)
+    return scatter_chart(names, np.argsort(-separation)[:2], clouds, caption, described)
 
 
 def scatter_chart(
@@ -202,19 +291,26 @@ def scatter_chart(
     columns: NDArray[np.intp],
     clouds: Mapping[str, tuple[Array, str]],
     caption: str,
+    described: Columns | None = None,
 ) -> Chart:
-    """Labelled sets of inputs with their colours, in one or two columns. Red ones are crosses."""
+    """Labelled sets of inputs with their colours, in one or two columns. Red ones are crosses.
+
+    With `described`, the axes show levels and logarithmic scales.
+    """
     columns = np.sort(columns)
+    shown = [described[k] if described else Column(names[k]) for k in columns]
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, 1)
         for height, (label, (X, colour)) in enumerate(clouds.items()):
-            x, *rest = X[thinned(len(X))][:, columns].T
+            x, *rest = map(placed, shown, X[thinned(len(X))][:, columns].T)
             y = rest[0] if rest else np.full(len(x), height)
             if len(x) and colour == RED:
                 axes.scatter(x, y, 26, RED, marker="x", lw=1.2, label=label, zorder=4)
             elif len(x):
                 _dots(axes, x, y, len(X), colour, label)
+        for axis, column in zip("xy", shown, strict=False):
+            mark_axis(axes, axis, column)
         axes.set_xlabel(short_label(names[columns[0]]))
         if len(columns) > 1:
             axes.set_ylabel(short_label(names[columns[1]]))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import math
 import warnings
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -53,22 +55,33 @@ def panels(figure: Figure, count: int, columns: int = 4, **options: Any) -> list
     return axes[:count]
 
 
+def styled(reset: bool) -> AbstractContextManager[None]:
+    """Our settings for a while, over matplotlib's defaults if `reset`, and else over the user's."""
+    from matplotlib import rcsetup, style
+
+    return style.context(_SETTINGS | {"axes.prop_cycle": rcsetup.cycler(color=PALETTE)}, reset)
+
+
+def plain_logarithms(made: Iterable[Axes]) -> None:
+    """The usual labels of a logarithmic axis are math text, which is switched off."""
+    from matplotlib import ticker
+
+    for axis in (axis for axes in made for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(axis.get_major_formatter(), ticker.LogFormatterMathtext):
+            axis.set_major_formatter("{x:g}")
+        if isinstance(axis.get_minor_formatter(), ticker.LogFormatterMathtext):
+            axis.set_minor_formatter(ticker.LogFormatter())
+
+
 def svg(chart: Chart) -> bytes:
     """Draw a chart, leaving matplotlib's global settings as they were."""
-    from matplotlib import rcsetup, style, ticker
     from matplotlib.figure import Figure
 
-    settings = _SETTINGS | {"axes.prop_cycle": rcsetup.cycler(color=PALETTE)}
-    with style.context(settings, after_reset=True), warnings.catch_warnings():
+    with styled(reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure(figsize=chart.size, layout="constrained")
         chart.draw(figure)
-        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-            # The usual labels of a logarithmic axis are math text, which is switched off.
-            if isinstance(axis.get_major_formatter(), ticker.LogFormatterMathtext):
-                axis.set_major_formatter("{x:g}")
-            if isinstance(axis.get_minor_formatter(), ticker.LogFormatterMathtext):
-                axis.set_minor_formatter(ticker.LogFormatter())
+        plain_logarithms(figure.axes)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None})
     return buffer.getvalue()
