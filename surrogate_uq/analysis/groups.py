@@ -98,7 +98,8 @@ class _Geometry:
 
     def clusterings(self, X: Array) -> Iterator[Labels]:
         """Ever coarser cells around runs that are far apart, so that a dense knot stays whole."""
-        centres, gaps = [], np.linalg.norm(self.runs - self.runs.mean(0), axis=1) + 1e3
+        centres: list[Array] = []
+        gaps = np.full(len(self.runs), np.inf)
         while len(centres) < _CENTRES_KEPT * len(self.runs) and gaps.any():
             centres.append(self.runs[gaps.argmax()])
             gaps = np.minimum(gaps, np.linalg.norm(self.runs - centres[-1], axis=1))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from torch import Tensor
 
 from surrogate_uq.analysis.columns import width
 from surrogate_uq.analysis.inputs import as_distribution
@@ -22,10 +23,12 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
     path_estimate,
     products,
 )
+from surrogate_uq.analysis.statistics.tails import TailMoments, outside_share
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.points import Points
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.random import RandomState, normal
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -39,23 +42,26 @@ _BANDWIDTH = 0.6  # in place of the 0.9 of Silverman's rule, which blurs narrow 
 
 @record("propagation")
 @dataclass(frozen=True, eq=False, repr=False)
-class Propagation:
+class Propagation(Result):
     """The result of `propagate`. Each statistic is an Estimate, with a value for each output.
 
     Attributes
     ----------
     mean, std, variance : Estimate
-        The moments of the outputs.
+        The moments of the outputs. One that does not exist, as under a Cauchy input, is NaN.
     values : ndarray or BasisExpansion of shape (paths, points, *output shape)
         Every sampled function at every input point.
     output_names : tuple of str
         Those of the model.
     extrapolating : float
-        The share of the input distribution that lies outside the training runs.
+        The share of the statistics that comes from outside the training runs: of the probability,
+        or of an output's variance if that is larger.
     seed : int
         The `random_state` that gives this result again.
     points_per_run : float
         Points over training runs, if the input density was learned from those runs; otherwise 0.
+    tails : TailMoments or None
+        If an input has a heavy tail, the moments with extra points far out in it.
     """
 
     values: PathValues
@@ -63,6 +69,7 @@ class Propagation:
     extrapolating: float
     seed: int
     points_per_run: float = 0.0
+    tails: TailMoments | None = None
 
     def _estimate(
         self, statistic: Callable[[Array], Array], values: PathValues | None = None, **options: Any
@@ -80,6 +87,8 @@ class Propagation:
     @cached_property
     def mean(self) -> Estimate:
         """The mean of each output."""
+        if self.tails:
+            return self._estimate(lambda part: part.mean(1), self.tails.means, labels=self._labels)
         means = batch_means(self.values) if isinstance(self.values, BasisExpansion) else None
         return self._estimate(lambda values: values.mean(1), means)
 
@@ -91,6 +100,9 @@ class Propagation:
         return products(centred, centred).clip(0) * points / (points - 1)
 
     def _of_variance(self, f: Callable[[Array], Array]) -> Estimate:
+        if self.tails:
+            options = {"bounds": (0, np.inf), "labels": self._labels}
+            return self._estimate(lambda part: f(part.mean(1)), self.tails.squares, **options)
         if isinstance(self.values, BasisExpansion):
             return self._estimate(lambda part: f(part.mean(1)), self._squares, bounds=(0, np.inf))
         return self._estimate(lambda values: f(values.var(1, ddof=1)), bounds=(0, np.inf))
@@ -128,7 +140,8 @@ class Propagation:
         else:
             values = self.values.reshape(*self.values.shape[:2], -1)[..., column]
         name = self._labels[column] if self._labels else f"{self.output_names[0]}{list(index)}"
-        return replace(self, values=values, output_names=(name,))
+        tails = self.tails and self.tails.at(index)
+        return replace(self, values=values, output_names=(name,), tails=tails)
 
     def quantile(self, q: float) -> Estimate:
         """The value that the output stays below with probability `q`.
@@ -288,10 +301,7 @@ def _smoother(pooled: Array, grid: Array) -> Callable[[Array], Array]:
     return density
 
 
-def _input_points(model: Surrogate, inputs: Any, n: int, rng: np.random.Generator) -> Array:
-    """About `n` inputs from a distribution or, if that is None, from the model's own density."""
-    if inputs is not None:
-        return inputs.from_unit_cube(batched_unit_points(rng, n, model.n_features_in_))
+def _learned_points(model: Surrogate, n: int, rng: np.random.Generator) -> Array:
     if not hasattr(model, "sample_inputs"):
         raise ValueError(f"{type(model).__name__} learns no input density; give the inputs")
     return model.sample_inputs(n, rng)
@@ -356,19 +366,29 @@ def propagate(
         require_count("the number of samples", len(samples), minimum=2 * BATCHES)
         chosen = rng.permutation(len(samples))[:n]
         points = Points.aligned(samples, low_fidelity=low_fidelity).take(chosen)
-    elif low_fidelity is None:
-        points = Points(_input_points(model, distribution, n, rng))
-    else:
+    elif low_fidelity is not None:
         raise ValueError("low_fidelity outputs belong to samples of the inputs; give those too")
-    x = model.pack(points)
-    values: PathValues
-    if noise and functions.width == width(model):
-        values = to_numpy(functions.draws.observe(x, rng)).reshape(-1, len(x), *model.output_shape_)
+    elif distribution is None:
+        points = Points(_learned_points(model, n, rng))
     else:
-        values = functions.compact(x)
+        unit = batched_unit_points(rng, n, model.n_features_in_)
+        points = Points(distribution.from_unit_cube(unit))
+    x = model.pack(points)
+
+    def evaluated(at: Tensor) -> PathValues:
+        if noise and functions.width == width(model):
+            observed = to_numpy(functions.draws.observe(at, rng))
+            return observed.reshape(-1, len(at), *model.output_shape_)
+        return functions.compact(at)
+
+    values, tails = evaluated(x), None
+    if distribution is not None and isinstance(values, np.ndarray):
+        tails = TailMoments.of(
+            lambda X: np.asarray(evaluated(model.pack(Points(X)))), distribution, unit, values, rng
+        )
     if noise and isinstance(values, BasisExpansion):  # the paths share one draw of the noise
         std = functions.draws.noise_std(x)[0]
         values = replace(values, shift=values.shift + std * normal(rng, std.shape, std))
-    outside = float(model.extrapolating(points.inputs).mean())
+    outside = outside_share(model.extrapolating(points.inputs), values, tails)
     points_per_run = len(x) / len(model.X_train_) if inputs is None else 0.0
-    return Propagation(values, model.output_names_, outside, seed, points_per_run)
+    return Propagation(values, model.output_names_, outside, seed, points_per_run, tails)

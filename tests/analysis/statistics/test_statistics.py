@@ -72,7 +72,7 @@ def test_inputs_are_matched_by_name_and_extrapolation_is_counted():
     model = Known(line).fit(X, line(X.to_numpy()))
     result = suq.propagate(model, {"b": stats.uniform(0, 2), "a": 0.5})
     assert result.mean.value == pytest.approx(2.5, abs=1e-3)
-    assert result.extrapolating == pytest.approx(0.5, abs=0.02)
+    assert result.extrapolating == pytest.approx(0.75, abs=0.02)  # of the variance
     with pytest.raises(ValueError, match="the model's inputs are"):
         suq.propagate(model, {"a": 0.5, "c": 0.5})
 

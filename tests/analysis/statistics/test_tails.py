@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import surrogate_uq as suq
+from tests.analysis.known import known
+
+
+def moments(f, marginal, correlation=None):
+    inputs = suq.Inputs({"a": marginal, "b": stats.norm()}, correlation)
+    return suq.propagate(known(f, 2), inputs, paths=2)
+
+
+def total(X):
+    return X.sum(1)
+
+
+@pytest.mark.parametrize("marginal", [stats.lognorm(1.5), stats.t(3), stats.pareto(2.6)])
+def test_moments_include_the_far_tail(marginal):
+    found = moments(total, marginal)
+    assert found.mean.value == pytest.approx(marginal.mean(), abs=0.01)
+    assert found.std.value == pytest.approx(np.sqrt(marginal.var() + 1), rel=0.01)
+
+
+def test_a_tail_may_be_correlated():
+    found = moments(lambda X: X.prod(1), stats.lognorm(1.2), [[1, 0.6], [0.6, 1]])
+    assert found.mean.value == pytest.approx(0.6 * 1.2 * np.exp(0.72), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("f", "marginal", "exist"),
+    [
+        (total, stats.cauchy(), (False, False)),
+        (total, stats.t(2), (True, False)),
+        (lambda X: X[:, 0] ** 2, stats.t(3), (True, False)),
+        (lambda X: np.tanh(X[:, 0]), stats.cauchy(), (True, True)),
+        (lambda X: X[:, 1], stats.cauchy(), (True, True)),
+    ],
+)
+def test_a_moment_that_does_not_exist_is_not_reported(f, marginal, exist):
+    found = moments(f, marginal)
+    assert (np.isfinite(found.mean.value), np.isfinite(found.std.value)) == exist
+    assert np.isfinite(found.quantile(0.9).value)
+
+
+def test_each_output_has_its_own_moments(tmp_path):
+    suq.save(moments(lambda X: X, stats.cauchy()), tmp_path / "result.h5")
+    found = suq.load(tmp_path / "result.h5")
+    assert np.isnan(found.at(0).std.value)
+    assert found.std["y1"].value == found.at(1).std.value == pytest.approx(1, abs=0.01)
