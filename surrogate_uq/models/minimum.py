@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.result import Result
 from surrogate_uq.numerics.optimise.roots import Taylor, find_minima
 from surrogate_uq.numerics.random import sobol_points
 from surrogate_uq.numerics.tensors import to_numpy
@@ -25,7 +26,7 @@ class NoMinimumError(ValueError):
 
 @record("minimum")
 @dataclass(frozen=True, eq=False)
-class Minimum:
+class Minimum(Result):
     """Where a function is lowest in a box, its value there and its second derivatives.
 
     Attributes

@@ -39,10 +39,20 @@ def describe(subject: object) -> Page:
     >>> page.title, page.data["runs"]
     ('ExactGP', 3)
     """
+    _import_pages()
+    return page_for(subject)
+
+
+def has_page(subject: object) -> bool:
+    """Whether `describe` gives more than an outline."""
+    _import_pages()
+    return page_for.dispatch(type(subject)) is not page_for.dispatch(object)
+
+
+def _import_pages() -> None:
     pages = import_module(f"{__package__}.pages")
     for module in pkgutil.iter_modules(pages.__path__):
         import_module(f"{pages.__name__}.{module.name}")
-    return page_for(subject)
 
 
 @singledispatch

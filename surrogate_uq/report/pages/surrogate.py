@@ -9,10 +9,11 @@ from surrogate_uq.analysis.statistics.sensitivity import SobolIndices
 from surrogate_uq.auto.estimator import AutoSurrogate
 from surrogate_uq.core.messages import percent
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report import charts, field_sections, maps, sections
 from surrogate_uq.report.describe import page_for, unfitted_page
+from surrogate_uq.report.outputs import numbered_outputs
 from surrogate_uq.report.page import Block, DataTable, Page, Section
+from surrogate_uq.report.slices import surface_sections
 from surrogate_uq.studies.checks import held_out
 from surrogate_uq.studies.field_study import PooledScores
 from surrogate_uq.studies.study import output_statistics
@@ -34,9 +35,7 @@ def surrogate_page(model: Surrogate) -> Page:
         for name, values in zip(names, table.T, strict=True)
     ]
     blocks: list[Block] = [DataTable(["Column", "Role", "Lowest", "Highest"], rows, text_columns=2)]
-    if len(model.input_names_) == 1:
-        blocks += _fit_charts(model)
-    parts = [Section("Data", blocks), sections.model_section(model)]
+    parts = [Section("Data", blocks), *_response(model), sections.model_section(model)]
     data = {
         "type": kind,
         "runs": len(y),
@@ -51,21 +50,19 @@ def surrogate_page(model: Surrogate) -> Page:
     return Page(kind, f"A surrogate for {', '.join(model.output_names_)}", parts, data)
 
 
-def _fit_charts(model: Surrogate) -> list[Block]:
+def _response(model: Surrogate) -> list[Section]:
     try:
         model.predict(model.X_train_[:1])
     except RuntimeError as error:  # a parametric model whose function could not be archived
-        return [f"The curve cannot be drawn: {error}."]
-    return [charts.fit_chart(model, k) for k, _ in sections.charted(model.output_names_)]
-
-
-def _unnamed_outputs(values: Array, axes: int) -> list[str]:
-    """Names for the outputs of a result that does not keep them."""
-    return [f"y{k}" for k in range(values.shape[-1])] if np.ndim(values) > axes else ["y"]
+        return [Section("Response", [f"The curve cannot be drawn: {error}."])]
+    if len(model.input_names_) > 1:
+        return surface_sections(model)
+    fits = [charts.fit_chart(model, k) for k, _ in sections.charted(model.output_names_)]
+    return [Section("Response", fits)]
 
 
 def _outside(share: float) -> str:
-    return f"Share of the input distribution outside the training runs: {percent(share)}"
+    return f"Share of the result that comes from outside the runs: {percent(share)}"
 
 
 @page_for.register
@@ -75,7 +72,7 @@ def validation_page(validation: Validation) -> Page:
         verdict = sections.verdict_section(Verdict(pooled.findings(bands_were_set=False), []))
         figures = Section("Held-out runs", field_sections.held_out_charts(validation, blank))
         return Page("Validation", validation.method, [verdict, figures], pooled.scores)
-    by_name = by_output(validation, _unnamed_outputs(validation.observed, 1))
+    by_name = by_output(validation, numbered_outputs(shape))
     data = {"type": "Validation", "method": validation.method} | sections.scores(validation)
     return Page("Validation", "", [sections.validation_section(by_name)], data)
 
@@ -99,7 +96,8 @@ def sobol_page(indices: SobolIndices) -> Page:
     if maps.is_field(indices.first.value.shape[1:]):
         blocks = [maps.index_chart(indices.names, indices.first, indices.total)]
     else:
-        blocks = sections.sobol_blocks(indices, _unnamed_outputs(indices.first.value, 1))
+        names = indices.output_names or numbered_outputs(indices.first.value.shape[1:])
+        blocks = sections.sobol_blocks(indices, names)
     data = {"type": "SobolIndices", "first": indices.first, "total": indices.total}
     return Page(
         "Sobol indices", _outside(indices.extrapolating), [Section("Indices", blocks)], data
@@ -108,7 +106,8 @@ def sobol_page(indices: SobolIndices) -> Page:
 
 @page_for.register
 def main_effects_page(effects: MainEffects) -> Page:
-    figures = sections.main_effect_charts(effects, _unnamed_outputs(effects.curves.value, 2), {})
+    names = effects.output_names or numbered_outputs(effects.curves.value.shape[2:])
+    figures = sections.main_effect_charts(effects, names, {})
     data = {"type": "MainEffects", "grids": effects.grids, "curves": effects.curves}
     return Page(
         "Main effects", f"Of {', '.join(effects.names)}", [Section("Curves", figures)], data
