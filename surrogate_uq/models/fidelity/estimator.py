@@ -44,8 +44,8 @@ class MultiFidelityGP(Surrogate):
         "posterior" averages predictions over the hyperparameters. "map" takes their mode, which is
         faster but gives bands that are too narrow when the fine runs are few.
     coarse : CoarseRuns, optional
-        Coarse runs that join every fit, so that `fit(X, y)` takes the finest runs alone. Studies
-        and `cross_validate` set this, to hold out fine runs only.
+        Coarse runs that join every fit, so that `fit(X, y)` takes the finest runs alone. A study
+        sets this, so that it holds out fine runs only.
     device : str or torch.device, default "cpu"
         Where to compute: "cpu", "cuda" or "cuda:N".
     random_state : int, numpy.random.Generator or None, default 0
@@ -195,7 +195,6 @@ class MultiFidelityGP(Surrogate):
         Returns
         -------
         MultiFidelityGP
-            It holds the coarse runs, less any at the inputs of a finest run that is left out.
+            Its `coarse` runs lack any at the inputs of a finest run that is left out.
         """
-        coarse = getattr(self, "coarse_", self.coarse)
-        return super().for_rows(rows).set_params(coarse=coarse and coarse.beside(rows))
+        return super().for_rows(rows).set_params(coarse=self.coarse and self.coarse.beside(rows))

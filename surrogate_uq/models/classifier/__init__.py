@@ -1,0 +1,1 @@
+"""Outputs that are one of two labels."""
