@@ -78,7 +78,7 @@ _FAMILIES: dict[str, Callable[..., Distribution]] = {
 _PARAMETERS = {key for each in _FAMILIES.values() for key in inspect.signature(each).parameters}
 
 
-class Questions(NamedTuple):
+class StatedQuestions(NamedTuple):
     """What an inputs file asks of a study, as it was written there."""
 
     groups: dict[str, list[str]]  # of inputs, for sensitivity indices
@@ -86,10 +86,10 @@ class Questions(NamedTuple):
     thresholds: list[Any]  # such as "stress > 250"
 
 
-def read_questions(given: Any) -> Questions:
+def read_questions(given: Any) -> StatedQuestions:
     """The groups, quantiles and thresholds in what `read_inputs` is given."""
     try:
-        return Questions({}, [], []) if isinstance(given, Inputs) else _entries(given)[2]
+        return StatedQuestions({}, [], []) if isinstance(given, Inputs) else _entries(given)[2]
     except ValueError as error:
         raise ValueError(f"{given}: {error}") from error
 
@@ -154,7 +154,7 @@ def _is_path(given: Any) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def _entries(given: Any) -> tuple[dict[str, Any], list[Any], Questions]:
+def _entries(given: Any) -> tuple[dict[str, Any], list[Any], StatedQuestions]:
     return _split(read_toml(Path(given)) if _is_path(given) else given or {})
 
 
@@ -176,7 +176,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     return document
 
 
-def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any], Questions]:
+def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any], StatedQuestions]:
     """The inputs' entries, the correlations and the questions. An input may have any such name."""
     entries = dict(document)
     pairs, quantiles, thresholds = (
@@ -185,7 +185,11 @@ def _split(document: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any], Ques
     )
     groups = entries.get("groups")
     listed = isinstance(groups, dict) and all(isinstance(each, list) for each in groups.values())
-    return entries, pairs, Questions(entries.pop("groups") if listed else {}, quantiles, thresholds)
+    return (
+        entries,
+        pairs,
+        StatedQuestions(entries.pop("groups") if listed else {}, quantiles, thresholds),
+    )
 
 
 def _inputs(
