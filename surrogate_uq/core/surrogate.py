@@ -15,13 +15,14 @@ from torch import Tensor
 
 from surrogate_uq.core.columns import Columns, Levels, encoded, frame_levels, frame_names
 from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.inspection import Inspectable
 from surrogate_uq.core.model import Model
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.paths import Paths
 from surrogate_uq.core.points import Extra, Points
 from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.process import Process
-from surrogate_uq.core.support import outside_data
+from surrogate_uq.core.support import Support
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
@@ -55,7 +56,7 @@ def _output_names(y: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
     return (name if isinstance(name, str) else "y",)
 
 
-class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
+class Surrogate(Inspectable, MultiOutputMixin, RegressorMixin, Model, ABC):
     """A scikit-learn regressor that, once fitted, is a distribution over functions.
 
     This is the base class of every regression model. A subclass stores its options in `__init__`,
@@ -111,6 +112,10 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
     @cached_property
     def columns_(self) -> Columns:
         return Columns.of_runs(self.input_names_, self.X_train_, self.levels_)
+
+    @cached_property
+    def support_(self) -> Support:
+        return Support.of(self._tensor(self.X_train_), self.columns_, self.process_.mean)
 
     @abstractmethod
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
@@ -304,7 +309,9 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         Returns
         -------
         ndarray of bool, of shape (n,)
-            True outside the runs' box, or far from the plane on which correlated inputs lie.
+            True outside the runs' box, in a hole inside it, far from the plane on which correlated
+            inputs lie, or where the design hides curvature or an interaction. An input counts by
+            how much it matters.
         """
         return to_numpy(self.outside(self.checked_inputs(X)))
 
@@ -320,7 +327,7 @@ class Surrogate(MultiOutputMixin, RegressorMixin, Model, ABC):
         -------
         Tensor of bool, of shape (n,)
         """
-        return outside_data(x, self._tensor(self.X_train_))
+        return self.support_.outside(x)
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         """An unfitted copy, to be fitted on some of the training rows.

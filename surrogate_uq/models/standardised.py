@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.core.columns import Columns
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.process import Process, ZeroProcess
 from surrogate_uq.core.scaling import Rescaled, Scaling
 from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.models.blind_spots import with_blind_spots
 from surrogate_uq.models.long_fit import Distributed, Folder, long_fit
 from surrogate_uq.numerics.runtime.checkpoint import NO_CHECKPOINT, Checkpoint
 from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
@@ -77,6 +79,11 @@ class StandardisedSurrogate(Surrogate):
     def _fit_standard(self, data: StandardData, rng: np.random.Generator) -> Process:
         """Learn a process from `data.x` to `data.y`, and fill `hyperparameters_`."""
 
+    @property
+    def _plain(self) -> bool:
+        """Whether to leave out the doubt about what the runs cannot show."""
+        return getattr(self, "hyperparameters", None) == "map"
+
     def _report(self, output: str, estimates: dict[str, Estimate]) -> None:
         """Add one output's hyperparameters. With several outputs, its name comes first."""
         prefix = f"{output}." if len(self.output_names_) > 1 else ""
@@ -100,11 +107,23 @@ class StandardisedSurrogate(Surrogate):
             self.notices_.append(f"{name} is the same in every run; its effect is unknown.")
         names = tuple(compress(self.output_names_, outputs.varies.tolist()))
         targets = outputs.standardise(y)[:, outputs.varies]
-        x = inputs.standardise(x)
         data = StandardData(
-            x, targets, inputs, outputs, self.input_names_, names, ranks, checkpoint
+            inputs.standardise(x),
+            targets,
+            inputs,
+            outputs,
+            self.input_names_,
+            names,
+            ranks,
+            checkpoint,
         )
-        return Rescaled(self._fit_standard(data, rng), inputs, outputs)
+        process = Rescaled(self._fit_standard(data, rng), inputs, outputs)
+        if self._plain:
+            return process
+        if not ranks.alone:
+            x = torch.cat([ranks.sample(x), ranks.gather(_extreme_rows(x))])
+        columns = Columns.of_runs(self.input_names_, to_numpy(x), self.levels_)
+        return with_blind_spots(process, x, columns, outputs.scale)
 
 
 class ScalableSurrogate(StandardisedSurrogate):
