@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from surrogate_uq.core.process import IndependentOutputs as IndependentOutputs
     from surrogate_uq.core.process import Process as Process
     from surrogate_uq.core.surrogate import Surrogate as Surrogate
+    from surrogate_uq.exports.targets import export as export
     from surrogate_uq.fields.estimator import FieldSurrogate as FieldSurrogate
     from surrogate_uq.fields.symmetry import Reflection as Reflection
     from surrogate_uq.io.archive import ArchiveError as ArchiveError
@@ -83,6 +84,7 @@ _MODULES = {
     "Surrogate": "core.surrogate",
     "calibrate": "analysis.calibration.posterior",
     "cross_validate": "analysis.validation",
+    "export": "exports.targets",
     "failure_probability": "analysis.reliability.probability",
     "load": "io.archive",
     "main_effects": "analysis.statistics.main_effects",

@@ -27,18 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for option, about in (
         ("--outputs", "the columns to predict (default: the last numeric column)"),
-        ("--use", "the input columns (default: the other numeric ones, less labels and results)"),
+        ("--use", "the input columns (default: the others, less labels and results)"),
         ("--ignore", "columns to leave out"),
+        ("--categorical", "numeric columns that hold codes for levels, such as materials 1, 2, 3"),
     ):
         parser.add_argument(
             option, nargs="+", action="extend", default=[], metavar="COLUMN", help=about
         )
+    for option, about in (
+        ("--fidelity", "each run's fidelity, such as its mesh; the study is of the finest"),
+        ("--group", "what the rows of one design or curve share (default: found in the data)"),
+    ):
+        parser.add_argument(option, metavar="COLUMN", help=about)
     parser.add_argument(
         "--inputs",
         type=Path,
         metavar="FILE",
-        help="input distributions, in TOML (default: uniform over the table's range)",
+        help="input distributions, in TOML or from SALib (default: uniform over the table's range)",
     )
+    _add_questions(parser)
     parser.add_argument(
         "-o", "--output-dir", type=Path, metavar="DIR", help="default: TABLE-study, in this folder"
     )
@@ -46,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--time-budget",
         type=float,
         metavar="SECONDS",
-        help="the most time to aim for in choosing and fitting the model (default: 120)",
+        help="the most time to aim for in fitting and analysing the model (default: 120)",
     )
     for side in ("lower", "upper"):
         about = f"a{'n' * (side == 'upper')} {side} bound that no output, and so no band, can pass"
@@ -56,6 +63,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_failure_options(parser)
     add_table_options(parser)
     fields.add_fit_options(parser)
+
+
+def _add_questions(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what to report (each option may be repeated)")
+    about = "of the outputs (default: 0.05 0.5 0.95)"
+    group.add_argument(
+        "--quantiles", type=float, nargs="+", action="extend", default=[], metavar="P", help=about
+    )
+    for option, metavar, kind, about in (
+        ("--threshold", "EVENT", str, "give the probability of this, such as 'stress > 250'"),
+        ("--input-group", "NAME=A,B", _input_group, "rank these inputs as one"),
+        ("--tolerance", "[OUTPUT=]ERROR", _tolerance, "an error of no concern, for the verdict"),
+    ):
+        group.add_argument(
+            option, type=kind, action="append", default=[], metavar=metavar, help=about
+        )
+
+
+def _input_group(text: str) -> tuple[str, list[str]]:
+    name, _, inside = text.partition("=")
+    if not (name and inside):
+        raise argparse.ArgumentTypeError(f"must be NAME=A,B, such as loads=wind,snow, not {text}")
+    return name, inside.split(",")
+
+
+def _tolerance(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        return name, float(value)
+    except ValueError:
+        message = f"must be a number in the output's units, such as 5 or stress=5, not {text}"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -68,10 +107,13 @@ def run(arguments: argparse.Namespace) -> None:
             f"there is no file {arguments.inputs}; --inputs takes a TOML file of distributions, "
             "and --use chooses the input columns"
         )
+    if "" in (tolerance := dict(arguments.tolerance)) and len(tolerance) > 1:
+        raise ValueError("give one --tolerance for all the outputs, or name the output in each")
     arrays = fields.wants_arrays(arguments)
     # An unreadable table is reported here, without the wait for torch.
     source = arguments.table if arrays else open_table(arguments.table, arguments)
-    names = {key: _names(vars(arguments)[key], source) for key in ("outputs", "use", "ignore")}
+    lists = "outputs", "use", "ignore", "categorical"
+    names = {key: _names(vars(arguments)[key], source) for key in lists}
     with progress_bar() as progress:
         progress("loading", 0.0)
         from surrogate_uq.report.describe import describe
@@ -81,7 +123,13 @@ def run(arguments: argparse.Namespace) -> None:
         study = run_study(
             source,
             inputs=arguments.inputs,
+            fidelity=arguments.fidelity,
+            group=arguments.group,
             low_fidelity=arguments.low_fidelity,
+            quantiles=arguments.quantiles,
+            thresholds=arguments.threshold,
+            input_groups=dict(arguments.input_group),
+            tolerance=tolerance.get("", tolerance),
             model=_model(arguments, arrays),
             folder=folder,
             progress=progress,

@@ -8,6 +8,7 @@ import numpy as np
 from surrogate_uq.analysis.scores import Validation, by_output
 from surrogate_uq.analysis.statistics.main_effects import MainEffects
 from surrogate_uq.analysis.statistics.sensitivity import SobolIndices
+from surrogate_uq.analysis.statistics.shapley import ShapleyEffects
 from surrogate_uq.auto.estimator import AutoSurrogate
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.messages import number, percent
@@ -21,6 +22,7 @@ from surrogate_uq.studies.study import OutputStatistics
 from surrogate_uq.studies.verdict import Finding, Verdict
 
 _MOST_GOOD_POINTS = 6
+_MOST_RANKED, _VISIBLE_SHARE = 12, 0.01  # more inputs are listed only if their shares are visible
 _SCORES = ("rmse", "r2", "crps", "nlpd", "coverage")
 _SCORE_HEADER = ["RMSE", "R²", "CRPS", "NLPD", "95% band holds"]
 _SCORE_CAPTION = (
@@ -114,6 +116,7 @@ def main_effect_charts(
             },
             runs,
             f"The mean of {name} with one input fixed and the others drawn at random.",
+            effects.levels,
         )
         for column, name in charted(outputs)
     ]
@@ -156,31 +159,67 @@ def statistics_blocks(
 
 
 def sobol_by_output(indices: SobolIndices, outputs: Sequence[str]) -> dict[str, Any]:
-    """Output -> "first" or "total" -> an Estimate over the inputs."""
+    """Output -> "first", "total" or "second" -> an Estimate over the inputs or their pairs."""
+    kinds = {"first": indices.first, "total": indices.total, "second": indices.second}
     return {
-        name: {"first": of_output(indices.first, k, 1), "total": of_output(indices.total, k, 1)}
+        name: {kind: of_output(each, k, 1) for kind, each in kinds.items() if each is not None}
         for k, name in enumerate(outputs)
     }
 
 
-def sobol_blocks(indices: SobolIndices, outputs: Sequence[str]) -> list[Block]:
-    """Bars and a table for each output."""
+def _share_table(title: str, labels: Sequence[str], shares: Mapping[str, Estimate]) -> DataTable:
+    """The largest of the last column first. Past _MOST_RANKED rows, the smallest are left out."""
 
     def cells(index: Estimate) -> list[str]:
         low, high = index.interval(0.95)
         return [f"{index.value:.3f}", f"{low:.3f} to {high:.3f}"]
 
+    values = list(shares.values())[-1].value
+    order = np.argsort(-values, kind="stable")
+    shown = order[: max(_MOST_RANKED, (values >= _VISIBLE_SHARE).sum())]
+    rows = [[labels[k], *(c for each in shares.values() for c in cells(each[k]))] for k in shown]
+    header = [title, *(cell for kind in shares for cell in (kind, "95% interval"))]
+    rest = f"The other {len(order) - len(shown)} are each under {_VISIBLE_SHARE:g}."
+    return DataTable(header, rows, rest * (len(shown) < len(order)))
+
+
+def sobol_blocks(indices: SobolIndices, outputs: Sequence[str]) -> list[Block]:
+    """Bars and a table for each output, and its strongest interactions."""
     blocks: list[Block] = []
-    for column, (name, pair) in enumerate(sobol_by_output(indices, outputs).items()):
-        first, total = pair["first"], pair["total"]
+    for column, (name, found) in enumerate(sobol_by_output(indices, outputs).items()):
+        first, total = found["first"], found["total"]
         if column < MOST_CHARTED:
             blocks.append(charts.sobol_chart(name, indices.names, first, total))
-        rows = [
-            [indices.names[k], *cells(first[k]), *cells(total[k])]
-            for k in np.argsort(-total.value, kind="stable")
-        ]
-        header = [f"Input, for {name}", "First order", "95% interval", "Total", "95% interval"]
-        blocks.append(DataTable(header, rows))
+        shares = {"First order": first, "Total": total}
+        blocks.append(_share_table(f"Input, for {name}", indices.names, shares))
+        if (second := found.get("second")) is not None:
+            clear = np.flatnonzero((second.value >= _VISIBLE_SHARE) & (second.quantile(0.025) > 0))
+            pairs = [" with ".join(indices.pairs[k]) for k in clear]
+            if pairs:
+                blocks.append(_share_table("Interaction", pairs, {"Second order": second[clear]}))
+    return blocks
+
+
+def shapley_by_output(found: ShapleyEffects) -> dict[str, Estimate]:
+    """Output -> an Estimate over the inputs."""
+    return {name: of_output(found.effects, k, 1) for k, name in enumerate(found.output_names)}
+
+
+def shapley_blocks(found: ShapleyEffects) -> list[Block]:
+    """Bars and a table for each output."""
+    blocks: list[Block] = [
+        "Shapley effects are shares of the variance that add up to 1. An interaction is split "
+        "evenly among its inputs, and correlated inputs share their credit."
+    ]
+    for column, (name, effects) in enumerate(shapley_by_output(found).items()):
+        shares = {"Shapley effect": effects}
+        if column < MOST_CHARTED:
+            blocks.append(
+                charts.shares_chart(
+                    name, found.names, shares, f"Shapley effects on {name}, with 95% intervals."
+                )
+            )
+        blocks.append(_share_table(f"Input, for {name}", found.names, shares))
     return blocks
 
 

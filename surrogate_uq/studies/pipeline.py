@@ -1,7 +1,9 @@
 """From runs to a validated model, its statistics and a verdict: what `surrogate-uq fit` does."""
 
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +17,18 @@ from surrogate_uq.core.runs import FEWEST_RUNS, Runs
 from surrogate_uq.fields.estimator import FieldSurrogate
 from surrogate_uq.io.archive import save
 from surrogate_uq.io.arrays import ArrayFile, holds_arrays
-from surrogate_uq.io.distributions import described_names, read_inputs
+from surrogate_uq.io.distributions import described_names, read_inputs, read_questions
 from surrogate_uq.io.field_runs import select_fields
 from surrogate_uq.io.ownership import archive_of
 from surrogate_uq.io.runs import select_runs
 from surrogate_uq.io.tables import Table, read_table, table_of
+from surrogate_uq.studies.fidelities import at_finest_level
 from surrogate_uq.studies.field_study import FieldStudy
+from surrogate_uq.studies.questions import Questions
 from surrogate_uq.studies.study import Study
 
 ARCHIVE, UNFINISHED = "study.h5", "study-unfinished.h5"
-_FITTING_SHARE = 0.8  # of the progress bar
+_FITTING_SHARE = 0.7  # of the time budget, and of the progress bar
 
 
 def run_study(
@@ -34,7 +38,14 @@ def run_study(
     *,
     use: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    fidelity: str | None = None,
+    group: str | None = None,
     low_fidelity: Sequence[str] = (),
+    quantiles: Sequence[float] = (),
+    thresholds: str | Sequence[str] = (),
+    input_groups: Mapping[str, Sequence[str]] | None = None,
+    tolerance: float | Mapping[str, float] | None = None,
     failed_values: Sequence[float] = (),
     real_values: Sequence[float] = (),
     finished: Mapping[str, Any] | None = None,
@@ -56,8 +67,23 @@ def run_study(
         input that a dict or a file leaves out is uniform over its range in the table.
     use, ignore
         The inputs by name, or the columns to leave out. By default the data decide.
+    categorical
+        Numeric columns whose values are codes for levels. Text columns are categorical anyway.
+    fidelity
+        The column that gives each run's fidelity. The study is then about the finest level.
+    group
+        A column whose value the rows of one design, or of one curve, have in common. They are held
+        out together. By default such groups are found in the data.
     low_fidelity
         The arrays that hold a cheap model's outputs for the same runs.
+    quantiles, thresholds
+        The quantiles to report, by default 0.05, 0.5 and 0.95; and events such as "stress > 250",
+        whose probabilities are reported.
+    input_groups
+        Inputs that count as one in the ranking, by the group's name.
+    tolerance
+        The largest prediction error that is of no concern, in the output's units; or one for each
+        output by name. The verdict then judges errors by it, and not by the output's spread.
     failed_values, real_values
         Output values that mark a failed run, and repeated values that do not.
     finished
@@ -94,8 +120,10 @@ def run_study(
     if isinstance(source, Runs):
         runs = source
     elif is_path and holds_arrays(Path(source)):
-        if ignore or finished or inputs is not None:
-            raise ValueError("inputs, ignore and finished are for tables, not for arrays")
+        if ignore or finished or categorical or fidelity or group or inputs is not None:
+            raise ValueError(
+                "inputs, ignore, finished, categorical, fidelity and group are for tables"
+            )
         runs = select_fields(ArrayFile(Path(source)), outputs, use, low_fidelity, **declared)
     elif low_fidelity:
         raise ValueError("low_fidelity is for files of arrays, not for tables")
@@ -103,21 +131,39 @@ def run_study(
         read = read_table if is_path else table_of
         table = source if isinstance(source, Table) else read(source)
         declared |= {"finished": finished, "described": described_names(inputs)}
+        declared |= {"categorical": categorical, "fidelity": fidelity, "group": group}
         runs = select_runs(table, outputs, use=use, ignore=ignore, **declared)
 
     distributions = None if runs.packings else read_inputs(inputs, runs)
+    if runs.fidelity:
+        runs, model = at_finest_level(runs, AutoSurrogate() if model is None else model)
+    names = runs.input_names, runs.output_names
+    stated = read_questions(inputs)
+    asked = quantiles or stated.quantiles, thresholds or stated.thresholds
+    questions = Questions.of(*names, *asked, input_groups or stated.groups, tolerance)
+    start = time.monotonic()
     model = _fitted(model, runs, first_part(progress, _FITTING_SHARE))
-    study = Study.of(runs, model, *distributions) if distributions else FieldStudy.of(runs, model)
+    study: Study | FieldStudy
+    analyse: Callable[[Runs, Progress], Study | FieldStudy]
+    if distributions:
+        study = Study.of(runs, model, *distributions, questions)
+        left = model.time_budget - (time.monotonic() - start)
+        analyse = partial(
+            study.analysed, seconds=max(left, (1 - _FITTING_SHARE) * model.time_budget)
+        )
+    else:
+        study = FieldStudy.of(runs, model)
+        analyse = study.analysed
 
     def analysing(label: str, fraction: float) -> None:
         progress(label, _FITTING_SHARE + (1 - _FITTING_SHARE) * fraction)
 
     if not folder:
-        return study.analysed(runs, analysing)
+        return analyse(runs, analysing)
     Path(folder).mkdir(parents=True, exist_ok=True)
     save(study, unfinished := Path(folder, UNFINISHED))
     try:
-        study = study.analysed(runs, analysing)
+        study = analyse(runs, analysing)
         save(study, Path(folder, ARCHIVE))
     except BaseException as error:
         error.add_note(f"The fitted model is kept, without statistics, in {unfinished}.")
@@ -136,5 +182,7 @@ def _fitted(model: Any, runs: Runs, progress: Progress) -> Any:
             f"{runs.source}: a surrogate needs at least {FEWEST_RUNS} completed runs at different "
             f"inputs to be validated; there are {distinct}"
         )
-    fitted = clone(model).set_params(progress=progress).fit(*runs.training_data())
-    return fitted.set_params(progress=None)
+    whole = {"time_budget": model.time_budget} if kind is AutoSurrogate else {}
+    part = {name: _FITTING_SHARE * seconds for name, seconds in whole.items()}
+    fitted = clone(model).set_params(progress=progress, **part).fit(*runs.training_data())
+    return fitted.set_params(progress=None, **whole)

@@ -1,23 +1,28 @@
 """The study of a table: the surrogate chosen for its runs, and the statistics of its outputs."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surrogate_uq.analysis.failure_region import FailureRegion, failure_region
 from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.analysis.reliability.probability import FailureProbability, failure_probability
 from surrogate_uq.analysis.statistics.local_effects import (
     LocalEffects,
     input_dependence,
     local_effects,
 )
 from surrogate_uq.analysis.statistics.main_effects import MainEffects, main_effects
+from surrogate_uq.analysis.statistics.monte_carlo import PATHS
 from surrogate_uq.analysis.statistics.propagation import Propagation, propagate
-from surrogate_uq.analysis.statistics.sensitivity import SobolIndices, sobol
+from surrogate_uq.analysis.statistics.sensitivity import SobolIndices, separable, sobol
+from surrogate_uq.analysis.statistics.shapley import ShapleyEffects, shapley
 from surrogate_uq.auto.estimator import AutoSurrogate
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.messages import Guess
@@ -28,10 +33,16 @@ from surrogate_uq.core.units import Units
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 from surrogate_uq.studies.checks import judge
+from surrogate_uq.studies.questions import QUANTILES, Questions
 from surrogate_uq.studies.verdict import Verdict
 
-_QUANTILES = (0.05, 0.5, 0.95)
-_QUICK_PATHS_UP_TO_RUNS, _SOBOL_POINTS = 250, 2048  # with more runs, each point takes longer
+_PROPAGATED_POINTS, _RANKING_POINTS = 2**13, 2**15  # leave a sampling error near 0.01 on an index
+_ALL_POINTS = 2**16  # about how many all the statistics take together
+_LEAST_EFFORT = 1 / 8  # of those points: with fewer, the ranking would be mostly sampling error
+_TIMED_POINTS = 256
+_POINTS_IN_TAIL = 6  # beyond the rarest quantile
+_PAIRED_INPUTS = 5  # an interaction is no larger than the total index of either input
+_COARSE_EFFECTS = {"points": 7, "n": 8}
 
 
 @record("output_statistics")
@@ -41,7 +52,7 @@ class OutputStatistics:
 
     mean: Estimate
     std: Estimate
-    quantiles: dict[str, Estimate]  # "5%", "50%" and "95%"
+    quantiles: dict[str, Estimate]  # by level, such as "95%"
     grid: Array
     density: Estimate
 
@@ -57,9 +68,14 @@ class Study(Result):
         Whether to trust the predictions and the statistics, and why.
     model
         The fitted `AutoSurrogate`, with its validation.
-    statistics, sobol, main_effects, local_effects
-        Moments and quantiles by output; indices and main effects, unless the distributions are
-        correlated; local effects, if the inputs are dependent. Empty or None until it is analysed.
+    statistics, probabilities
+        Moments and quantiles by output, and the probability of passing each threshold.
+    sobol, shapley
+        The ranking of the inputs: Sobol indices, or Shapley effects if the inputs are correlated.
+    main_effects, local_effects
+        The first for independent distributions; the second if the inputs are dependent.
+    questions
+        The quantiles, thresholds, groups of inputs and tolerances that were asked for.
     inputs, assumed, extrapolating
         The input distributions, the names of those taken as uniform, and the share of them that
         lies outside the runs.
@@ -85,36 +101,68 @@ class Study(Result):
     sobol: SobolIndices | None = None
     main_effects: MainEffects | None = None
     local_effects: LocalEffects | None = None
+    questions: Questions = field(default_factory=Questions)
+    shapley: ShapleyEffects | None = None
+    probabilities: dict[str, FailureProbability] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, runs: Runs, model: AutoSurrogate, inputs: Inputs, assumed: tuple[str, ...]) -> Self:
+    def of(
+        cls,
+        runs: Runs,
+        model: AutoSurrogate,
+        inputs: Inputs,
+        assumed: tuple[str, ...],
+        questions: Questions,
+    ) -> Self:
         """The study of a fitted model, without its statistics."""
-        known = runs.source, runs.notes, runs.rows, runs.groups, runs.failed
-        return cls(*known, model, inputs.for_model(model), assumed, runs.units, runs.guesses)
+        known = runs.source, runs.notes, runs.rows, runs.groups, runs.failed, model
+        stated = inputs.for_model(model), assumed, runs.units, runs.guesses
+        return cls(*known, *stated, questions=questions)
 
-    def analysed(self, runs: Runs, progress: Progress) -> Self:
-        """The study with its statistics."""
-        model, inputs, seed = self.model, self.inputs, self.model.seed_
+    def analysed(self, runs: Runs, progress: Progress, seconds: float = np.inf) -> Self:
+        """The study with its statistics, from fewer points if they would take over `seconds`."""
+        model, inputs, seed, asked = self.model, self.inputs, self.model.seed_, self.questions
+        effort = _affordable_effort(model, inputs, seconds)
         progress("propagating the input distributions", 0.0)
-        propagation = propagate(model, inputs, random_state=seed)
-        indices, effects, local = None, None, None
+        rarest = min(asked.quantiles[0], 1 - asked.quantiles[-1])
+        points = max(_PROPAGATED_POINTS * effort, _POINTS_IN_TAIL / rarest)
+        propagation = propagate(
+            model, inputs, n=2 ** math.ceil(math.log2(points)), random_state=seed
+        )
+        progress("ranking the inputs", 0.1)
+        ranking: Any = {"groups": asked.groups, "random_state": seed}
+        ranking["evaluations"] = int(_RANKING_POINTS * effort)
+        indices, shares, effects, local = None, None, None, None
+        if np.isnan(propagation.std.value).all():
+            pass  # there is no variance to share out, and the verdict says why
+        elif separable(inputs, asked.groups):
+            indices = sobol(model, inputs, second_order=_PAIRED_INPUTS, **ranking)
+        else:
+            shares = shapley(model, inputs, **ranking)
         if inputs.independent:
-            progress("computing Sobol indices", 0.15)
-            points = _SOBOL_POINTS if len(runs.X) > _QUICK_PATHS_UP_TO_RUNS else None
-            indices = sobol(model, inputs, n=points, random_state=seed)
             progress("computing main effects", 0.6)
-            effects = main_effects(model, inputs, random_state=seed)
+            fewer: Any = {} if effort > 0.25 else _COARSE_EFFECTS
+            effects = main_effects(model, inputs, random_state=seed, **fewer)
         if not inputs.independent or input_dependence(runs.X).any():
-            progress("computing local effects", 0.75)
+            progress("computing local effects", 0.7)
             local = local_effects(model, seed)
+        probabilities = {}
+        for event in asked.thresholds:
+            progress(f"computing the probability that {event}", 0.8)
+            side: Any = {event.side: event.value, "output": event.output}
+            probabilities[str(event)] = failure_probability(
+                model, inputs, random_state=seed, **side
+            )
         return replace(
             self,
             failure_region=failure_region(runs.X, runs.failed, seed),
             extrapolating=propagation.extrapolating,
-            statistics=output_statistics(propagation),
+            statistics=output_statistics(propagation, asked.quantiles),
             sobol=indices,
+            shapley=shares,
             main_effects=effects,
             local_effects=local,
+            probabilities=probabilities,
         )
 
     @cached_property
@@ -125,7 +173,21 @@ class Study(Result):
         return f"Study({self.source!r}: {self.model.best_name_} on {len(self.rows)} runs)"
 
 
-def output_statistics(propagation: Propagation) -> dict[str, OutputStatistics]:
+def _affordable_effort(model: AutoSurrogate, inputs: Inputs, seconds: float) -> float:
+    """The share of the usual points that fits in the time: 1, or a power of one half."""
+    paths, X = model.sample_paths(PATHS), inputs.sample(_TIMED_POINTS)
+    paths(X[:1])  # the first call draws them
+    start = time.monotonic()
+    paths(X)
+    needed, effort = (time.monotonic() - start) * _ALL_POINTS / _TIMED_POINTS, 1.0
+    while effort > _LEAST_EFFORT and effort * needed > seconds:
+        effort /= 2
+    return effort
+
+
+def output_statistics(
+    propagation: Propagation, levels: Sequence[float] = QUANTILES
+) -> dict[str, OutputStatistics]:
     """Summarise each output. The sampled values behind the summary take megabytes to store."""
     summaries = {}
     for column, name in enumerate(propagation.output_names):
@@ -134,6 +196,6 @@ def output_statistics(propagation: Propagation) -> dict[str, OutputStatistics]:
         low, high = np.quantile(values[:16], [0.002, 0.998])
         grid = low + (high - low) * np.linspace(-0.1, 1.1, 121)
         tail = 2 / values.shape[1]
-        quantiles = {f"{q:.0%}": one.quantile(q) for q in _QUANTILES if tail <= min(q, 1 - q)}
+        quantiles = {f"{100 * q:g}%": one.quantile(q) for q in levels if tail <= min(q, 1 - q)}
         summaries[name] = OutputStatistics(one.mean, one.std, quantiles, grid, one.density(grid))
     return summaries

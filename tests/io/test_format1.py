@@ -30,8 +30,10 @@ def test_a_model_predicts_what_it_did_when_it_was_saved(name):
 def test_every_kind_of_model_has_an_archive():
     saved = {type(suq.load(FOLDER / f"{name}.h5")["model"]) for name in MODELS}
     public = [getattr(suq, name) for name in suq.__all__]
-    bases = {suq.Surrogate, suq.StandardisedSurrogate}
-    assert {cls for cls in public if hasattr(cls, "archived_params")} - saved == bases
+    bases = {"Surrogate", "StandardisedSurrogate"}
+    later = {"GPClassifier", "MultiFidelityGP", "PolynomialChaos", "VecchiaGP"}  # than format 1
+    models = {cls for cls in public if hasattr(cls, "archived_params")}
+    assert {cls.__name__ for cls in models - saved} - later == bases
 
 
 def test_results_open():

@@ -6,11 +6,12 @@ bin of one input in which it lies, and the mean changes add up from bin to bin. 
 inputs the two kinds of curve agree.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import stats
 
+from surrogate_uq.analysis.statistics.main_effects import level_names
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
@@ -30,6 +31,7 @@ class LocalEffects(Result):
 
     grids: dict[str, Array]
     curves: dict[str, Estimate]
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in `MainEffects`
 
 
 def local_effects(model: Surrogate, seed: int = 0) -> LocalEffects:
@@ -37,11 +39,12 @@ def local_effects(model: Surrogate, seed: int = 0) -> LocalEffects:
     rng = np.random.default_rng(seed)
     paths, X = model.sample_paths(_PATHS, seed), model.X_train_
     grids, curves = {}, {}
+    named: dict[str, tuple[str, ...]] = {}
     for column, name in enumerate(model.input_names_):
-        x = X[:, column]
+        x, kind = X[:, column], model.columns_[column]
         # Edges are values that were run, so that no bin is empty.
         levels = np.linspace(_TAIL, 1 - _TAIL, _BINS + 1)
-        edges = np.unique(np.quantile(x, levels, method="nearest"))
+        edges = np.unique(x if kind.levels else np.quantile(x, levels, method="nearest"))
         if len(edges) < 2:
             continue
         bins = np.searchsorted(edges, x) - 1 + (x == edges[0])
@@ -62,7 +65,8 @@ def local_effects(model: Surrogate, seed: int = 0) -> LocalEffects:
         middles = (curve[:, 1:] + curve[:, :-1]) / 2
         centre = np.average(middles, axis=1, weights=list(map(len, binned)), keepdims=True)
         grids[name], curves[name] = edges, Estimate.from_draws(curve - centre)
-    return LocalEffects(grids, curves)
+        named |= level_names(kind, edges)
+    return LocalEffects(grids, curves, named)
 
 
 def input_dependence(X: Array) -> Array:

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from surrogate_uq.analysis.inputs import Categorical
 from surrogate_uq.core.messages import listing, number, percent
 from surrogate_uq.report import charts, sections
 from surrogate_uq.report.describe import page_for
-from surrogate_uq.report.outputs import of_output
+from surrogate_uq.report.formats import interval
+from surrogate_uq.report.outputs import MOST_CHARTED, of_output
 from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
+from surrogate_uq.report.pages.reliability import cautions, failure_regions
+from surrogate_uq.report.slices import surface_sections
 from surrogate_uq.studies.checks import held_out, region_in_words
 from surrogate_uq.studies.study import Study
 from surrogate_uq.studies.verdict import Verdict
@@ -37,7 +41,9 @@ def study_page(study: Study) -> Page:
     distribution = [*warning, scope, *sections.statistics_blocks(statistics, observed)]
     analyses = [
         *_effects(study, warning),
+        *surface_sections(model, label),
         Section("Output distribution", distribution),
+        *_probabilities(study, warning),
         Section("Sensitivity", _sensitivity(study, warning)),
     ]
     return Page(
@@ -85,6 +91,7 @@ def _effects(study: Study, warning: list[Block]) -> Iterator[Section]:
                 "Unlike main effects, these curves stay near the runs where inputs are dependent, "
                 "and they owe nothing to the input distributions. Of inputs that always move "
                 "together, any one may take the credit for all.",
+                {label(key): levels for key, levels in local.levels.items()},
             )
             for column, name in sections.charted(outputs)
         ]
@@ -93,21 +100,37 @@ def _effects(study: Study, warning: list[Block]) -> Iterator[Section]:
         fits = [charts.fit_chart(model, k, label) for k, _ in sections.charted(outputs)]
         yield Section("Response", fits)
     elif study.main_effects is not None:
-        effects = replace(study.main_effects, names=tuple(runs))
+        levels = {label(key): each for key, each in study.main_effects.levels.items()}
+        effects = replace(study.main_effects, names=tuple(runs), levels=levels)
         figures = sections.main_effect_charts(effects, outputs, runs)
         yield Section("Main effects", [*warning, *figures])
 
 
 def _sensitivity(study: Study, warning: list[Block]) -> list[Block]:
-    if study.sobol is None:
-        return [
-            "Sobol indices are not given, because the input distributions are correlated: an "
-            "input's own share of the variance is not defined when it moves with others."
-        ]
-    return [*warning, *sections.sobol_blocks(study.sobol, study.model.output_names_)]
+    outputs, groups = study.model.output_names_, study.questions.groups
+    blocks = [*warning, *(f"{name!r} stands for {listing(groups[name])}." for name in groups)]
+    if study.sobol is not None:
+        return [*blocks, *sections.sobol_blocks(study.sobol, outputs)]
+    if study.shapley is not None:
+        return [*blocks, *sections.shapley_blocks(study.shapley)]
+    return ["This study has no ranking of its inputs by their shares of the variance."]
+
+
+def _probabilities(study: Study, warning: list[Block]) -> Iterator[Section]:
+    if not (found := study.probabilities):
+        return
+    rows = [[event, number(p.value), interval(p)] for event, p in found.items()]
+    table = DataTable(["Event", "Probability", "95% interval"], rows)
+    points = [(level, f"{e}: {text}") for e, p in found.items() for level, text in cautions(p)]
+    doubts: list[Block] = [Callout("caution", "", points)] if points else []
+    figures = [chart for p in list(found.values())[:MOST_CHARTED] for chart in failure_regions(p)]
+    yield Section("Thresholds", [*warning, table, *doubts, *figures])
 
 
 def _distribution_in_words(marginal: Any) -> str:
+    if isinstance(marginal, Categorical):
+        pairs = zip(marginal.levels, marginal.probabilities, strict=True)
+        return ", ".join(f"{level} ({percent(p)})" for level, p in pairs if p)
     family = getattr(getattr(marginal, "dist", None), "name", None)
     if family is None:
         return f"fixed at {marginal:g}" if isinstance(marginal, int | float) else str(marginal)
@@ -121,14 +144,13 @@ def _distribution_in_words(marginal: Any) -> str:
 
 def _data(study: Study) -> list[Block]:
     model, inputs = study.model, study.inputs
-    rows = [
-        [
-            study.units.label(name),
-            "uniform (assumed)" if name in study.assumed else _distribution_in_words(marginal),
-            *sections.range_cells(x),
-        ]
-        for (name, marginal), x in zip(inputs.marginals.items(), model.X_train_.T, strict=True)
-    ]
+    rows = []
+    for column, x in zip(model.columns_, model.X_train_.T, strict=True):
+        marginal, assumed = inputs.marginals[column.name], column.name in study.assumed
+        plain = assumed and column.kind == "real"
+        words = "uniform" if plain else _distribution_in_words(marginal)
+        ends = ["", ""] if column.kind == "categorical" else sections.range_cells(x)
+        rows.append([study.units.label(column.name), words + " (assumed)" * assumed, *ends])
     caption = ""
     if inputs.correlation is not None:
         pairs = zip(*np.nonzero(np.triu(inputs.correlation, 1)), strict=True)
@@ -145,7 +167,8 @@ def _data(study: Study) -> list[Block]:
     ]
     if len(study.failed):
         names, completed = list(map(study.units.label, model.input_names_)), model.X_train_
-        blocks.append(charts.failure_chart(names, completed, study.failed, study.failure_region))
+        failures = study.failed, study.failure_region, model.columns_
+        blocks.append(charts.failure_chart(names, completed, *failures))
     return blocks
 
 
@@ -173,5 +196,7 @@ def _results(study: Study, verdict: Verdict) -> dict[str, Any]:
             for name, each in study.statistics.items()
         },
         "sobol": study.sobol and sections.sobol_by_output(study.sobol, outputs),
+        "shapley": study.shapley and sections.shapley_by_output(study.shapley),
+        "probabilities": study.probabilities,
         "comparison": {name: sections.scores(each) for name, each in model.comparison_.items()},
     }
