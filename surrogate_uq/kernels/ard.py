@@ -10,7 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.kernels.covariance import MEAN_VARIANCE, Covariance, CovarianceModel, Pullback
+from surrogate_uq.kernels.covariance import (
+    MEAN_VARIANCE,
+    Covariance,
+    Pullback,
+    SlopedModel,
+    Slopes,
+)
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.kernels.kernel_sum import KernelSum
 from surrogate_uq.numerics.random import normal
@@ -25,10 +31,12 @@ _LOG_RATIO_EACH = (0.0, 2.0)
 _LOG_RATIO_COMMON = (0.0, 1.5)
 _LOG_WEIGHT = (-2.0, 4.0)
 _WARP = (0.0, 0.5)
+_IDLE_FROM = 2.5  # past the mean of log ℓ: here an input moves the output by a few percent
+_LONGEST = 20.0  # log ℓ, at which an input has no effect that float64 could resolve
 _START_LENGTHSCALES = (0.5, -0.5, -1.5, -2.5)  # added to the mean of log ℓ: smooth to rough
 
 
-def _bend(x: Tensor) -> Tensor:
+def bend(x: Tensor) -> Tensor:
     """A smooth |x|. For |a| < 1, x + a·bend(x) rises with slope 1 − a on the left, 1 + a right."""
     return x.hypot(_BEND_WIDTH) - _BEND_WIDTH
 
@@ -46,7 +54,7 @@ class ArdCovariance(Covariance):
     def scaled(self, x: Tensor) -> Tensor:
         """u(x)/ℓ: (S, terms, n, d)."""
         lengthscales, warps = self._by_point
-        return (x if warps is None else torch.addcmul(x, warps, _bend(x))) / lengthscales
+        return (x if warps is None else torch.addcmul(x, warps, bend(x))) / lengthscales
 
     @cached_property
     def _by_point(self) -> tuple[Tensor, Tensor | None]:
@@ -80,17 +88,21 @@ class ArdCovariance(Covariance):
         return lambda x: varying(self.scaled(x)) + level
 
 
-class ArdModel(CovarianceModel):
+class ArdModel(SlopedModel):
     """θ = (log ℓ of the first term; for each other term, its log ratios of ℓ and w; artanh a).
 
     Inputs are standardised. A later term's lengthscales follow the first term's, up to a common
     factor and a smaller one for each input, so that it costs little evidence until it is needed.
+
+    With `warped`, log ℓ grows quadratically past a threshold. That gives its prior a heavy tail,
+    so that switching an idle input off altogether costs only a few nats.
     """
 
     def __init__(self, families: tuple[str, ...], x: Tensor, warped: bool = False) -> None:
         self.families, self.warped, self.d = families, warped, x.shape[1]
         d, others = self.d, len(families) - 1
         prior = [(math.log(2 * math.sqrt(d)), _LOG_LENGTHSCALE_STD)] * d
+        self._idle_from = prior[0][0] + _IDLE_FROM
         prior += ([_LOG_RATIO_EACH] * d + [_LOG_RATIO_COMMON, _LOG_WEIGHT]) * others
         prior += [_WARP] * (d * warped)
         self.prior_mean, self.prior_std = x.new_tensor(prior).unbind(1)
@@ -110,30 +122,46 @@ class ArdModel(CovarianceModel):
         """One plain family, or for "auto" the sum of all of them on warped inputs."""
         return cls(tuple(FAMILIES), x, warped=True) if kernel == "auto" else cls((kernel,), x)
 
-    def covariance(self, theta: Tensor) -> ArdCovariance:
+    def _kernel(self, theta: Tensor) -> tuple[ArdCovariance, Tensor | float]:
+        """The covariance, and the slope of each log ℓ in its linear map of θ."""
         terms, d = len(self.families), self.d
         log_l, log_w, a = (theta @ self._expand.T).split([terms * d, terms, d * self.warped], -1)
-        lengthscales = log_l.exp().view(-1, terms, d)
-        warps = a.tanh() if self.warped else None
-        return ArdCovariance(self.families, lengthscales, log_w.softmax(-1), warps)
+        log_l, weights = log_l.view(-1, terms, d), log_w.softmax(-1)
+        if not self.warped:
+            return ArdCovariance(self.families, log_l.exp(), weights), 1.0
+        excess = (log_l - self._idle_from).relu()
+        lengthscales = torch.addcmul(log_l, excess, excess).clamp_max(_LONGEST).exp()
+        return ArdCovariance(self.families, lengthscales, weights, a.tanh()), 1 + 2 * excess
+
+    def covariance(self, theta: Tensor) -> ArdCovariance:
+        return self._kernel(theta)[0]
 
     def starts(self, rng: np.random.Generator) -> Tensor:
         starts = self.prior_mean.repeat(len(_START_LENGTHSCALES), 1)
         starts[:, : self.d] += starts.new_tensor(_START_LENGTHSCALES)[:, None]
         return starts
 
-    def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
-        kernel = self.covariance(theta)
-        z = kernel.scaled(x)
-        matrix, to_terms = kernel.terms.gram(z)
+    def linearised(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback, Slopes]:
+        kernel, growth = self._kernel(theta)
+        z, weights = kernel.scaled(x), kernel.weights
+        terms = kernel.terms.at(z)
+
+        def to_theta(by_log_l: Tensor, by_w: Tensor, by_a: Tensor | None) -> Tensor:
+            """The chain rule, for derivatives that have one more axis in front."""
+            by_log_w = weights * (by_w - (weights * by_w).sum(-1, keepdim=True))
+            parts = [(by_log_l * growth).flatten(-2), by_log_w]
+            if by_a is not None and kernel.warps is not None:
+                parts.append((by_a / kernel.lengthscales).sum(-2) * (1 - kernel.warps.square()))
+            return torch.cat(parts, -1) @ self._expand
 
         def pullback(back: Tensor) -> Tensor:
-            by_z, by_w = to_terms(back)
-            by_w = kernel.weights * (by_w - (kernel.weights * by_w).sum(1, keepdim=True))
-            gradients = [-(by_z * z).sum(2).flatten(1), by_w]
-            if kernel.warps is not None:
-                by_a = ((by_z * _bend(x)).sum(2) / kernel.lengthscales).sum(1)
-                gradients.append(by_a * (1 - kernel.warps.square()))
-            return torch.cat(gradients, 1) @ self._expand
+            by_z, by_w = terms.pullback(back)
+            by_a = (by_z * bend(x)).sum(2) if self.warped else None
+            return to_theta(-(by_z * z).sum(2), by_w, by_a)
 
-        return matrix.add_(MEAN_VARIANCE), pullback
+        def slopes(alpha: Tensor) -> Tensor:
+            by_w = torch.cat([k @ alpha for k in terms.kernels], -1).transpose(0, 1)
+            by_a = terms.moved(bend(x), alpha).movedim(2, 0) if self.warped else None
+            return to_theta(terms.moved(-z, alpha).movedim(2, 0), by_w, by_a).transpose(0, 1)
+
+        return terms.matrix().add_(MEAN_VARIANCE), pullback, slopes

@@ -18,6 +18,7 @@ from surrogate_uq.numerics.tensors import map_rows
 MEAN_VARIANCE = 1.0  # of the unknown constant mean, relative to the signal variance
 
 Pullback = Callable[[Tensor], Tensor]  # ∂L/∂K (S, n, n), which it may overwrite -> ∂L/∂θ (S, k)
+Slopes = Callable[[Tensor], Tensor]  # α (S, n, 1) -> ∂K/∂θᵢ α for every i, (S, n, k)
 
 
 class Covariance(ABC):
@@ -80,3 +81,14 @@ class CovarianceModel(ABC):
             leaf = theta.detach().requires_grad_()
             matrix = self.covariance(leaf)(x, x)
         return matrix.detach().clone(), lambda back: torch.autograd.grad(matrix, leaf, back)[0]
+
+
+class SlopedModel(CovarianceModel):
+    """A model that also gives ∂K/∂θ α in closed form, so that Newton's method can fit it."""
+
+    @abstractmethod
+    def linearised(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback, Slopes]:
+        """As `gram`, with the slopes. Those must be used before the pullback."""
+
+    def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
+        return self.linearised(theta, x)[:2]

@@ -3,7 +3,7 @@
 Axes: S settings of the hyperparameters, T terms, n points, D coordinates.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -31,7 +31,7 @@ class KernelSum:
     def _factors(self) -> tuple[Tensor, ...]:
         return self.weights[:, :, None, None].unbind(1)
 
-    def _combine(self, terms: list[Tensor]) -> Tensor:
+    def combine(self, terms: Sequence[Tensor]) -> Tensor:
         total = self._factors[0] * terms[0]
         for factor, term in zip(self._factors[1:], terms[1:], strict=True):
             total.addcmul_(factor, term)
@@ -45,24 +45,18 @@ class KernelSum:
 
         def cross(a: Tensor) -> Tensor:
             parts = zip(families, left_features(a).unbind(1), rights, strict=True)
-            return self._combine([f.of_scaled(left.bmm(right))[0] for f, left, right in parts])
+            return self.combine([f.of_scaled(left.bmm(right))[0] for f, left, right in parts])
 
         return cross
 
     def gram(self, z: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
         """K(z, z), and the map from a symmetric ∂L/∂K to ∂L/∂z and ∂L/∂w, for use once."""
+        terms = self.at(z)
+        return terms.matrix(), terms.pullback
+
+    def at(self, z: Tensor) -> "TermMatrices":
         parts = [FAMILIES[f].with_slope(z[:, t], z[:, t]) for t, f in enumerate(self.families)]
-
-        def pullback(back: Tensor) -> tuple[Tensor, Tensor]:
-            by_w = torch.zeros_like(self.weights)  # a lone weight is fixed at one
-            if len(parts) > 1:
-                by_w = torch.stack([(back * k).sum((1, 2)) for k, _ in parts], 1)
-            by_z = [
-                point_gradient(s.mul_(back), z[:, t], z[:, t]) for t, (_, s) in enumerate(parts)
-            ]
-            return torch.stack(by_z, 1).mul_(2 * self.weights[:, :, None, None]), by_w
-
-        return self._combine([k for k, _ in parts]), pullback
+        return TermMatrices(self, z, *zip(*parts, strict=True))
 
     def prior_paths(
         self, count: int, dimensions: int, rng: np.random.Generator
@@ -84,3 +78,37 @@ class KernelSum:
             return reduce(add, parts)
 
         return paths
+
+
+@dataclass(frozen=True, eq=False)
+class TermMatrices:
+    """Each term's kernel matrix and slope, as `Family.with_slope` gives them, at coordinates z."""
+
+    terms: KernelSum
+    z: Tensor
+    kernels: tuple[Tensor, ...]
+    slopes: tuple[Tensor, ...]
+
+    def matrix(self) -> Tensor:
+        return self.terms.combine(self.kernels)
+
+    def pullback(self, back: Tensor) -> tuple[Tensor, Tensor]:
+        """From a symmetric ∂L/∂K to ∂L/∂z and ∂L/∂w. It overwrites the matrices."""
+        z, weights = self.z, self.terms.weights
+        by_w = torch.zeros_like(weights)  # a lone weight is fixed at one
+        if len(self.kernels) > 1:
+            by_w = torch.stack([(back * k).sum((1, 2)) for k in self.kernels], 1)
+        by_z = [point_gradient(s.mul_(back), z[:, t], z[:, t]) for t, s in enumerate(self.slopes)]
+        return torch.stack(by_z, 1).mul_(2 * weights[:, :, None, None]), by_w
+
+    def moved(self, velocity: Tensor, alpha: Tensor) -> Tensor:
+        """dK α, (S, T, n, D), where one coordinate of one term at a time has this velocity v.
+
+        dKᵢⱼ = −w slopeᵢⱼ (zᵢ − zⱼ)(vᵢ − vⱼ), which expands into four products with the slope.
+        """
+        z, alpha = self.z, alpha[:, None].expand_as(self.z[..., :1])
+        right = torch.cat([alpha, alpha * z, alpha * velocity, alpha * z * velocity], -1)
+        sums = torch.stack([slope @ right[:, t] for t, slope in enumerate(self.slopes)], 1)
+        plain, of_z, of_v, of_both = sums.split([1, *[z.shape[-1]] * 3], -1)
+        change = z * (of_v - velocity * plain) + velocity * of_z - of_both
+        return change * self.terms.weights[:, :, None, None]

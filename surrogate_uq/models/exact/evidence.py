@@ -14,11 +14,12 @@ from typing import ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from surrogate_uq.kernels.covariance import CovarianceModel
+from surrogate_uq.kernels.covariance import CovarianceModel, Pullback, SlopedModel
 from surrogate_uq.kernels.low_rank import NoiseShape, SmoothBasis, noise_factor
 from surrogate_uq.models.exact.solver import DenseSolver, add_noise
-from surrogate_uq.numerics.linalg import cholesky, diagonal, inverse
+from surrogate_uq.numerics.linalg import cholesky, diagonal, identity_like, inverse
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
+from surrogate_uq.numerics.optimise.newton import Expansion
 from surrogate_uq.numerics.tensors import row_blocks
 
 _PRIOR_DOF, _PRIOR_SUM = 1.0, 0.01  # σ² as if from one earlier observation of this square
@@ -157,41 +158,91 @@ class Evidence:
         return torch.cat(values), torch.cat(gradients)
 
     def _with_gradient(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        theta = self.split(vectors)[0]
-        matrix, pullback = self.model.gram(theta, self.x)
-        add_noise(matrix, self.relative_noise(vectors))
-        value, solver, white, precision = self._solve(matrix, vectors)
+        matrix, pullback = self.model.gram(self.split(vectors)[0], self.x)
+        solution = self._solve(add_noise(matrix, self.relative_noise(vectors)), vectors)
         del matrix
-        back = solver.matrix_gradient(solver.solve_whitened(white), precision)
+        alpha = solution.solver.solve_whitened(solution.white)
+        return solution.value, self._gradient(vectors, solution, alpha, pullback)
+
+    def _gradient(
+        self, vectors: Tensor, solution: _Solution, alpha: Tensor, pullback: Pullback
+    ) -> Tensor:
+        value, solver, white, precision = solution
+        back = solver.matrix_gradient(alpha, precision)
         rest = self._noise_gradient(vectors, diagonal(back))
         if self.known is not None:
             rest[:, -1:] += len(self.y) - white.square().sum(1) * precision
         mean, std = self.prior
         of_likelihood = 0.5 * self._weight * torch.cat([pullback(back), rest], 1)
         gradient = of_likelihood + (vectors - mean) / std.square()
+        theta = self.split(vectors)[0]
         if penalty := self.model.penalty(theta):
             gradient[:, : theta.shape[1]] += penalty[1]
-        return value, gradient.masked_fill_(value.isinf()[:, None], 0)
+        return gradient.masked_fill_(value.isinf()[:, None], 0)
 
-    def laplace_spread(self, vector: Tensor) -> Tensor:
-        """The lower factor of an approximate posterior covariance of (θ, log g, log σ²).
+    def _information(
+        self, vectors: Tensor, solution: _Solution, alpha: Tensor, by_theta: Tensor, *more: Tensor
+    ) -> Tensor:
+        """An approximate posterior precision of (θ, log g, log σ²), and of any `more` slopes.
 
-        The precision is the prior's plus the average of the observed and the expected
-        information, ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α) / σ² with α = A⁻¹y. That is never indefinite, and it
-        takes one factorisation.
+        It is the prior's plus the average of the observed and the expected information,
+        ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α) / σ² with α = A⁻¹y (Gilmour, Thompson and Cullis, 1995). That is
+        never indefinite, and it takes one factorisation. `by_theta` holds ∂K/∂θᵢ α.
         """
-        here = vector[None]
-        _, solver, white, precision = self._solve(self._matrix(here), here)
-        alpha = solver.solve_whitened(white)
-        moved = vector + torch.diag(torch.full_like(vector, _DIFFERENCE))
-        products = torch.cat([self._matrix(v) @ alpha for v in self._batches(moved)])[..., 0]
-        slopes = solver.whiten((products - self.y).T / _DIFFERENCE)[0]
-        prior_std = self.prior[1]
+        count, k = vectors.shape
+        steps = _DIFFERENCE * identity_like(vectors)[by_theta.shape[-1] :]
+        moved = self.relative_noise((vectors[:, None] + steps).view(-1, k))
+        change = moved.view(count, len(steps), len(self.y)) - self.relative_noise(vectors)[:, None]
+        slopes = torch.cat([by_theta, change.mT * alpha / _DIFFERENCE], -1)
+        targets, prior_std = self.y[:, None].expand_as(alpha), self.prior[1]
         if self.known is None:
-            slopes = torch.cat([slopes, white[0]], 1)
+            slopes = torch.cat([slopes, targets], -1)
             prior_std = torch.cat([prior_std, prior_std.new_tensor(_LOG_SIGNAL_PRIOR[1:])])
         else:
-            slopes[:, -1:] += white[0]
-        information = (0.5 * precision * slopes.T @ slopes).nan_to_num(0, 0, 0)
-        diagonal(information).add_(prior_std**-2)
+            slopes[..., -1:] += targets
+        white = solution.solver.whiten(torch.cat([slopes, *more], -1))
+        information = (0.5 * solution.precision[..., None] * white.mT @ white).nan_to_num(0, 0, 0)
+        diagonal(information)[:, : len(prior_std)].add_(prior_std**-2)
+        return information
+
+    def expansion(self, vectors: Tensor, target_slope: Tensor | None = None) -> Expansion:
+        """The value, gradient and `_information`, for a `SlopedModel`.
+
+        With `target_slope`, the (n, 1) derivative of y by one more parameter, that comes last.
+        """
+        assert isinstance(self.model, SlopedModel)
+        matrix, pullback, slopes = self.model.linearised(self.split(vectors)[0], self.x)
+        solution = self._solve(add_noise(matrix, self.relative_noise(vectors)), vectors)
+        del matrix
+        alpha = solution.solver.solve_whitened(solution.white)
+        more = [] if target_slope is None else [-math.sqrt(2) * target_slope.expand_as(alpha)]
+        information = self._information(vectors, solution, alpha, slopes(alpha), *more)
+        gradient = self._gradient(vectors, solution, alpha, pullback)
+        if self.known is None:  # σ² is integrated out, so the gradient along it is zero
+            information = _without(information, vectors.shape[1])
+        if target_slope is not None:
+            gradient = torch.cat([gradient, solution.precision * (alpha * target_slope).sum(1)], 1)
+        return Expansion(solution.value, gradient, information)
+
+    def laplace_spread(self, vector: Tensor) -> Tensor:
+        """The lower factor of an approximate posterior covariance of (θ, log g, log σ²)."""
+        here = vector[None]
+        theta = self.split(here)[0]
+        solution = self._solve(self._matrix(here), here)
+        alpha = solution.solver.solve_whitened(solution.white)
+        if isinstance(self.model, SlopedModel):
+            by_theta = self.model.linearised(theta, self.x)[2](alpha)
+        else:
+            moved = self._batches(torch.cat([theta, theta + _DIFFERENCE * identity_like(theta)]))
+            products = torch.cat([self.model.covariance(t).matrix(self.x) @ alpha for t in moved])
+            by_theta = (products[1:] - products[:1]).permute(2, 1, 0) / _DIFFERENCE
+        information = self._information(here, solution, alpha, by_theta)[0]
         return cholesky(inverse(cholesky(information)[0]))[0]
+
+
+def _without(precision: Tensor, place: int) -> Tensor:
+    """The precision of the other coordinates, once the one at `place` is integrated out."""
+    column = precision[:, :, place, None]
+    reduced = precision - column * column.mT / column[:, place, None]
+    others = [k for k in range(precision.shape[1]) if k != place]
+    return reduced[:, others][:, :, others]

@@ -9,13 +9,16 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from surrogate_uq.kernels.covariance import SlopedModel
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.numerics.optimise.lbfgs import minimise
+from surrogate_uq.numerics.optimise.newton import minimise_damped
 from surrogate_uq.numerics.random import normal, permutation, strata
 from surrogate_uq.numerics.runtime.capture import captured
 from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
 
 # The search starts on about _FIRST_ROWS rows and triples them, up to MOST_SEARCH_ROWS.
+NEWTON=True
 _FIRST_ROWS = 300
 MOST_SEARCH_ROWS = 3000
 _START_NOISES = (-2.0, -6.0, -14.0)  # log g: noisy, slightly noisy and exact data
@@ -71,6 +74,13 @@ def descend(
     return min(map(search, starts), key=lambda mode: mode.value)
 
 
+def newton_search(evidence: Evidence, starts: list[Tensor], tolerance: float) -> Mode:
+    """The best end of Newton's method from each start, for a `SlopedModel`."""
+    scale = first_spread(evidence).diagonal()
+    vector, value = minimise_damped(evidence.expansion, torch.stack(starts), scale, tolerance)
+    return Mode(vector, value, evidence)
+
+
 def first_spread(evidence: Evidence) -> Tensor:
     """A scale for the steps of a search, from the prior alone, before any curvature is known."""
     return torch.diag(0.5 * evidence.prior[1].sqrt())
@@ -109,15 +119,24 @@ def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -
     while sizes[0] > 1.5 * _FIRST_ROWS:  # a smaller stage would save too little
         sizes.insert(0, max(_FIRST_ROWS, sizes[0] // 3))
     stage = evidence.rows(order[: sizes[0]])
-    mode = descend(stage, _starts(stage, rng)[:restarts], first_spread(evidence), _FIRST_TOLERANCE)
+    starts = _starts(stage, rng)[:restarts]
+    newton = isinstance(evidence.model, SlopedModel) and evidence.noise_basis is None and NEWTON
+    if newton:
+        mode = newton_search(stage, starts, _FIRST_TOLERANCE)
+    else:
+        mode = descend(stage, starts, first_spread(evidence), _FIRST_TOLERANCE)
     if not math.isfinite(mode.value):
         raise ValueError("the kernel gave no positive definite covariance matrix at any start")
     k = len(mode.vector)
     for size in sizes[1:]:
         larger = evidence.rows(order[:size])
         start = _with_noise_retried(larger, mode.vector)
-        spread = stage.laplace_spread(start)[:k, :k] * math.sqrt(len(stage.y) / size)
-        mode, stage = descend(larger, [start], spread, size * _TOLERANCE_PER_ROW), larger
+        if newton:
+            mode = newton_search(larger, [start], size * _TOLERANCE_PER_ROW)
+        else:
+            spread = stage.laplace_spread(start)[:k, :k] * math.sqrt(len(stage.y) / size)
+            mode = descend(larger, [start], spread, size * _TOLERANCE_PER_ROW)
+        stage = larger
     return mode
 
 
