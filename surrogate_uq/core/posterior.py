@@ -12,6 +12,7 @@ from torch import Tensor
 from surrogate_uq.core.estimate import tail_probability
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.process import Process
+from surrogate_uq.core.result import Result
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import RandomState, normal, resolve_seed
 from surrogate_uq.numerics.tensors import Array, row_blocks, to_numpy, to_tensor
@@ -23,7 +24,7 @@ _CACHED_VALUES = 2**24  # per array; blocks past this are computed again for eac
 
 @record("posterior")
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Result):
     """The distribution of a model's outputs at given points.
 
     It comes from `model.posterior(X)`, and is not constructed directly. Results have shape

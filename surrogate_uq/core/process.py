@@ -209,6 +209,7 @@ class IndependentOutputs(Process):
         return Draws(
             lambda x: torch.cat([part.values(x) for part in parts], -1),
             lambda x: torch.cat([part.noise_std(x).expand(count, len(x), 1) for part in parts], -1),
+            lambda x, rng: torch.cat([part.observe(x, rng) for part in parts], -1),
         )
 
     def leave_one_out(self) -> Mixture | None:

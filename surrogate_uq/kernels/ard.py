@@ -30,7 +30,7 @@ _LOG_LENGTHSCALE_STD = 1.75  # about a mean of log 2√d
 _LOG_RATIO_EACH = (0.0, 2.0)
 _LOG_RATIO_COMMON = (0.0, 1.5)
 _LOG_WEIGHT = (-2.0, 4.0)
-_WARP = (0.0, 0.5)
+WARP_PRIOR = (0.0, 0.5)
 _IDLE_FROM = 2.5  # past the mean of log ℓ: here an input moves the output by a few percent
 _LONGEST = 20.0  # log ℓ, at which an input has no effect that float64 could resolve
 _START_LENGTHSCALES = (0.5, -0.5, -1.5, -2.5)  # added to the mean of log ℓ: smooth to rough
@@ -104,7 +104,7 @@ class ArdModel(SlopedModel):
         prior = [(math.log(2 * math.sqrt(d)), _LOG_LENGTHSCALE_STD)] * d
         self._idle_from = prior[0][0] + _IDLE_FROM
         prior += ([_LOG_RATIO_EACH] * d + [_LOG_RATIO_COMMON, _LOG_WEIGHT]) * others
-        prior += [_WARP] * (d * warped)
+        prior += [WARP_PRIOR] * (d * warped)
         self.prior_mean, self.prior_std = x.new_tensor(prior).unbind(1)
         # (log ℓ of every term, log of the unnormalised w, artanh a) is a linear map of θ.
         expand = np.zeros(((others + 1) * (d + 1) + d * warped, len(prior)))

@@ -21,6 +21,10 @@ class FourierFeatures:
     frequencies: Tensor  # ω: (..., d, F)
     amplitudes: Tensor  # (..., F)
 
+    def select(self, place: int) -> "FourierFeatures":
+        """The sets at this place of the last batch axis."""
+        return FourierFeatures(self.frequencies[..., place, :, :], self.amplitudes[..., place, :])
+
     def series(self, z: Tensor, coefficients: Tensor) -> Tensor:
         """Σ a cos(ω · z) − b sin(ω · z) at (..., n, d) points: (..., n, count)."""
         angles = self.frequencies.mT @ z.mT  # products are faster with n last

@@ -1,5 +1,7 @@
 """Repeated runs at one input."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,6 +33,30 @@ def distinct_rows(x: Tensor, y: Tensor, noise: Tensor | None = None) -> tuple[Te
     place = torch.empty_like(order)
     place[order] = keep.cumsum(0) - 1
     return order[keep], place
+
+
+class Replicates(NamedTuple):
+    """What runs at the same input say beyond their mean. There is one entry for each input."""
+
+    counts: Tensor
+    squares: Tensor  # the sum of the runs' squared deviations from their mean
+
+
+def pooled(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Replicates | None]:
+    """For the rows that `distinct_rows` kept: each input, its mean, each row's input, the rest."""
+    first = torch.ones_like(y, dtype=torch.bool)
+    first[1:] = snap(x).diff(dim=0).any(1)
+    group = first.cumsum(0) - 1
+    if first.all():
+        return x, y, group, None
+
+    def totals(values: Tensor) -> Tensor:
+        return torch.zeros_like(y[first]).index_add_(0, group, values)
+
+    counts = totals(torch.ones_like(y))
+    means = totals(y) / counts
+    squares = totals((snap(y) - snap(means)[group]).square())
+    return x[first], means, group, Replicates(counts, squares)
 
 
 def distinct_among(ranks: Ranks, x: Tensor, y: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Equal-weight mixtures of Gaussians, one mixture for each point and output."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -12,6 +13,9 @@ _ROOT_2PI = math.sqrt(2 * math.pi)
 # A constant output has no variance. This floor gives it a finite density, and is high enough that
 # the log density of any other value can still be squared without overflow.
 _LEAST_VARIANCE = 1e-120
+# Four Gaussians, as (mean, standard deviation), whose mixture has unit variance and a distribution
+# function within 0.003 of the standard normal one.
+_SPLIT = ((-1.04, 0.72), (-0.36, 0.52), (0.36, 0.52), (1.04, 0.72))
 
 
 def _normal_cdf(z: Tensor) -> Tensor:
@@ -160,3 +164,19 @@ class Mixture:
             step = torch.where((low < step) & (step < high), step, (low + high) / 2)
             y = torch.where(done, y, step)
         return y + centre
+
+
+def image(mixture: Mixture, function: Callable[[Tensor], Tensor]) -> Mixture:
+    """The distribution of a monotonic `function` of the mixture, as one with four times the parts.
+
+    Each component is split into narrower ones. Each of those is replaced by the Gaussian with the
+    moments of its image, by three-point Gauss-Hermite quadrature.
+    """
+    shifts, widths = mixture.means.new_tensor(_SPLIT).T[:, :, None, None, None]
+    stds = mixture.variances.clamp_min(_LEAST_VARIANCE).sqrt()
+    centres, reach = mixture.means + shifts * stds, math.sqrt(3) * widths * stds
+    middle = function(centres)
+    up, down = function(centres + reach) - middle, function(centres - reach) - middle
+    shift = (up + down) / 6
+    variances = (up.square() + down.square()) / 6 - shift.square()
+    return Mixture((middle + shift).flatten(0, 1), variances.flatten(0, 1))

@@ -17,6 +17,11 @@ _SCORES = np.linspace(-7, 7, 57)  # the trapezoid rule over these is a Gaussian 
 _CRPS_LEVELS = 128  # quantiles of each component, which give the CRPS to about half a percent
 
 
+def capped_exp(z: Tensor, cap: float) -> Tensor:
+    """exp(z) up to z = `cap`, and its tangent from there on."""
+    return z.clamp_max(cap).exp() * (1 + (z - cap).clamp_min(0))
+
+
 @record("bounds")
 @dataclass(frozen=True)
 class Bounds:

@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,13 +15,17 @@ from surrogate_uq.core.process import IndependentOutputs, Process
 from surrogate_uq.core.scaling import snap
 from surrogate_uq.core.surrogate import noise_stds
 from surrogate_uq.kernels.ard import KERNEL_NAMES, ArdModel
+from surrogate_uq.kernels.covariance import CovarianceModel
+from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.kernels.gpytorch_covariance import GPyTorchModel
+from surrogate_uq.kernels.product import ProductModel
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import Hyperparameters, infer_hyperparameters
 from surrogate_uq.models.exact.pilot import with_varying_noise
 from surrogate_uq.models.exact.process import ExactProcess
-from surrogate_uq.models.exact.summaries import gp_estimates
-from surrogate_uq.models.replicates import distinct_rows, refuse_contradictions
+from surrogate_uq.models.exact.summaries import gp_estimates, on_output_scale
+from surrogate_uq.models.exact.warp import LogWarp, WarpedProcess, learn_warp
+from surrogate_uq.models.replicates import distinct_rows, pooled, refuse_contradictions
 from surrogate_uq.models.standardised import StandardData, StandardisedSurrogate
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.records import record
@@ -35,26 +39,44 @@ def is_gpytorch_kernel(value: object) -> bool:
     return gpytorch is not None and isinstance(value, gpytorch.kernels.Kernel)
 
 
+class Rows(NamedTuple):
+    """One output's distinct runs, with replicates pooled. The evidence rounds them by `snap`."""
+
+    x: Tensor
+    y: Tensor
+    given: Tensor  # for each row that the user gave, its row here
+
+
+def _covariance_model(kernel: Any, x: Tensor) -> CovarianceModel:
+    if not isinstance(kernel, str):
+        return GPyTorchModel(kernel, x)
+    return ProductModel(x) if kernel == "product" else ArdModel.named(kernel, x)
+
+
+def _restarts(kernel: Any, x: Tensor, varying_noise: bool) -> int:
+    simple = isinstance(kernel, str) and kernel in FAMILIES and not varying_noise
+    if simple and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]:
+        return 1
+    return 3
+
+
 def fitted_output(
     evidence: Evidence,
     found: Hyperparameters,
     data: StandardData,
     k: int,
-    rows: Tensor,
-    given_rows: Tensor,
+    rows: Rows,
     rng: np.random.Generator,
     mix_amplitudes: bool = True,
 ) -> tuple[ExactProcess, dict[str, Estimate]]:
     """The process for column `k` of `data.y`, and its hyperparameters in the user's units.
 
-    `rows` and `given_rows` come from `distinct_rows`. The evidence holds those rows rounded by
-    `snap`; the process is conditioned on their exact values. Without `mix_amplitudes` it is the
-    plain GP.
+    Without `mix_amplitudes` it is the plain GP.
     """
     process = ExactProcess.of(evidence, found.vectors, rng)
     if mix_amplitudes:
         process = process.with_amplitude_mixture(rng)
-    process = replace(process, x=data.x[rows], y=data.y[rows, k], given_rows=given_rows)
+    process = replace(process, x=rows.x, y=rows.y, given_rows=rows.given)
     return process, gp_estimates(evidence.model, found, data, k)
 
 
@@ -66,25 +88,36 @@ def fit_exact(
     noise_std: Tensor | None = None,
     sample: bool = True,
     varying_noise: bool = False,
+    start: Tensor | None = None,
 ) -> tuple[ExactProcess, dict[str, Estimate]]:
     """The process for column `k` of `data.y`, and its hyperparameters in the user's units."""
-    rows, given_rows = distinct_rows(data.x, data.y[:, k], noise_std)
-    x, y, known = data.x[rows], data.y[rows, k], None
-    if noise_std is not None:
+    kept, given = distinct_rows(data.x, data.y[:, k], noise_std)
+    x, y, known, replicates = data.x[kept], data.y[kept, k], None, None
+    if noise_std is None:
+        x, y, group, replicates = pooled(x, y)
+        given, learned = group[given], 1 / replicates.counts if replicates else torch.ones_like(y)
+        learned = learned[:, None]
+    else:
         if (exact := noise_std == 0).any():
             refuse_contradictions(data.x[exact], data.y[exact, k], data.output_names[k])
         if not exact.all():  # rounded for the same reason that the data are snapped
-            known = noise_std[rows].float().double().square()
-    named = isinstance(kernel, str)
-    model = ArdModel.named(kernel, x) if named else GPyTorchModel(kernel, x)
-    learned = x.new_ones(len(x), int(noise_std is None))
-    evidence = Evidence(model, snap(x), snap(y), learned, known)
+            known = noise_std[kept].float().double().square()
+        learned = x.new_ones(len(x), 0)
+    model = _covariance_model(kernel, x)
+    evidence = Evidence(model, snap(x), snap(y), learned, known, replicates=replicates)
     if varying_noise:
-        evidence = with_varying_noise(evidence, rng)
-    simple = named and kernel != "auto" and not varying_noise
-    easy = simple and len(x) > _RESTARTED_ROWS_PER_INPUT * x.shape[1]
-    found = infer_hyperparameters(evidence, rng, sample, restarts=1 if easy else 3)
-    return fitted_output(evidence, found, data, k, rows, given_rows, rng, mix_amplitudes=sample)
+        evidence, start = with_varying_noise(evidence, rng), None
+    found = infer_hyperparameters(evidence, rng, sample, _restarts(kernel, x, varying_noise), start)
+    return fitted_output(evidence, found, data, k, Rows(x, y, given), rng, mix_amplitudes=sample)
+
+
+def _learned_scale(
+    data: StandardData, k: int, kernel: Any, rng: np.random.Generator
+) -> tuple[LogWarp | None, Tensor]:
+    kept, _ = distinct_rows(data.x, data.y[:, k])
+    x, y = snap(data.x[kept]), snap(data.y[kept, k])
+    evidence = Evidence(_covariance_model(kernel, x), x, y, torch.ones_like(x[:, :1]))
+    return learn_warp(evidence, rng, _restarts(kernel, x, False))
 
 
 @record("exact_gp")
@@ -98,7 +131,9 @@ class ExactGP(StandardisedSurrogate):
     ----------
     kernel : str or gpytorch.kernels.Kernel, default "auto"
         "rbf", "matern52" or "matern32", each with a lengthscale per input; "auto", a learned sum
-        of the three on gently warped inputs; or a GPyTorch kernel, which sees standardised inputs.
+        of the three on gently warped inputs; "product", a product of one-input kernels, for
+        responses that are nearly sums or products of curves; or a GPyTorch kernel, which sees
+        standardised inputs.
     noise : array_like, "varying" or None, default None
         None to learn it, or "varying" to learn it as a function of the inputs. Otherwise its
         standard deviation: 0, a number, one per row, or an array of shape (rows, outputs).
@@ -109,12 +144,16 @@ class ExactGP(StandardisedSurrogate):
         Where to compute: "cpu", "cuda" or "cuda:N".
     random_state : int, numpy.random.Generator or None, default 0
         The seed of the fit. None takes a fresh one, which `seed_` records.
+    output_scale : {"linear", "learned"}, default "linear"
+        "learned" models the logarithm of an output's distance from a learned origin, where the
+        runs favour that. Results stay in the output's own units. It needs a learned noise.
 
     Attributes
     ----------
     hyperparameters_ : dict of str to Estimate
         "lengthscale", "signal_std" and any learned "noise_std", in the data's units, and any
-        further parameters of the kernel. With several outputs, each key starts with "output.".
+        further parameters of the kernel. An output on a log scale has a "log_origin", and its
+        signal and noise are typical values. With several outputs, each key starts with "output.".
     jitter_ : float
         The largest fraction added to a diagonal to make it positive definite.
     notices_ : list of str
@@ -140,19 +179,27 @@ class ExactGP(StandardisedSurrogate):
         hyperparameters: str = "posterior",
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
+        output_scale: str = "linear",
     ) -> None:
         self.kernel = kernel
         self.noise = noise
         self.hyperparameters = hyperparameters
         self.device = device
         self.random_state = random_state
+        self.output_scale = output_scale
 
     def _check_options(self, rows: int, outputs: int) -> None:
         if not is_gpytorch_kernel(self.kernel):
-            require_choice("kernel, unless it is a GPyTorch kernel,", self.kernel, KERNEL_NAMES)
+            names = (*KERNEL_NAMES, "product")
+            require_choice("kernel, unless it is a GPyTorch kernel,", self.kernel, names)
         require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
+        require_choice("output_scale", self.output_scale, ("linear", "learned"))
         if self._noise_is_given:
             noise_stds(self.noise, rows, outputs)
+            if self.output_scale == "learned":
+                raise ValueError('output_scale="learned" needs a learned noise; leave noise unset')
+        elif rows > MAX_ROWS:
+            rows = len(np.unique(self.X_train_, axis=0))
         if rows > MAX_ROWS:
             raise ValueError(f"ExactGP takes at most {MAX_ROWS:,} rows, not {rows:,}; use SparseGP")
         self.jitter_ = 0.0
@@ -162,13 +209,27 @@ class ExactGP(StandardisedSurrogate):
         if self._noise_is_given:
             stds = self._tensor(noise_stds(self.noise, len(data.x), len(self.output_names_)))
             known = list((stds[:, data.outputs.varies] / data.output_scale).T)
-        processes, sample, varying = [], self.hyperparameters == "posterior", self._noise_varies
-        for k, std in enumerate(known):
-            process, estimates = fit_exact(data, k, self.kernel, rng, std, sample, varying)
-            self._report(data.output_names[k], estimates)
-            processes.append(process)
-        self.jitter_ = max(process.jitter for process in processes)
-        return IndependentOutputs(tuple(processes))
+        return IndependentOutputs(
+            tuple(self._fit_output(data, k, std, rng) for k, std in enumerate(known))
+        )
+
+    def _fit_output(
+        self, data: StandardData, k: int, noise_std: Tensor | None, rng: np.random.Generator
+    ) -> Process:
+        warp, start, modelled = None, None, data
+        if self.output_scale == "learned":
+            warp, start = _learned_scale(data, k, self.kernel, rng)
+        if warp:
+            modelled = replace(data, y=warp.forward(data.y[:, k, None]).expand_as(data.y))
+        options = noise_std, not self._plain, self._noise_varies, start
+        process, estimates = fit_exact(modelled, k, self.kernel, rng, *options)
+        self.jitter_ = max(self.jitter_, process.jitter)
+        self._report(data.output_names[k], on_output_scale(estimates, warp, data, k))
+        return WarpedProcess(process, warp) if warp else process
+
+    @property
+    def _plain(self) -> bool:
+        return self.hyperparameters == "map"
 
     @property
     def _noise_varies(self) -> bool:

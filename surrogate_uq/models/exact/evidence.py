@@ -4,6 +4,9 @@ The model is y ~ N(0, σ² A), with A = K(θ) + diag(g) and g the noise relative
 Unless some noise is known in absolute terms, σ² is integrated out under an inverse-gamma prior.
 The vector of hyperparameters is (θ, log g of each learned noise, the weights and log amplitude
 of the noise's variation if it has any, log σ² if it is kept).
+
+Replicates enter through their means, whose g is that of a run over their count, and through their
+scatter about those means (Binois, Gramacy and Ludkovski, 2018). That is exact.
 """
 
 import math
@@ -17,6 +20,7 @@ from torch import Tensor
 from surrogate_uq.kernels.covariance import CovarianceModel, Pullback, SlopedModel
 from surrogate_uq.kernels.low_rank import NoiseShape, SmoothBasis, noise_factor
 from surrogate_uq.models.exact.solver import DenseSolver, add_noise
+from surrogate_uq.models.replicates import Replicates
 from surrogate_uq.numerics.linalg import cholesky, diagonal, identity_like, inverse
 from surrogate_uq.numerics.optimise.lbfgs import with_gradient
 from surrogate_uq.numerics.optimise.newton import Expansion
@@ -45,14 +49,15 @@ class Evidence:
     learned: Tensor  # (n, kinds): how much of each learned noise variance each row has
     known: Tensor | None = None  # (n,) noise variances
     noise_basis: SmoothBasis | None = None  # the learned noise varies in its span
+    replicates: Replicates | None = None  # where each y is a mean; `learned` is then 1 / count
 
     log_noise_prior: ClassVar = (-14.0, 8.0)  # from exact data to noise as large as the signal
 
     def rows(self, index: Tensor) -> Self:
         known = None if self.known is None else self.known[index]
-        return replace(
-            self, x=self.x[index], y=self.y[index], learned=self.learned[index], known=known
-        )
+        replicates = self.replicates and Replicates(*(each[index] for each in self.replicates))
+        x, y, learned = self.x[index], self.y[index], self.learned[index]
+        return replace(self, x=x, y=y, learned=learned, known=known, replicates=replicates)
 
     @cached_property
     def prior(self) -> tuple[Tensor, Tensor]:
@@ -64,10 +69,11 @@ class Evidence:
         mean, std = self.x.new_tensor(rest).view(-1, 2).unbind(1)
         return torch.cat([self.model.prior_mean, mean]), torch.cat([self.model.prior_std, std])
 
-    @property
+    @cached_property
     def dof(self) -> float:
         """Degrees of freedom of σ² given the rest."""
-        return len(self.y) + _PRIOR_DOF
+        runs = float(self.replicates.counts.sum()) if self.replicates else len(self.y)
+        return runs + _PRIOR_DOF
 
     @property
     def noise_columns(self) -> slice:
@@ -132,16 +138,27 @@ class Evidence:
     def _solve(self, matrix: Tensor, vectors: Tensor) -> _Solution:
         solver, failed = DenseSolver.attempt(matrix)
         white = solver.whiten(self.y.view(len(self.y), -1))
-        misfit, precision = self._misfit(white.square().sum(1), vectors)
+        squares, log_determinant = white.square().sum(1), solver.log_determinant()
+        if self.replicates:
+            (counts, scatter), noise = self.replicates, self.relative_noise(vectors)
+            squares += (scatter / (counts * noise)).sum(1, keepdim=True)
+            log_determinant += noise.log() @ (counts - 1)
+        misfit, precision = self._misfit(squares, vectors)
         mean, std = self.prior
         prior = ((vectors - mean) / std).square().sum(1)
-        value = 0.5 * prior.add_(misfit + solver.log_determinant(), alpha=self._weight)
+        value = 0.5 * prior.add_(misfit + log_determinant, alpha=self._weight)
         if penalty := self.model.penalty(self.split(vectors)[0]):
             value += penalty[0]
         return _Solution(value.masked_fill(failed, math.inf), solver, white, precision)
 
     def _batches(self, vectors: Tensor) -> list[Tensor]:
-        return [vectors[batch] for batch in row_blocks(vectors, 2 * len(self.y) ** 2)]
+        width = int(2 * self.model.cost * len(self.y) ** 2)
+        return [vectors[batch] for batch in row_blocks(vectors, width)]
+
+    def misfits(self, vector: Tensor, targets: Tensor) -> Tensor:
+        """The part of `value` that depends on y, for each column of `targets` in its place."""
+        solver, _ = DenseSolver.attempt(self._matrix(vector[None]))
+        return 0.5 * self._misfit(solver.whiten(targets).square().sum(1).T, vector[None])[0]
 
     def value(self, vectors: Tensor) -> Tensor:
         """The negative log posterior, up to a constant that depends on the data alone."""
@@ -169,7 +186,11 @@ class Evidence:
     ) -> Tensor:
         value, solver, white, precision = solution
         back = solver.matrix_gradient(alpha, precision)
-        rest = self._noise_gradient(vectors, diagonal(back))
+        by_noise = diagonal(back)
+        if self.replicates:
+            (counts, scatter), noise = self.replicates, self.relative_noise(vectors)
+            by_noise = by_noise + (counts - 1 - precision * scatter / (counts * noise)) / noise
+        rest = self._noise_gradient(vectors, by_noise)
         if self.known is not None:
             rest[:, -1:] += len(self.y) - white.square().sum(1) * precision
         mean, std = self.prior
@@ -192,7 +213,8 @@ class Evidence:
         count, k = vectors.shape
         steps = _DIFFERENCE * identity_like(vectors)[by_theta.shape[-1] :]
         moved = self.relative_noise((vectors[:, None] + steps).view(-1, k))
-        change = moved.view(count, len(steps), len(self.y)) - self.relative_noise(vectors)[:, None]
+        noise = self.relative_noise(vectors)[:, None]
+        change = moved.view(count, len(steps), len(self.y)) - noise
         slopes = torch.cat([by_theta, change.mT * alpha / _DIFFERENCE], -1)
         targets, prior_std = self.y[:, None].expand_as(alpha), self.prior[1]
         if self.known is None:
@@ -202,6 +224,10 @@ class Evidence:
             slopes[..., -1:] += targets
         white = solution.solver.whiten(torch.cat([slopes, *more], -1))
         information = (0.5 * solution.precision[..., None] * white.mT @ white).nan_to_num(0, 0, 0)
+        if self.replicates:  # each further run at an input measures log σ² g with variance 2
+            of_log = torch.cat([change / noise / _DIFFERENCE, torch.ones_like(noise)], 1)
+            rest = slice(by_theta.shape[-1], k + 1)
+            information[:, rest, rest] += 0.5 * (of_log * (self.replicates.counts - 1)) @ of_log.mT
         diagonal(information)[:, : len(prior_std)].add_(prior_std**-2)
         return information
 

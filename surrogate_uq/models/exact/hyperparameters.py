@@ -18,21 +18,22 @@ from surrogate_uq.numerics.runtime.capture import captured
 from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
 
 # The search starts on about _FIRST_ROWS rows and triples them, up to MOST_SEARCH_ROWS.
-NEWTON=True
 _FIRST_ROWS = 300
 MOST_SEARCH_ROWS = 3000
+_COSTLY_SEARCH_ROWS = 1200  # over the square root of a kernel's cost, which bounds its memory too
 _START_NOISES = (-2.0, -6.0, -14.0)  # log g: noisy, slightly noisy and exact data
 _RETRIED_NOISES = (-16.0, -12.0, -8.0, -5.0)  # log g
 # A search stops on gains in the log posterior below these. Rounding grows with the rows.
-_FIRST_TOLERANCE, _TOLERANCE_PER_ROW = 0.02, 5e-4
+FIRST_TOLERANCE, _TOLERANCE_PER_ROW = 0.02, 5e-4
 
 # Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
-_SAMPLING_FLOPS = 6e10
+_SAMPLING_FLOPS = 5e9
 _KERNEL_FLOPS = 1500  # what an entry of K and its gradient cost, beside the n of factorising
 _MOST_SAMPLED_ROWS = 1500
-_LEAPFROGS, _ACCEPTANCE = 5, 0.7
-_CHAINS, _ITERATIONS = (4, 32), (2, 16)  # fewest and most; each chain adds to a prediction's cost
-_ITERATIONS_BEFORE_DOUBLING = 6  # the chains double only while each keeps this many
+_LEAPFROGS, _ACCEPTANCE = 4, 0.7  # four first steps make a quarter turn in some thirty dimensions
+_CHAINS, _ITERATIONS = (4, 16), (2, 8)  # fewest and most; each chain adds to a prediction's cost
+_START_SHARE = 0.7  # of a Laplace draw's distance from the mode: a full one often overshoots
+_ITERATIONS_BEFORE_DOUBLING = 3  # the chains double only while each keeps this many
 _LAPLACE_DRAWS = 256
 _FEWEST_REPORTED = 64  # fewer draws cannot show a 95% interval
 
@@ -112,19 +113,29 @@ def _with_noise_retried(evidence: Evidence, vector: Tensor) -> Tensor:
     return trials[evidence.value(trials).nan_to_num(math.inf).argmin()]
 
 
-def find_mode(evidence: Evidence, rng: np.random.Generator, restarts: int = 3) -> Mode:
-    """The best of `restarts` searches on a subset of the rows, refined on ever more of them."""
+def _most_rows(evidence: Evidence) -> int:
+    cost = evidence.model.cost
+    return MOST_SEARCH_ROWS if cost == 1 else int(_COSTLY_SEARCH_ROWS / math.sqrt(cost))
+
+
+def find_mode(
+    evidence: Evidence, rng: np.random.Generator, restarts: int = 3, start: Tensor | None = None
+) -> Mode:
+    """The best of `restarts` searches on a subset of the rows, refined on ever more of them.
+
+    Given a `start`, there is one search from it. A costly kernel gets fewer rows.
+    """
     order = permutation(rng, len(evidence.y), evidence.y)
-    sizes = [min(len(order), MOST_SEARCH_ROWS)]
+    sizes = [min(len(order), _most_rows(evidence))]
     while sizes[0] > 1.5 * _FIRST_ROWS:  # a smaller stage would save too little
         sizes.insert(0, max(_FIRST_ROWS, sizes[0] // 3))
     stage = evidence.rows(order[: sizes[0]])
-    starts = _starts(stage, rng)[:restarts]
-    newton = isinstance(evidence.model, SlopedModel) and evidence.noise_basis is None and NEWTON
+    starts = _starts(stage, rng)[:restarts] if start is None else [start]
+    newton = isinstance(evidence.model, SlopedModel) and evidence.noise_basis is None
     if newton:
-        mode = newton_search(stage, starts, _FIRST_TOLERANCE)
+        mode = newton_search(stage, starts, FIRST_TOLERANCE)
     else:
-        mode = descend(stage, starts, first_spread(evidence), _FIRST_TOLERANCE)
+        mode = descend(stage, starts, first_spread(evidence), FIRST_TOLERANCE)
     if not math.isfinite(mode.value):
         raise ValueError("the kernel gave no positive definite covariance matrix at any start")
     k = len(mode.vector)
@@ -152,11 +163,18 @@ def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) 
 def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
     """Chains and iterations."""
     n = len(evidence.y)
-    gradient_flops = n * n * (n + _KERNEL_FLOPS) + evidence.model.overhead
+    gradient_flops = n * n * (n + _KERNEL_FLOPS * evidence.model.cost) + evidence.model.overhead
     transitions = int(_SAMPLING_FLOPS / (gradient_flops * _LEAPFROGS))
     power_of_two = 2 ** (transitions // _ITERATIONS_BEFORE_DOUBLING).bit_length() // 2
     chains = int(np.clip(power_of_two, *_CHAINS))
     return chains, int(np.clip(transitions // chains, *_ITERATIONS))
+
+
+def _chain_starts(mode: Mode, spread: Tensor, chains: int, rng: np.random.Generator) -> Tensor:
+    """Laplace draws, which save most of a warm-up. Those far off a curved ridge are drawn in."""
+    steps = _START_SHARE * normal(rng, (chains, len(spread)), spread) @ spread.T
+    plausible = mode.evidence.value(mode.vector + steps) < mode.value + len(spread)
+    return mode.vector + torch.where(plausible[:, None], steps, steps / 4)
 
 
 def described(
@@ -182,19 +200,24 @@ def laplace_hyperparameters(
 
 
 def infer_hyperparameters(
-    evidence: Evidence, rng: np.random.Generator, sample: bool = True, restarts: int = 3
+    evidence: Evidence,
+    rng: np.random.Generator,
+    sample: bool = True,
+    restarts: int = 3,
+    start: Tensor | None = None,
 ) -> Hyperparameters:
-    """The mode, and with `sample` the ends of short HMC chains that start from it.
+    """The mode, and with `sample` the ends of short HMC chains that start around it.
 
     Where the chains give too few draws to describe the posterior, the Laplace approximation does.
     Past _MOST_SAMPLED_ROWS rows the posterior is too narrow to matter, and the mode stands for it.
     """
-    mode = find_mode(evidence, rng, restarts)
+    mode = find_mode(evidence, rng, restarts, start)
     evidence, vectors, k = mode.evidence, mode.vector[None], len(mode.vector)
     spread, signal = evidence.laplace_spread(mode.vector), evidence.signal_variance(vectors)
     if sample and len(evidence.y) <= _MOST_SAMPLED_ROWS:
         chains, iterations = _sampling_plan(evidence)
-        state = start_chains(evidence, vectors.repeat(chains, 1), spread[:k, :k])
+        starts = _chain_starts(mode, spread[:k, :k], chains, rng)
+        state = start_chains(evidence, starts, spread[:k, :k])
         run = run_chains(captured(evidence), state, iterations, _LEAPFROGS, rng, _ACCEPTANCE)
         vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
         if len(draws) >= _FEWEST_REPORTED:

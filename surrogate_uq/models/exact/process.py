@@ -49,6 +49,7 @@ class ExactProcess(Process):
     given_rows: Tensor | None = None  # for each row that the user gave, its row in x
     noise_shape: NoiseShape | None = None  # a factor on `new_noise` that varies with x
     shared_amplitude_std: float = 0.0  # of log c, where one draw serves every amplitude c
+    counts: Tensor | None = None  # (n,): the replicates of which each y is the mean
 
     @classmethod
     def of(cls, evidence: Evidence, vectors: Tensor, rng: np.random.Generator) -> Self:
@@ -57,9 +58,10 @@ class ExactProcess(Process):
         noise = evidence.relative_noise(vectors)
         theta, typical, _ = evidence.split(vectors)
         shape = evidence.noise_shape(vectors)
-        new_noise = typical[:, 0] if shape else noise.mean(1)
-        covariance = evidence.model.covariance(theta)
-        return cls(covariance, evidence.x, evidence.y, signal, noise, new_noise, None, shape)
+        counts = evidence.replicates and evidence.replicates.counts
+        new_noise = typical[:, 0] if shape or evidence.replicates else noise.mean(1)
+        covariance, x, y = evidence.model.covariance(theta), evidence.x, evidence.y
+        return cls(covariance, x, y, signal, noise, new_noise, noise_shape=shape, counts=counts)
 
     def with_amplitude_mixture(self, rng: np.random.Generator) -> Self:
         """The model in which f is multiplied by √c, for a log-normal amplitude c.
@@ -106,6 +108,10 @@ class ExactProcess(Process):
         """g of new observations, broadcasting to (S, n)."""
         return self.new_noise[:, None] * (self.noise_shape(x) if self.noise_shape else 1)
 
+    def noise_variance(self, x: Tensor) -> Tensor:
+        """σ² g of new observations, broadcasting to (S, n, 1)."""
+        return (self._noise_at(x) * self.signal_variance[:, None])[..., None]
+
     @cached_property
     def _shared_amplitudes(self) -> Tensor:
         """The factors cᵖ on a lone draw's posterior variance of f.
@@ -148,7 +154,8 @@ class ExactProcess(Process):
         errors, variances = self._solver.leave_one_out(self._alpha)
         means, noise = self.y[:, None] - errors, self.row_noise[..., None]
         rows = slice(None) if self.given_rows is None else self.given_rows
-        return self._mixture(means[:, rows], (variances - noise)[:, rows], noise[:, rows])
+        of_a_run = noise if self.counts is None else noise * self.counts[:, None]
+        return self._mixture(means[:, rows], (variances - noise)[:, rows], of_a_run[:, rows])
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         """Matheron's rule: a prior path, plus the posterior mean of what it leaves unexplained."""

@@ -11,7 +11,9 @@ from torch import Tensor
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.kernels.ard import ArdCovariance
 from surrogate_uq.kernels.covariance import CovarianceModel
+from surrogate_uq.kernels.product import ProductCovariance
 from surrogate_uq.models.exact.hyperparameters import Hyperparameters
+from surrogate_uq.models.exact.warp import LogWarp
 from surrogate_uq.models.standardised import StandardData
 from surrogate_uq.numerics.tensors import to_numpy
 
@@ -44,6 +46,32 @@ def _ard_estimates(covariance: ArdCovariance, data: StandardData) -> dict[str, E
     if len(covariance.families) > 1:
         estimates["kernel_weight"] = mode_and_draws(covariance.weights, covariance.families)
     return estimates
+
+
+@kernel_estimates.register
+def _product_estimates(covariance: ProductCovariance, data: StandardData) -> dict[str, Estimate]:
+    return {
+        "lengthscale": by_input(covariance.effective_lengthscales * data.inputs.scale, data),
+        "warp": by_input(covariance.warps, data),
+        "input_weight": by_input(covariance.weights[:, 1:].sum(1), data),
+    }
+
+
+def _scaled(estimate: Estimate, factor: float) -> Estimate:
+    parts = ("value", "std", "draws", "monte_carlo_std")
+    return replace(estimate, **{part: factor * getattr(estimate, part) for part in parts})
+
+
+def on_output_scale(
+    estimates: dict[str, Estimate], warp: LogWarp | None, data: StandardData, output: int
+) -> dict[str, Estimate]:
+    """With a warp, its origin, and the signal and noise at its root-mean-square slope."""
+    if warp is None:
+        return estimates
+    slope = float(warp.slope(data.y[:, output]).square().mean().sqrt())
+    origin = data.outputs.restore(data.y.new_tensor(warp.origin))[data.outputs.varies][output]
+    typical = {name: _scaled(estimates[name], slope) for name in ("signal_std", "noise_std")}
+    return estimates | typical | {"log_origin": mode_and_draws(origin.expand(2))}
 
 
 def gp_estimates(

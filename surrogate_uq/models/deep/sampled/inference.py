@@ -11,7 +11,7 @@ from surrogate_uq.core.scaling import snap
 from surrogate_uq.models.deep.inference import DeepFit, DeepInference
 from surrogate_uq.models.deep.sampled.covariance import LayeredCovariance
 from surrogate_uq.models.deep.sampled.posterior import ANNEALING_STEPS, infer_layers
-from surrogate_uq.models.exact.estimator import fitted_output
+from surrogate_uq.models.exact.estimator import Rows, fitted_output
 from surrogate_uq.models.exact.summaries import by_input, kernel_estimates
 from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.models.standardised import StandardData
@@ -37,10 +37,11 @@ class SampledInference(DeepInference):
         options = self.hidden_layers, self.hidden_width or 1, self.noise is not None
         fits, samplers = [], {}
         for k, output in enumerate(data.output_names):
-            rows, given_rows = distinct_rows(data.x, data.y[:, k])
-            x, y = snap(data.x[rows]), snap(data.y[rows, k])
+            kept, given = distinct_rows(data.x, data.y[:, k])
+            rows = Rows(data.x[kept], data.y[kept, k], given)
+            x, y = snap(rows.x), snap(rows.y)
             evidence, found, samplers[output] = infer_layers(x, y, *options, rng)
-            fits.append(fitted_output(evidence, found, data, k, rows, given_rows, rng))
+            fits.append(fitted_output(evidence, found, data, k, rows, rng))
         processes, estimates = zip(*fits, strict=True)
         attributes = {"n_iter_": ANNEALING_STEPS, "samplers_": samplers}
         return DeepFit(IndependentOutputs(processes), {}, list(estimates), attributes)
