@@ -34,6 +34,7 @@ WARP_PRIOR = (0.0, 0.5)
 _IDLE_FROM = 2.5  # past the mean of log ℓ: here an input moves the output by a few percent
 _LONGEST = 20.0  # log ℓ, at which an input has no effect that float64 could resolve
 _START_LENGTHSCALES = (0.5, -0.5, -1.5, -2.5)  # added to the mean of log ℓ: smooth to rough
+_DETOURS = ((0.0, -9.0), (2.0, 0.0))  # later terms' log ratios of ℓ and w: faint, or a trend
 
 
 def bend(x: Tensor) -> Tensor:
@@ -140,6 +141,14 @@ class ArdModel(SlopedModel):
         starts = self.prior_mean.repeat(len(_START_LENGTHSCALES), 1)
         starts[:, : self.d] += starts.new_tensor(_START_LENGTHSCALES)[:, None]
         return starts
+
+    def detours(self, start: Tensor) -> list[Tensor]:
+        """The modes of a sum differ in which term carries which part of the response."""
+        d, variants = self.d, [start.clone() for _ in _DETOURS * (len(self.families) > 1)]
+        for variant, shared in zip(variants, _DETOURS, strict=False):
+            later = variant[d : d + (len(self.families) - 1) * (d + 2)].view(-1, d + 2)
+            later[:, d:] = start.new_tensor(shared)
+        return variants
 
     def linearised(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback, Slopes]:
         kernel, growth = self._kernel(theta)

@@ -91,5 +91,9 @@ class SlopedModel(CovarianceModel):
     def linearised(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback, Slopes]:
         """As `gram`, with the slopes. Those must be used before the pullback."""
 
+    def detours(self, start: Tensor) -> list[Tensor]:
+        """Variants of a vector that begins with θ, from which a search may find other modes."""
+        return []
+
     def gram(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback]:
         return self.linearised(theta, x)[:2]

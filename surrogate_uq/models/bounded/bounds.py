@@ -1,8 +1,9 @@
 """Outputs with a lower or an upper bound, or both, as images of unbounded ones."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import row_blocks
 from surrogate_uq.records import record
 
+HEADROOM = 1.0  # a log scale turns linear this far past the farthest run: a factor of e
 _LARGEST_EXPONENT = 150.0  # keeps variances finite however far a prediction extrapolates
 _SCORES = np.linspace(-7, 7, 57)  # the trapezoid rule over these is a Gaussian expectation
 _CRPS_LEVELS = 128  # quantiles of each component, which give the CRPS to about half a percent
@@ -25,27 +27,43 @@ def capped_exp(z: Tensor, cap: float) -> Tensor:
 @record("bounds")
 @dataclass(frozen=True)
 class Bounds:
-    """A rising map from the real line onto (lower, upper): a log at one bound, a logit at two."""
+    """A rising map from the real line onto (lower, upper): a log at one bound, a logit at two.
+
+    A log turns linear at a distance of exp(`cap`) from its bound. Otherwise a wide band on the log
+    would give a mean and a variance that come wholly from values which no run came near.
+    """
 
     lower: float
     upper: float
+    cap: float = _LARGEST_EXPONENT
+
+    def _gap(self, y: Tensor) -> Tensor:
+        return torch.minimum(y - self.lower, self.upper - y).clamp_min(0)
+
+    def capped_beyond(self, y: Tensor) -> Self:
+        """These bounds, with the cap some way past all of `y`."""
+        return replace(self, cap=float(self._gap(y).max().log()) + HEADROOM)
 
     def unbound(self, y: Tensor) -> Tensor:
         """Infinite at and past the bounds."""
-        above = (y - self.lower).clamp_min(0).log() if math.isfinite(self.lower) else 0
-        below = (self.upper - y).clamp_min(0).log() if math.isfinite(self.upper) else 0
-        return torch.zeros_like(y) + above - below
+        if math.isfinite(self.upper - self.lower):
+            return (y - self.lower).clamp_min(0).log() - (self.upper - y).clamp_min(0).log()
+        gap, knee = self._gap(y), math.exp(self.cap)
+        z = gap.clamp_max(knee).log() + (gap / knee - 1).clamp_min(0)
+        return z if math.isinf(self.upper) else -z
 
     def bound(self, z: Tensor) -> Tensor:
         if math.isinf(self.upper):
-            return self.lower + z.clamp_max(_LARGEST_EXPONENT).exp()
+            return self.lower + capped_exp(z, self.cap)
         if math.isinf(self.lower):
-            return self.upper - (-z).clamp_max(_LARGEST_EXPONENT).exp()
+            return self.upper - capped_exp(-z, self.cap)
         return self.lower + (self.upper - self.lower) * z.sigmoid()
 
     def log_slope(self, y: Tensor) -> Tensor:
-        """log d unbound / dy. An infinite bound adds nothing."""
-        return (1 / (y - self.lower) + 1 / (self.upper - y)).log()
+        """log d unbound / dy."""
+        if math.isfinite(self.upper - self.lower):
+            return (1 / (y - self.lower) + 1 / (self.upper - y)).log()
+        return -self._gap(y).log().clamp_max(self.cap)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +78,6 @@ class BoundedMixture(Mixture):
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
-        if math.isinf(self.bounds.upper - self.bounds.lower):
-            return self._log_normal_moments()
         weights = np.exp(-0.5 * _SCORES**2)
         centre, stds = self.bounds.bound(self.means.mean(0)), self.variances.sqrt()
         first, second = torch.zeros_like(centre), torch.zeros_like(centre)
@@ -70,14 +86,6 @@ class BoundedMixture(Mixture):
             first += weight * offsets.mean(0)
             second += weight * offsets.square().mean(0)
         return centre + first, (second - first.square()).clamp_min(0)
-
-    def _log_normal_moments(self) -> tuple[Tensor, Tensor]:
-        """In closed form: a wide component has most of its variance beyond any grid of scores."""
-        lower, upper, variances = self.bounds.lower, self.bounds.upper, self.variances
-        sign, edge = (1, lower) if upper == math.inf else (-1, upper)
-        means = (sign * self.means + variances / 2).clamp_max(_LARGEST_EXPONENT).exp()
-        gap = Mixture(means, means.square() * variances.clamp_max(_LARGEST_EXPONENT).expm1())
-        return edge + sign * gap.mean, gap.variance
 
     @property
     def mean(self) -> Tensor:

@@ -52,11 +52,28 @@ class BoundedProcess(Process):
         return inner and BoundedMixture(inner.means, inner.variances, self.bounds)
 
 
+def bounds_around(y: Tensor, lower: float | None, upper: float | None) -> Bounds:
+    """The map for these outputs, which must lie strictly between the user's bounds."""
+    low = -math.inf if lower is None else float(lower)
+    high = math.inf if upper is None else float(upper)
+    if not low < high or (math.isinf(low) and math.isinf(high)):
+        raise ValueError(f"give one or two bounds, in order; got {lower} and {upper}")
+    if (outside := (y <= low) | (y >= high)).any():
+        raise ValueError(
+            f"outputs must lie strictly between {low:g} and {high:g}, but "
+            f"{int(outside.sum())} do not, such as {float(y[outside][0]):g}; "
+            "if a bound can be reached, move it a little further out"
+        )
+    return Bounds(low, high).capped_beyond(y)
+
+
 @record("bounded_output")
 class BoundedOutput(Surrogate):
     """Fits `model` to the log of the distance from one bound, or to the logit between two.
 
     Means, bands, samples and paths are in the outputs' own units, and stay inside the bounds.
+    From about three times the farthest run's distance a log goes on as a straight line, so that
+    wide bands and extrapolation cannot give astronomical means.
 
     Parameters
     ----------
@@ -103,18 +120,8 @@ class BoundedOutput(Surrogate):
         self.random_state = random_state
 
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
-        lower = -math.inf if self.lower is None else float(self.lower)
-        upper = math.inf if self.upper is None else float(self.upper)
-        if not lower < upper or (math.isinf(lower) and math.isinf(upper)):
-            raise ValueError(f"give one or two bounds, in order; got {self.lower} and {self.upper}")
-        bounds = Bounds(lower, upper)
+        bounds = bounds_around(y, self.lower, self.upper)
         unbounded = bounds.unbound(y)
-        if (outside := unbounded.isinf()).any():
-            raise ValueError(
-                f"outputs must lie strictly between {lower:g} and {upper:g}, but "
-                f"{int(outside.sum())} do not, such as {float(y[outside][0]):g}; "
-                "if a bound can be reached, move it a little further out"
-            )
         model: Any = ExactGP() if self.model is None else clone(self.model)
         model.set_params(device=self.device, random_state=self.seed_)
         model.fit_like(self, to_numpy(unbounded).reshape(self.y_train_.shape))

@@ -25,6 +25,8 @@ _START_NOISES = (-2.0, -6.0, -14.0)  # log g: noisy, slightly noisy and exact da
 _RETRIED_NOISES = (-16.0, -12.0, -8.0, -5.0)  # log g
 # A search stops on gains in the log posterior below these. Rounding grows with the rows.
 FIRST_TOLERANCE, _TOLERANCE_PER_ROW = 0.02, 5e-4
+_TOLERANCE_PER_PARAMETER = 0.002  # of Newton's method; the posterior's own spread is 0.5 for each
+_RESTART_FLOPS = 4e8  # for one Newton step from every start, so large problems get few starts
 
 # Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
 _SAMPLING_FLOPS = 5e9
@@ -78,6 +80,7 @@ def descend(
 def newton_search(evidence: Evidence, starts: list[Tensor], tolerance: float) -> Mode:
     """The best end of Newton's method from each start, for a `SlopedModel`."""
     scale = first_spread(evidence).diagonal()
+    tolerance = max(tolerance, _TOLERANCE_PER_PARAMETER * len(scale))
     vector, value = minimise_damped(evidence.expansion, torch.stack(starts), scale, tolerance)
     return Mode(vector, value, evidence)
 
@@ -101,6 +104,19 @@ def _starts(evidence: Evidence, rng: np.random.Generator) -> list[Tensor]:
     if not kinds:
         return list(vectors[0, values[0].argsort()])
     return [vectors[level, best] for level, best in enumerate(values.argmin(1))]
+
+
+def _gradient_flops(evidence: Evidence) -> float:
+    n, model = len(evidence.y), evidence.model
+    return n * n * (n + _KERNEL_FLOPS * model.cost) + model.overhead
+
+
+def _newton_starts(evidence: Evidence, starts: list[Tensor]) -> list[Tensor]:
+    """Newton's method crosses levels of noise easily, so the middle ones give way to detours."""
+    assert isinstance(evidence.model, SlopedModel)
+    if len(starts) > 1:
+        starts = [starts[0], starts[-1], *evidence.model.detours(starts[-1])]
+    return starts[: max(1, int(_RESTART_FLOPS / _gradient_flops(evidence)))]
 
 
 def _with_noise_retried(evidence: Evidence, vector: Tensor) -> Tensor:
@@ -133,7 +149,7 @@ def find_mode(
     starts = _starts(stage, rng)[:restarts] if start is None else [start]
     newton = isinstance(evidence.model, SlopedModel) and evidence.noise_basis is None
     if newton:
-        mode = newton_search(stage, starts, FIRST_TOLERANCE)
+        mode = newton_search(stage, _newton_starts(stage, starts), FIRST_TOLERANCE)
     else:
         mode = descend(stage, starts, first_spread(evidence), FIRST_TOLERANCE)
     if not math.isfinite(mode.value):
@@ -162,9 +178,7 @@ def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) 
 
 def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
     """Chains and iterations."""
-    n = len(evidence.y)
-    gradient_flops = n * n * (n + _KERNEL_FLOPS * evidence.model.cost) + evidence.model.overhead
-    transitions = int(_SAMPLING_FLOPS / (gradient_flops * _LEAPFROGS))
+    transitions = int(_SAMPLING_FLOPS / (_gradient_flops(evidence) * _LEAPFROGS))
     power_of_two = 2 ** (transitions // _ITERATIONS_BEFORE_DOUBLING).bit_length() // 2
     chains = int(np.clip(power_of_two, *_CHAINS))
     return chains, int(np.clip(transitions // chains, *_ITERATIONS))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.core.process import Draws, Process
-from surrogate_uq.models.bounded.bounds import capped_exp
+from surrogate_uq.models.bounded.bounds import HEADROOM, capped_exp
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import FIRST_TOLERANCE, find_mode, first_spread
 from surrogate_uq.models.exact.process import ExactProcess
@@ -25,7 +25,6 @@ _LOG_GAPS = (4, 2, 1, 0, -1, -2, -3, -5, -7, -10)  # tried first, with the kerne
 _LEAST_LOG_GAP = -14.0  # the search sees the runs rounded to e⁻¹⁷
 _WORTH_A_SEARCH, _WORTH_A_WARP = 0.3, 2.0  # gains in the log posterior
 _MOST_ROWS = 400  # enough to settle one number
-_HEADROOM = 1.0  # in log units past the farthest run; from there the scale is linear
 
 
 @record("log_warp")
@@ -45,7 +44,7 @@ class LogWarp:
         origin = sign * (float((sign * y).min()) - math.exp(log_gap))
         logs = (sign * (y - origin)).log()
         spread = float(logs.std(correction=0))
-        return cls(sign, origin, float(logs.mean()), spread, float(logs.max()) + _HEADROOM)
+        return cls(sign, origin, float(logs.mean()), spread, float(logs.max()) + HEADROOM)
 
     def forward(self, y: Tensor) -> Tensor:
         return ((self.sign * (y - self.origin)).log() - self.centre) / self.spread
