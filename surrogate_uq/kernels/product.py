@@ -23,7 +23,7 @@ from surrogate_uq.kernels.covariance import (
     SlopedModel,
     Slopes,
 )
-from surrogate_uq.kernels.families import FAMILIES, Family
+from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.kernels.fourier import fourier_features
 from surrogate_uq.numerics.random import normal
 from surrogate_uq.records import record
@@ -170,7 +170,9 @@ class ProductModel(SlopedModel):
 
     def starts(self, rng: np.random.Generator) -> Tensor:
         shifts = [(length, 0, w, 0, 0) for length in _START_LENGTHSCALES for w in _START_WEIGHTS]
-        return self.prior_mean + pad(self.prior_mean.new_tensor(shifts)[..., None], (0, self.d)).flatten(1)
+        return self.prior_mean + pad(
+            self.prior_mean.new_tensor(shifts)[..., None], (0, self.d)
+        ).flatten(1)
 
     def linearised(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Pullback, Slopes]:
         if self._pairs is None or self._pairs.x is not x:
@@ -178,15 +180,21 @@ class ProductModel(SlopedModel):
         pairs, (kernel, growth) = self._pairs, self._kernel(theta)
         gaps = torch.addcmul(pairs.gaps, kernel.warps[..., None], pairs.bends)  # (S, d, P)
         squares, rates = gaps.square(), kernel.rates()
-        terms = [f.of_scaled(squares * r[..., None], True) for f, r in zip(_TERMS, rates, strict=True)]
+        terms = [
+            f.of_scaled(squares * r[..., None], True) for f, r in zip(_TERMS, rates, strict=True)
+        ]
         factors = _factor(kernel.weights[..., None], [k for k, _ in terms])
         product = factors.prod(1)
-        weights, (smooth, rough) = kernel.weights[:, 1:], terms
+        weights = kernel.weights[:, 1:]
         pulls = weights / kernel.lengthscales.square()
 
-        def to_theta(total: Callable[[Tensor], Tensor], others: Tensor, of_product: Tensor) -> Tensor:
+        def to_theta(
+            total: Callable[[Tensor], Tensor], others: Tensor, of_product: Tensor
+        ) -> Tensor:
             """The chain rule. `total` is linear, and takes (S, d, P) to (..., S, d)."""
-            by_w = [weights[:, t] * (total(k * others) - of_product) for t, (k, _) in enumerate(terms)]
+            by_w = [
+                weights[:, t] * (total(k * others) - of_product) for t, (k, _) in enumerate(terms)
+            ]
             steep = [others * slope for _, slope in terms]
             by_l = [pulls[:, t] * total(each * squares) for t, each in enumerate(steep)]
             both = steep[0].mul_(pulls[:, 0, :, None]).addcmul_(steep[1], pulls[:, 1, :, None])

@@ -142,7 +142,7 @@ def test_bad_options_are_named(options, message):
 
 def test_too_many_rows_are_refused_at_once():
     with pytest.raises(ValueError, match="use SparseGP"):
-        suq.ExactGP().fit(np.zeros((20_001, 1)), np.zeros(20_001))
+        suq.ExactGP().fit(np.arange(20_001.0)[:, None], np.zeros(20_001))
 
 
 def test_extrapolation_is_flagged_outside_the_box_and_off_a_correlated_cloud():
