@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from surrogate_uq.io.archive import save as save
     from surrogate_uq.models.bounded.estimator import BoundedOutput as BoundedOutput
     from surrogate_uq.models.chaos.estimator import PolynomialChaos as PolynomialChaos
+    from surrogate_uq.models.classifier.estimator import GPClassifier as GPClassifier
     from surrogate_uq.models.deep.estimator import DeepGP as DeepGP
     from surrogate_uq.models.derivative.estimator import DerivativeGP as DerivativeGP
     from surrogate_uq.models.exact.estimator import ExactGP as ExactGP
@@ -67,6 +68,7 @@ _MODULES = {
     "Estimate": "core.estimate",
     "ExactGP": "models.exact.estimator",
     "FieldSurrogate": "fields.estimator",
+    "GPClassifier": "models.classifier.estimator",
     "GPLVM": "models.gplvm.estimator",
     "IndependentOutputs": "core.process",
     "Inputs": "analysis.inputs",
