@@ -19,9 +19,11 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
     path_estimate,
     products,
 )
+from surrogate_uq.analysis.statistics.tails import TailMoments, outside_share
 from surrogate_uq.core.estimate import Estimate, stack
 from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
+from surrogate_uq.core.paths import Paths
 from surrogate_uq.core.points import Points
 from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
@@ -32,6 +34,7 @@ from surrogate_uq.records import record
 EVALUATIONS = 2**16  # of each path, by default
 _FEWEST_POINTS = 4 * BATCHES  # for any input: fewer would not show whether it matters
 _FIRST_SHARE = 0.3  # of the evaluations go to all inputs alike, so that rare effects show
+_PROBED_POINTS = 512  # show what lies outside the runs, to a few per cent
 
 Groups = Mapping[str, Sequence[str]]
 
@@ -50,7 +53,7 @@ class SobolIndices(Result):
     names : tuple of str
         The inputs, in the model's order. A group stands in the place of its first member.
     extrapolating : float
-        The share of the input distribution that lies outside the training runs.
+        The share of the probability, or if larger of the variance, from outside the training runs.
     seed : int
         The `random_state` that gives this result again.
     second : Estimate of shape (pairs, *output shape), or None
@@ -112,6 +115,24 @@ def separable(distribution: Inputs, groups: Groups | None) -> bool:
         return True
     masks = members(distribution.names, groups).values()
     return not any(distribution.correlation[np.ix_(mask, ~mask)].any() for mask in masks)
+
+
+def share_outside(functions: Paths, distribution: Inputs, rng: np.random.Generator) -> float:
+    """The share of the variance that comes from outside the runs. There must be a variance."""
+    model = functions.model
+    unit = batched_unit_points(rng, _PROBED_POINTS, len(distribution.names))
+    X = distribution.from_unit_cube(unit)
+    values = functions.compact(model.pack(Points(X)))
+    plain = isinstance(values, np.ndarray)
+    tails = (
+        TailMoments.of(functions, distribution, unit, np.asarray(values), rng) if plain else None
+    )
+    if tails and np.isnan(tails.squares).all():
+        raise ValueError(
+            "the output has no variance to share out, because an input's tail is too heavy; "
+            "truncate that distribution"
+        )
+    return outside_share(model.extrapolating(X), values, tails)
 
 
 def share(terms: Array) -> Array:
@@ -269,6 +290,7 @@ def sobol(
         require_count("n", n, minimum=2 * BATCHES)
         sizes = [n]
 
+    outside = share_outside(functions, distribution, rng.spawn(1)[0])
     unit = batched_unit_points(rng, sizes[-1], 2 * len(distribution.names))
     a, b = map(distribution.from_unit_cube, np.hsplit(unit, 2))
     stages = _Stages(lambda X: functions.compact(model.pack(Points(X))), a, b, sizes)
@@ -297,5 +319,4 @@ def sobol(
     pairs = tuple((names[i], names[j]) for i, j in joint)
     of_pairs = [stages.index(stages.pooled(each)) for each in joint.values()]
     second = stack(of_pairs, [":".join(pair) for pair in pairs]) if pairs else None
-    outside = float(model.extrapolating(a).mean())
     return SobolIndices(first, total, names, outside, seed, second, pairs, model.output_names_)

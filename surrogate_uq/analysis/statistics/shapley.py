@@ -18,7 +18,14 @@ from sklearn.mixture import GaussianMixture
 from surrogate_uq.analysis.columns import input_rows, require_named_inputs, width
 from surrogate_uq.analysis.inputs import Inputs, as_distribution
 from surrogate_uq.analysis.statistics.monte_carlo import BATCHES, draw_paths, path_estimate
-from surrogate_uq.analysis.statistics.sensitivity import EVALUATIONS, Groups, members, share
+from surrogate_uq.analysis.statistics.sensitivity import (
+    EVALUATIONS,
+    Groups,
+    members,
+    share,
+    share_outside,
+)
+from surrogate_uq.analysis.statistics.tails import outside_share
 from surrogate_uq.core.estimate import Estimate, stack
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.result import Result
@@ -46,7 +53,7 @@ class ShapleyEffects(Result):
     names : tuple of str
         The inputs, in the model's order. A group stands in the place of its first member.
     extrapolating : float
-        The share of the input distribution that lies outside the training runs.
+        The share of the probability, or if larger of the variance, from outside the training runs.
     seed : int
         The `random_state` that gives this result again.
     output_names : tuple of str
@@ -193,20 +200,23 @@ def shapley(
     group_of, count = np.argmax(list(by_name.values()), 0), len(by_name)
     functions, rng, seed = draw_paths(model, paths, random_state)
     if distribution is None:
-        copulas = list(_learned_copulas(input_rows(model, inputs), rng))
+        samples = input_rows(model, inputs)
+        copulas = list(_learned_copulas(samples, rng))
+        some = rng.permutation(samples)[:_FEWEST_POINTS]
+        outside = outside_share(model.extrapolating(some), functions(some))
     else:
         copulas = [_given_copula(distribution)] * BATCHES
+        outside = share_outside(functions, distribution, rng)
     d = len(group_of)
     size = 2 ** (max(evaluations // (count + 1), _FEWEST_POINTS).bit_length() - 1) // BATCHES
     held = max(len(functions) * width(model), len(copulas[0].weights) * d * d)
     blocks = min(-(-size * held // _BLOCK_VALUES), size)
 
-    credit, outside = np.zeros((count, len(functions), BATCHES, *model.output_shape_)), 0.0
+    credit = np.zeros((count, len(functions), BATCHES, *model.output_shape_))
     for batch, copula in enumerate(copulas):
         for unit in np.array_split(sobol_points(rng, size, 2 * d + 2 + count), blocks):
             steps = copula.redraws(unit, group_of)
             _, X = next(steps)
-            outside += model.extrapolating(X).sum() / (size * BATCHES)
             start, before = functions(X), 0.0
             for added, X in steps:
                 after = np.square(functions(X) - start)
@@ -219,4 +229,4 @@ def shapley(
     terms = np.stack(np.broadcast_arrays(credit, credit.sum(0)), -1)
     effects = [path_estimate(share, each, points_per_run=unaveraged) for each in terms]
     names = tuple(by_name)
-    return ShapleyEffects(stack(effects, names), names, float(outside), seed, model.output_names_)
+    return ShapleyEffects(stack(effects, names), names, outside, seed, model.output_names_)

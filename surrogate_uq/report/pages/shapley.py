@@ -15,6 +15,8 @@ def shapley_page(found: ShapleyEffects) -> Page:
     blocks = (
         [estimate_table({"effect": found.effects})] if field else sections.shapley_blocks(found)
     )
-    outside = f"Share of the inputs outside the training runs: {percent(found.extrapolating)}"
+    outside = (
+        f"Share of the variance from outside the training runs: {percent(found.extrapolating)}"
+    )
     data = {"type": "ShapleyEffects", "effects": found.effects}
     return Page("Shapley effects", outside, [Section("Effects", blocks)], data)

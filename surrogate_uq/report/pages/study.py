@@ -69,7 +69,7 @@ def _warning(study: Study, verdict: Verdict) -> list[Block]:
     reason = (
         "the surrogate behind them failed its checks"
         if verdict.prediction_level == "poor"
-        else f"{percent(study.extrapolating)} of the input distribution lies outside the runs"
+        else f"{percent(study.extrapolating)} of the statistics comes from outside the runs"
     )
     return [Callout("poor", "", [("poor", f"Do not rely on the results below: {reason}.")])]
 

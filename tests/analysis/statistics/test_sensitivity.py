@@ -111,3 +111,9 @@ def test_shapley_follows_dependence_that_no_correlation_shows():
 def test_too_few_samples_are_refused():
     with pytest.raises(ValueError, match="need 30 samples"):
         suq.shapley(known(lambda X: X.sum(1), 3), np.eye(3))
+
+
+@pytest.mark.parametrize("analysis", [suq.sobol, suq.shapley])
+def test_a_variance_that_does_not_exist_is_not_shared_out(analysis):
+    with pytest.raises(ValueError, match="no variance"):
+        analysis(known(lambda X: X.sum(1), 2), {"a": stats.cauchy(), "b": stats.norm()}, paths=2)
