@@ -39,7 +39,7 @@ class Dialect(NamedTuple):
     to_whole: str  # converts a number to an index
 
 
-C = Dialect("double", "long", "(long){}")
+C = Dialect("double", "int", "(int){}")
 JAVASCRIPT = Dialect("let", "let", "({} | 0)")
 
 

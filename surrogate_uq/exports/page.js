@@ -51,8 +51,8 @@ function format(value, step) {
 
 function ticks(low, high, count) {
   const rough = (high - low) / count, power = pow(10, floor(Math.log10(rough)));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough), first = Math.ceil(low / step);
-  const length = Math.min(floor(high / step) - first + 1, count + 1) || 0;
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= 0.9 * rough), first = Math.ceil(low / step);
+  const length = Math.min(floor(high / step) - first + 1, count + 2) || 0;
   return Array.from({ length }, (_, k) => [(first + k) * step, format((first + k) * step, step)]);
 }
 
@@ -84,7 +84,7 @@ function chart(svg, title, axis, [low, high], samples, here) {
     add(svg, "line", { class: "rule", x1: left, x2: width - right, y1: y(value), y2: y(value) });
     add(svg, "text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, text);
   }
-  const marks = axis.marks(Math.max(Math.round(width / 70), 2)), room = Math.max(floor(width / 9 / marks.length), 4);
+  const marks = axis.marks(Math.max(Math.round(width / 55), 2)), room = Math.max(floor(width / 9 / marks.length), 4);
   for (const [t, text] of marks) {
     const shown = axis.separate && text.length > room ? `${text.slice(0, room - 1)}…` : text;
     const anchor = x(t) + 3.3 * shown.length > width ? "end" : "middle";

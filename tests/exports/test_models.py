@@ -32,7 +32,7 @@ def assert_exports(model, folder):
     ],
 )
 def test_a_saved_model_exports(name, tmp_path):
-    assert_exports(suq.load(SAVED / f"{name}.h5"), tmp_path)
+    assert_exports(suq.load(SAVED / f"{name}.h5")["model"], tmp_path)
 
 
 def test_a_constant_output_exports(tmp_path):
@@ -41,6 +41,6 @@ def test_a_constant_output_exports(tmp_path):
 
 def test_what_is_no_fitted_surrogate_is_refused(tmp_path):
     with pytest.raises(ValueError, match="GPLVM cannot be exported"):
-        suq.export(suq.load(SAVED / "gplvm.h5"), tmp_path / "m.py")
+        suq.export(suq.load(SAVED / "gplvm.h5")["model"], tmp_path / "m.py")
     with pytest.raises(ValueError, match="not fitted"):
         suq.export(suq.ExactGP(), tmp_path / "m.py")
