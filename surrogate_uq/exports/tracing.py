@@ -98,6 +98,10 @@ class _Recorder(TorchDispatchMode):
         only_view = func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view"
         if only_view or name.startswith(_CREATIONS) or not self.depends((args, kwargs)):
             return func(*args, **kwargs)
+        if name == "equal":  # GPyTorch asks whether two sets of points are one and the same
+            a, b = map(self.read, args)
+            if a.shape != b.shape or np.array_equal(a, b):
+                return func(*args)
         chooser = _MOVES.get(name)
         accumulates = name == "index_put" and any(args[3:])
         if name in _MOVES and not (accumulates or (chooser and self.depends(args[chooser]))):
@@ -118,7 +122,7 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def _decomposed(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
-        if name == "_local_scalar_dense":
+        if name in ("_local_scalar_dense", "equal"):
             raise UntraceableError("it branches on the values of the inputs")
         if func in _decompositions():
             with self:
