@@ -14,13 +14,21 @@ from scipy import special
 from torch import Tensor
 
 from surrogate_uq.core.marginals import is_continuous, quantiles
-from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.core.scaling import snap
+from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
-MAX_DEGREE = 24  # in one input; beyond it, a polynomial swings wildly between evenly spread runs
+MAX_DEGREE = 64  # in one input
+_USUAL_DEGREE = 24  # the limit for up to 256 runs
 _SCORES = np.linspace(-8, 8, 2049)  # normal scores; beyond 8, float64 cannot tell Φ from 1
 _FAR_SCORE = 7.5
 _FAR_SHARE = 1e-3  # a polynomial with more of its variance beyond that score has not converged
+
+
+def highest_degrees(columns: Array, limit: int = MAX_DEGREE) -> list[int]:
+    """For each of (d, n) columns. Past about 1.5 √n, a polynomial swings wildly between runs."""
+    limit = min(limit, max(_USUAL_DEGREE, int(1.5 * columns.shape[1] ** 0.5)))
+    return [min(limit, len(np.unique(column)) - 1) for column in columns]
 
 
 class Measure(NamedTuple):
@@ -94,6 +102,16 @@ class Polynomials:
             both[:, : len(norms), i] = centres, norms
         return cls(*like.new_tensor(both))
 
+    @classmethod
+    def of_runs(cls, x: Tensor, limit: int = MAX_DEGREE) -> Self:
+        """Orthonormal under the distribution of each column of `x`."""
+        columns = to_numpy(snap(x)).T
+        return cls.of(list(map(Measure.of_runs, columns)), highest_degrees(columns, limit), x)
+
+    def table(self, x: Tensor) -> Array:
+        """(degree + 1, d, n), as the search for terms takes them."""
+        return to_numpy(self(x).permute(1, 2, 0).contiguous())
+
     @property
     def degrees(self) -> Tensor:
         """The highest degree of each input."""
@@ -122,6 +140,7 @@ class Basis:
 
     polynomials: Polynomials
     terms: Tensor  # (M, d) integers
+    limits: Tensor | None = None  # (M,) bounds on |ψ|, which act only well outside the runs
 
     @classmethod
     def of(cls, polynomials: Polynomials, terms: Any) -> Self:
@@ -141,4 +160,4 @@ class Basis:
         product = table[self._factors[0]]
         for factor in self._factors[1:]:
             product = product * table[factor]
-        return product.T
+        return product.T if self.limits is None else product.T.clamp(-self.limits, self.limits)

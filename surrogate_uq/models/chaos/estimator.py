@@ -12,7 +12,7 @@ from surrogate_uq.core.marginals import has_quantiles
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.process import IndependentOutputs, Process
 from surrogate_uq.core.scaling import Scaling, snap
-from surrogate_uq.models.chaos.basis import MAX_DEGREE, Measure, Polynomials
+from surrogate_uq.models.chaos.basis import MAX_DEGREE, Measure, Polynomials, highest_degrees
 from surrogate_uq.models.chaos.fitting import fit_chaos
 from surrogate_uq.models.chaos.process import ChaosProcess
 from surrogate_uq.models.chaos.statistics import ChaosStatistics, sums_of_squares
@@ -37,8 +37,8 @@ class PolynomialChaos(StandardisedSurrogate):
     inputs : dict of SciPy distributions, Inputs or None, default None
         The independent distributions under which the polynomials are orthonormal, and to which
         `statistics` refers. By default, each input's distribution among the runs.
-    max_degree : int, default 24
-        The highest degree in any one input.
+    max_degree : int, default 64
+        The highest degree in any one input. Up to 256 runs allow 24, and more allow 1.5 √runs.
     device : str or torch.device, default "cpu"
         Where to compute: "cpu", "cuda" or "cuda:N". The terms are chosen on the CPU.
     random_state : int, numpy.random.Generator or None, default 0
@@ -111,10 +111,9 @@ class PolynomialChaos(StandardisedSurrogate):
         return dict(given)
 
     def _polynomials(self, data: StandardData) -> Polynomials:
-        columns = to_numpy(snap(data.x)).T
-        degrees = [min(self.max_degree, len(np.unique(column)) - 1) for column in columns]
         if self.inputs is None:
-            return Polynomials.of([Measure.of_runs(column) for column in columns], degrees, data.x)
+            return Polynomials.of_runs(data.x, self.max_degree)
+        degrees = highest_degrees(to_numpy(snap(data.x)).T, self.max_degree)
         offsets, inverses = to_numpy(data.inputs.offset), to_numpy(data.inputs.inverse_scale)
         measures = [Measure.of(marginal) for marginal in self._marginals().values()]
         measures = [

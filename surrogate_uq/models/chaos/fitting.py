@@ -10,13 +10,12 @@ from torch import Tensor
 
 from surrogate_uq.core.scaling import snap
 from surrogate_uq.models.chaos.basis import Polynomials
-from surrogate_uq.models.chaos.posterior import Conditioned, amplitudes
+from surrogate_uq.models.chaos.posterior import SEARCHED_ROWS, Conditioned, amplitudes
 from surrogate_uq.models.chaos.process import ChaosProcess
 from surrogate_uq.models.chaos.search import Selection, select_terms
 from surrogate_uq.numerics.random import permutation
 from surrogate_uq.numerics.tensors import to_numpy
 
-_SEARCHED_ROWS = 2000  # eight for each term of the largest chaos; all rows set the coefficients
 _FOLDS = 8
 _HELD_OUT_ROWS = 240  # enough to place a 95% band; further folds are skipped
 _RESTARTS = 2  # the search on all runs also goes on from the terms of this many folds
@@ -51,9 +50,10 @@ def fit_chaos(
 ) -> ChaosProcess:
     """The process of distinct runs, which are sorted by their inputs."""
     _, sites, repeats = snap(x).unique_consecutive(dim=0, return_inverse=True, return_counts=True)
-    sample = permutation(rng, len(y), x)[:_SEARCHED_ROWS]
+    order = permutation(rng, len(y), x)
+    sample = order[:SEARCHED_ROWS]
     folds = permutation(rng, len(repeats), x)[sites[sample]] % _FOLDS  # repeats share a fold
-    table = to_numpy(polynomials(x[sample]).permute(1, 2, 0).contiguous())
+    table = polynomials.table(x[sample])
     degrees, targets = to_numpy(polynomials.degrees), to_numpy(y[sample])
 
     grid = torch.cartesian_prod(*map(x.new_tensor, (_LOG_TRUNCATIONS, _SPREADS, _LOG_OVERALL)))
@@ -71,4 +71,5 @@ def fit_chaos(
     starts = [None, *(each.chosen for each in sorted(selections, key=_rank)[:_RESTARTS])]
     found = min((select_terms(table, degrees, targets, start) for start in starts), key=_rank)
     truncation, spread, overall = log_chances.softmax(0) @ grid
-    return Conditioned.of(polynomials, found, x, y).widened(truncation.exp(), spread, overall.exp())
+    conditioned = Conditioned.of(polynomials, found, x[order], y[order])
+    return conditioned.widened(truncation.exp(), spread, overall.exp()).tamed(x[sample])

@@ -16,7 +16,7 @@ from torch import Tensor
 from surrogate_uq.models.chaos.basis import Basis, Polynomials
 from surrogate_uq.models.chaos.process import ChaosProcess
 from surrogate_uq.models.chaos.search import Selection
-from surrogate_uq.numerics.linalg import identity_like, solve_upper
+from surrogate_uq.numerics.linalg import cholesky, diagonal, identity_like, solve_upper
 from surrogate_uq.numerics.tensors import row_blocks
 
 _COMPONENTS = 16
@@ -26,17 +26,30 @@ _RATIO_LEVELS, _SCALE_LEVELS, _AMPLITUDE_LEVELS = (
     for stride, shift in ((1, 0), (7, 3), (11, 3))
 )
 _NOISE_RATIOS = np.logspace(-6, 3, 37)  # g, with equal prior weights
-_TAIL_TERMS = (64, 640)  # m is twice the runs, between these limits
+_TAIL_TERMS = (16, 640)  # the least and the most
+SEARCHED_ROWS = 2048  # eight for each term of the largest chaos; all rows set the coefficients
 _ROUNDING = 1e-13  # the least residual, as a share of the output's spread
 
 
-def _triangle(basis: Basis, x: Tensor, y: Tensor) -> Tensor:
-    """R of the QR factorisation of (ψ(x), y), taken in blocks of rows."""
+def _triangle(basis: Basis, chosen: int, x: Tensor, y: Tensor) -> Tensor:
+    """R of the QR factorisation of (ψ(x), y).
+
+    For many rows it is the Cholesky factor of their Gram matrix, which is several times faster.
+    That has half the digits, so it is given only what a first fit of the chosen terms leaves of y.
+    """
     size = len(basis.terms) + 1
-    factor = x.new_zeros(0, size)
-    for rows in row_blocks(x, size, at_least=8 * size):
+    if len(y) <= SEARCHED_ROWS:
+        return torch.linalg.qr(torch.cat([basis(x), y[:, None]], 1), mode="r").R
+    gram, first = x.new_zeros(size, size), None
+    for rows in row_blocks(x, size, at_least=SEARCHED_ROWS):
         block = torch.cat([basis(x[rows]), y[rows, None]], 1)
-        factor = torch.linalg.qr(torch.cat([factor, block]), mode="r").R
+        if first is None:
+            first = torch.linalg.lstsq(block[:, :chosen], block[:, -1:], driver="gels").solution
+        block[:, -1:] -= block[:, :chosen] @ first
+        gram.addmm_(block.T, block)
+    diagonal(gram).add_(_ROUNDING**2)
+    factor = cholesky(gram)[0].T
+    factor[:, -1:] += factor[:, :chosen] @ first
     return factor
 
 
@@ -55,13 +68,16 @@ class Conditioned:
     information: Tensor  # what the runs say along each of the last m axes, over 1 / (g τ²)
 
     @classmethod
-    def of(cls, polynomials: Polynomials, found: Selection, x: Tensor, y: Tensor) -> Self:
-        k, m = len(found.chosen), min(len(found.others), int(np.clip(2 * len(y), *_TAIL_TERMS)))
+    def of(
+        cls, polynomials: Polynomials, found: Selection, x: Tensor, y: Tensor, tail: float = 2
+    ) -> Self:
+        """There are `tail` further terms for each run. The terms were chosen on the first runs."""
+        k, m = len(found.chosen), min(len(found.others), int(np.clip(tail * len(y), *_TAIL_TERMS)))
         basis = Basis.of(polynomials, np.concatenate([found.chosen, found.others[:m]]))
         widths = x.new_tensor(np.sqrt(found.odds[:m] / found.odds[:m].sum()))
-        factor = _triangle(basis, x, y)
-        tail, rest = factor[k:, k:-1] * widths, factor[k:, -1]  # beyond the span of A
-        left, singular, right = torch.linalg.svd(tail, full_matrices=len(tail) < m)
+        factor = _triangle(basis, k, x, y)
+        others, rest = factor[k:, k:-1] * widths, factor[k:, -1]  # beyond the span of A
+        left, singular, right = torch.linalg.svd(others, full_matrices=len(others) < m)
         along, spare = rest @ left, max(len(y) - k, 1)
         beyond = (rest - left @ along).square().sum() + spare * _ROUNDING**2
 

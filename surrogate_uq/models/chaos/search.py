@@ -226,14 +226,17 @@ class _Stepwise:
         return float(fit + _PRIOR_WEIGHT * self._log_prior(self.chosen[1:]).sum())
 
 
-def select_terms(table: Array, degrees: Terms, y: Array, start: Terms | None = None) -> Selection:
+def select_terms(
+    table: Array, degrees: Terms, y: Array, start: Terms | None = None, most: int = MAX_TERMS
+) -> Selection:
     """The terms of highest posterior probability that a stepwise search meets.
 
     `table` is (degree + 1, d, n): each input's polynomials at the runs, up to its `degrees`. The
-    search begins with the terms of `start`, or with the constant alone.
+    search begins with the terms of `start`, or with the constant alone. It keeps at `most` so
+    many.
     """
     n, d, varied = len(y), len(degrees), np.flatnonzero(degrees)
-    most = max(1, min(MAX_TERMS, n - 1, math.ceil(_MOST_SHARE * n)))
+    most = max(1, min(most, n - 1, math.ceil(_MOST_SHARE * n)))
     state = _Stepwise(table, degrees, y, most)
     pool = state.pool
     state.take(state.find(np.zeros((1, d), np.int64))[0])

@@ -7,3 +7,6 @@ from surrogate_uq.testing import ModelContract
 class TestPolynomialChaos(ModelContract):
     def make(self):
         return PolynomialChaos()
+
+    def make_quick(self):
+        return PolynomialChaos(max_degree=2)

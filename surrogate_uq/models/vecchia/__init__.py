@@ -1,0 +1,1 @@
+"""A Gaussian process that conditions on nearest neighbours, around a global trend."""
