@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from surrogate_uq.core.options import require_choice
 from surrogate_uq.core.progress import Progress, silent
+from surrogate_uq.core.result import Result
 from surrogate_uq.eos.curves import Curve, CurveOptions, UndeterminedError, prepare
 from surrogate_uq.eos.fitting import ALL_FORMS, Fitter, announce
 from surrogate_uq.eos.forms import FORMS, PROPERTIES
@@ -81,7 +82,7 @@ class NextVolume:
 
 @record("eos_analysis")
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis:
+class Analysis(Result):
     """The study of one curve, as `analyze` returns it.
 
     Attributes
@@ -137,7 +138,7 @@ class Analysis:
 
 @record("eos_survey")
 @dataclass(frozen=True, eq=False)
-class Survey:
+class Survey(Result):
     """Many curves by each of several forms, as `analyze` returns them.
 
     Attributes

@@ -15,6 +15,9 @@ from surrogate_uq.numerics.optimise.least_squares import EPS, Regression, regres
 from surrogate_uq.numerics.tensors import Array, to_numpy, to_tensor
 
 _FEWEST_FOR_OWN_NOISE = 6  # rows of each kind: two more than the parameters can absorb
+# Most solids have a B′ of 3 to 8. Open frameworks that soften under pressure reach about -10.
+_PHYSICAL_BPRIME = (-15.0, 30.0)
+_CERTAIN = 3.0  # standard errors
 
 
 class FormRegression:
@@ -103,6 +106,17 @@ class FormRegression:
             else:
                 problems[k] = "there are too few points to learn the noise; give it, or add volumes"
         return problems
+
+    def unphysical(self) -> dict[int, str]:
+        """The same, for the curves that have an answer, but with a B′ that no solid has."""
+        values = to_numpy(self.fit.solution.parameters[:, 3])
+        stds = to_numpy(self.fit.curvature.factor[:, 3].norm(dim=1))
+        beyond = np.abs(values - values.clip(*_PHYSICAL_BPRIME)) > _CERTAIN * stds
+        return {
+            k: f"the curve is unphysical: it gives B′ = {values[k]:.0f}, where solids have about 3 "
+            "to 8. Look for an energy that did not converge, or a change of phase or magnetic state"
+            for k in sorted(set(np.flatnonzero(beyond).tolist()) - set(self.problems()))
+        }
 
     def in_user_units(self) -> tuple[Array, Array]:
         """The scale (4,) and shift (curves, 4) from fitted parameters to Å³, eV and GPa."""

@@ -25,6 +25,7 @@ from surrogate_uq.numerics.tensors import resolve_device, to_numpy
 
 ALL_FORMS = (*FORMS, "gp")
 _OFFSET_ERRORS = 6  # standard errors of the pressures' mean residual that mark an offset
+_USUAL_BPRIME = (-2.0, 12.0)  # a parabola has -1
 
 
 def fit(
@@ -64,7 +65,7 @@ def fit(
     Raises
     ------
     UndeterminedError
-        If a single curve cannot determine the properties. It says which volumes to add.
+        If a single curve cannot determine the properties, or is unphysical. It says what to do.
 
     Examples
     --------
@@ -115,9 +116,17 @@ class Fitter:
         result = self._by_gp(curve) if form == "gp" else self._analytic(curve, form, method)
         return replace(result, notices=(*result.notices, *_cautions(result)))
 
+    def _problems(self, regression: FormRegression) -> dict[int, str]:
+        """Forms disagree on unphysical curves, so Vinet's judges each that has an unusual B′."""
+        Bprime, problems = to_numpy(regression.fit.solution.parameters[:, 3]), regression.problems()
+        if len(odd := np.flatnonzero(Bprime.clip(*_USUAL_BPRIME) != Bprime)):
+            judge = FormRegression(FORMS["vinet"], regression.curves[odd], self.device)
+            problems |= {int(odd[k]): why for k, why in judge.unphysical().items()}
+        return problems
+
     def _analytic(self, curve: Curve, form: str, method: str) -> Fit:
         regression = FormRegression(FORMS[form], curve[None], self.device)
-        if problems := regression.problems():
+        if problems := self._problems(regression):
             raise UndeterminedError(problems[0])
         parameters: Linearised | Sampled = Linearised.of(regression.fit, self.seed)
         diagnostics = None
@@ -141,6 +150,8 @@ class Fitter:
         )
 
     def _by_gp(self, curve: Curve) -> Fit:
+        if problems := FormRegression(FORMS["vinet"], curve[None], self.device).unphysical():
+            raise UndeterminedError(problems[0])
         gp = StrainGP.of(curve, self.device, self.seed)
         draws, _, missing = gp.sample(self.paths)
         if missing > len(draws):
@@ -213,7 +224,9 @@ class Fitter:
             residuals = regression.y - regression.model(found.solution.parameters)
             energies = residuals[:, : regression.at_energy.shape[1]]
             fits.rmse[index] = to_numpy(energies.square().mean(1).sqrt())
-            fits.problems.update({int(index[k]): why for k, why in regression.problems().items()})
+            fits.problems.update(
+                {int(index[k]): why for k, why in self._problems(regression).items()}
+            )
         return []
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.result import Result
 from surrogate_uq.eos.curves import Curve
 from surrogate_uq.eos.forms import FORMS, PROPERTIES
 from surrogate_uq.eos.gaussian_process import StrainGP
@@ -26,7 +27,7 @@ KEPT_DRAWS = 399
 
 @record("eos_fit")
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Result):
     """One curve by one form and method, as `fit` returns it.
 
     Attributes
@@ -141,7 +142,7 @@ class Fit:
 
 @record("eos_fits")
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits:
+class Fits(Result):
     """Many curves by one form and method, as `fit` returns them. A curve with no answer is NaN.
 
     Attributes

@@ -19,6 +19,7 @@ from surrogate_uq.kernels.derivatives import DerivativeCovariance, DerivativeMod
 from surrogate_uq.models.derivative.noise_prior import TiedNoiseEvidence
 from surrogate_uq.models.derivative.observations import Observations, check_orders, known_noise
 from surrogate_uq.models.derivative.process import DerivativeProcess, SeparatePaths
+from surrogate_uq.models.derivative.signs import refuse_wrong_sign
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import Hyperparameters, infer_hyperparameters
 from surrogate_uq.models.exact.process import ExactProcess
@@ -35,6 +36,7 @@ KERNELS = {
     "matern32": ("matern32",),
 }
 MAX_ROWS = 5000  # the covariance is dense, and its factor costs the cube of this
+_MOSTLY_NOISE = 0.4  # of the mean square of one kind of observation
 
 
 @record("derivative_gp")
@@ -130,6 +132,11 @@ class DerivativeGP(Surrogate):
         -------
         self
             The fitted model. If the fit fails, any earlier fit is kept.
+
+        Raises
+        ------
+        ValueError
+            If the derivatives agree with the values only once their sign is reversed.
         """
         with self._fitting() as rng:
             self.process_ = self._fit(*self._take_data(X, y), rng, order)
@@ -186,7 +193,18 @@ class DerivativeGP(Surrogate):
         kind = TiedNoiseEvidence if data.learned.shape[1] > 1 else Evidence
         evidence = kind(model, data.points.packed(), data.y, data.learned, known)
         sample = self.hyperparameters == "posterior"
-        found = infer_hyperparameters(data.snapped(evidence), rng, sample)
+        snapped = data.snapped(evidence)
+        refuse_wrong_sign(snapped, data.points.order, self.input_names_)
+        found = infer_hyperparameters(snapped, rng, sample)
+        squares = data.y.square() @ data.learned / data.learned.sum(0)
+        if (
+            len(data.kinds) > 1
+            and (found.noise_variance[0] > _MOSTLY_NOISE * squares)[squares > 0].any()
+        ):
+            self.notices_.append(
+                "One kind of observation is taken to be mostly noise. Unless it is, the values and "
+                "derivatives disagree; check their units, and the order of the inputs."
+            )
         process = data.restore(ExactProcess.of(evidence, found.vectors, rng))
         return process, self._describe(data, model.stationary(found.theta), found)
 
