@@ -139,8 +139,8 @@ def cross_validate(
     points = Points.aligned(columns.decode(X), order, low_fidelity, fidelity)
     points.require_only(model.extras, model)
     if isinstance(folds, str) and folds == "loo":
-        if groups is not None:
-            raise ValueError('"loo" holds out single runs; with groups, give a number of folds')
+        if groups is not None or fidelity is not None:
+            raise ValueError('"loo" holds out single runs; with groups or fidelity, give a number')
         return _leave_one_out(model, points, y)
     if hasattr(folds, "get_n_splits"):
         labels = None if groups is None else find_groups(X, columns, groups)

@@ -3,44 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special, stats
+from numpy.typing import NDArray
+from scipy import stats
 
 from surrogate_uq.analysis.failure_region import FailureRegion
+from surrogate_uq.analysis.groups import same_rows, shared_inputs
 from surrogate_uq.analysis.scores import Validation, by_output
 from surrogate_uq.analysis.statistics.local_effects import input_dependence
 from surrogate_uq.auto.estimator import AutoSurrogate
-from surrogate_uq.core.messages import Level, listing, number, percent, rows_in_words
+from surrogate_uq.core.messages import Level, listing, number, rows_in_words
 from surrogate_uq.numerics.tensors import Array
-from surrogate_uq.studies.verdict import Finding, Verdict, guessed
+from surrogate_uq.studies.held_out import accuracy, calibration, far_misses, ignored_columns
+from surrogate_uq.studies.reach import Reach
+from surrogate_uq.studies.verdict import Finding, Remark, Verdict, guessed, merged
 
 if TYPE_CHECKING:
     from surrogate_uq.studies.study import Study
 
-_FAR = 5.0  # standard deviations
 _FEW_RUNS = 15
+_FEW_GROUPS = 8
+_IN_STEP = 0.9999  # the rank correlation of an input with an output that it merely restates
+_COMPARED_RUNS = 10_000
 
 
 def judge(study: Study) -> Verdict:
     """Check a study's surrogate, its data and its input distributions."""
-    model = study.model
-    predictions = list(_run_count(model.X_train_))
-    predictions += guessed(study.guesses)
-    tested = 0 if model.validation_ is None else len(model.validation_.rows)
-    if tested < min(_FEW_RUNS, len(study.rows)):
-        message = f"Only {tested} runs were held out to test it; raise the time budget for more."
-        predictions.append(Finding("caution", message))
-    for name, validation in held_out(model).items():
-        if np.ptp(validation.observed) == 0:
-            message = f"{name!r} is the same in every held-out run, so nothing tests the surrogate."
-            predictions.append(Finding("caution", message))
-            continue
-        predictions += [accuracy(name, validation), calibration(name, validation)]
-        predictions += _far_misses(name, validation, study)
-        predictions += _ignored_groups(name, validation, study)
-    return Verdict(predictions, [*_reach(study), *_failures(study), *_assumptions(study)])
+    reach = Reach(study, held_out(study.model))
+    predictions = [
+        *_run_count(study),
+        *guessed(study.guesses),
+        *_outliers(study),
+        *merged(_by_output(study)),
+        *reach.blind_spots(),
+    ]
+    return Verdict(predictions, [*reach.findings(), *_failures(study), *_assumptions(study)])
 
 
 def held_out(model: AutoSurrogate) -> dict[str, Validation]:
@@ -48,48 +48,26 @@ def held_out(model: AutoSurrogate) -> dict[str, Validation]:
     return {} if model.validation_ is None else by_output(model.validation_, model.output_names_)
 
 
-def accuracy(name: str, validation: Validation) -> Finding:
-    """Judge the held-out error against the output's own spread."""
-    r2, at_least = float(validation.r2.value), float(validation.r2.quantile(0.025))
-    error = f"a typical error (RMSE) of {number(float(validation.rmse.value), digits=2)}"
-    if r2 <= 0:
-        return Finding(
-            "poor",
-            f"On held-out runs, {name!r} is predicted no better than by its average, with {error}. "
-            "It needs more runs, or depends on something that is not among the inputs.",
-        )
-    facts = f"On held-out runs it explains {percent(r2)} of the variance of {name!r}, with {error}."
-    if r2 < 0.5:
-        return Finding("poor", f"{facts} The rest is noise, or needs more runs or more inputs.")
-    if r2 < 0.9:
-        return Finding("caution", f"{facts} That shows trends, but single predictions are rough.")
-    if at_least < 0.8:
-        return Finding(
-            "caution", f"{facts} The true share could be as low as {percent(max(at_least, 0))}."
-        )
-    return Finding("good", facts)
+def _by_output(study: Study) -> Iterator[tuple[str, Remark]]:
+    X = study.model.X_train_
+    for name, validation in held_out(study.model).items():
+        if np.ptp(validation.observed) == 0:
+            sentence = "{name} is the same in every held-out run, so nothing tests the surrogate."
+            yield name, Remark("caution", sentence, {})
+            continue
+        repeats = same_rows(X[validation.rows])
+        remarks = [
+            accuracy(validation, repeats, study.questions.tolerance.get(name)),
+            calibration(validation),
+            *far_misses(validation, study.rows),
+            *ignored_columns(validation, study.groups),
+            *_restating_inputs(validation, X, study.model.input_names_),
+        ]
+        yield from ((name, remark) for remark in remarks)
 
 
-def calibration(name: str, validation: Validation) -> Finding:
-    """Judge the 95% bands, allowing for the luck of a finite number of held-out runs."""
-    coverage = float(validation.coverage.value)
-    facts = (
-        f"The 95% bands for {name!r} hold {percent(coverage)} of {len(validation.rows):,} "
-        "held-out runs"
-    )
-    if coverage < 0.91 and validation.coverage.quantile(0.975) < 0.95:
-        level: Level = "poor" if coverage < 0.8 else "caution"
-        return Finding(level, f"{facts}, so the error bars are too narrow.")
-    if coverage < 0.91:
-        return Finding("note", f"{facts}. With so few runs, that shortfall could be chance.")
-    central = int((np.abs(validation.pit - 0.5) <= 0.25).sum())
-    runs = len(validation.rows)
-    if central > 0.7 * runs and stats.binom.sf(central - 1, runs, 0.5) < 0.01:
-        return Finding("good", f"{facts}. For most runs they are wider than needed.")
-    return Finding("good", f"{facts}.")
-
-
-def _run_count(X: Array) -> Iterator[Finding]:
+def _run_count(study: Study) -> Iterator[Finding]:
+    X, validation = study.model.X_train_, study.model.validation_
     runs, inputs = len(np.unique(X[:100_000], axis=0)), X.shape[1]
     if runs < max(_FEW_RUNS, 3 * inputs) and len(X) <= 100_000:
         level: Level = "poor" if runs < max(8, inputs + 2) else "caution"
@@ -98,63 +76,52 @@ def _run_count(X: Array) -> Iterator[Finding]:
             f"Only {runs} different runs span {inputs} input{'s' * (inputs > 1)}, so checks "
             f"here are themselves uncertain. Aim for {max(20, 10 * inputs)} or more.",
         )
+    tested = 0 if validation is None else len(validation.rows)
+    if tested < min(_FEW_RUNS, len(X) // 2):
+        message = f"Only {tested} runs were held out to test it; raise the time budget for more."
+        yield Finding("caution", message)
+    if validation is not None and validation.groups is not None:
+        yield from _groups(X[validation.rows], validation.groups, study.model.input_names_)
 
 
-def _far_misses(name: str, validation: Validation, study: Study) -> Iterator[Finding]:
-    """Runs far outside their bands, which the share inside the bands does not show."""
-    error = np.abs(validation.observed - validation.mean)
-    surprising = np.abs(validation.pit - 0.5) > 0.5 - special.ndtr(-_FAR)
-    far = surprising & (error > 0.1 * validation.observed.std())
-    if far.any():
-        rows = study.rows[validation.rows[far][np.argsort(-error[far])]]
-        gross = far & (error > 0.5 * validation.observed.std())
-        weighty = far.mean() > 0.01 or gross.mean() > 0.002
-        yield Finding(
-            "caution" if weighty else "note",
-            f"{name!r} lies far outside its band in {rows_in_words(rows)} of the table, with "
-            f"errors of up to {number(error[far].max(), digits=2)}. Look there for a faulty "
-            "run or a sharp change.",
-        )
-
-
-def _ignored_groups(name: str, validation: Validation, study: Study) -> Iterator[Finding]:
-    for column, codes in study.groups.items():
-        kinds = codes[validation.rows]
-        samples = [validation.pit[kinds == kind] for kind in np.unique(kinds)]
-        if len(samples) > 1 and np.ptp(validation.pit) and stats.kruskal(*samples).pvalue < 0.005:
-            yield Finding(
-                "caution",
-                f"The errors in {name!r} depend on the text column {column!r}, which is not an "
-                "input. Fit each of its values separately, or code it as numbers.",
-            )
-
-
-def _reach(study: Study) -> Iterator[Finding]:
-    """Whether the input distributions ask about places where there are no runs."""
-    if not study.statistics:
-        yield Finding("caution", "The fit was interrupted before its statistics were computed.")
+def _groups(X: Array, groups: NDArray[np.intp], names: Sequence[str]) -> Iterator[Finding]:
+    """What the held-out runs lacked, unless it was only their own copies."""
+    count, shared = len(np.unique(groups)), list(compress(names, shared_inputs(X, groups)))
+    if count == same_rows(X).max() + 1:
         return
-    X, names = study.model.X_train_, study.model.input_names_
-    outside = study.extrapolating
-    sample = study.inputs.sample(1024)
-    beyond = ((sample < X.min(0)) | (sample > X.max(0))).mean(0)
-    wide = [n for n, share in zip(names, beyond, strict=True) if share > max(0.02, 2 / len(X))]
-    tied = [n for n, share in zip(names, input_dependence(X), strict=True) if share]
-    tied = tied if study.inputs.independent else []
+    which = f"that share their {listing(shared)}" if shared else "that belong together"
+    facts = f"Runs {which} were held out together, so the errors are those of a new group."
+    if count >= max(_FEW_GROUPS, 3 * len(shared)):
+        yield Finding("note", facts)
+    else:
+        wanted = max(2 * _FEW_GROUPS, 10 * len(shared))
+        advice = f"Aim for {wanted} groups, with fewer runs in each if need be."
+        yield Finding("caution", f"{facts} Only {count} groups tested it. {advice}")
 
-    causes = [f"It reaches past the runs' range of {listing(wide)}."] * bool(wide)
-    if tied:
-        causes.append(
-            f"In the table, {listing(tied, 4)} largely follow{'s' * (len(tied) == 1)} from the "
-            "other inputs, but the statistics vary every input on its own, into combinations "
-            "that were never run. Give their correlations, or leave out the redundant inputs."
+
+def _outliers(study: Study) -> Iterator[Finding]:
+    if len(rows := study.rows[np.asarray(getattr(study.model, "outliers_", ()), dtype=np.intp)]):
+        yield Finding(
+            "caution",
+            f"The fit leaves out {rows_in_words(rows)} of the table, which the runs nearby "
+            "contradict. Check for a run that did not converge. If such a result is real, the "
+            "response has a feature there that needs more runs.",
         )
-    if outside > 0.1 or (outside > 0.02 and causes):
-        share = percent(outside)
-        facts = f"{share[0].upper()}{share[1:]} of the input distribution lies outside the runs."
-        yield Finding("poor" if outside > 0.3 else "caution", " ".join([facts, *causes]))
-    elif tied:
-        yield Finding("caution", causes[-1])
+
+
+def _restating_inputs(validation: Validation, X: Array, names: Sequence[str]) -> Iterator[Remark]:
+    """An input that the output follows exactly, and that itself follows from the other inputs."""
+    rows, y = validation.rows[:_COMPARED_RUNS], validation.observed[:_COMPARED_RUNS]
+    ranks = stats.rankdata(np.c_[X[rows], y], axis=0)
+    for k in np.flatnonzero(input_dependence(ranks[:, :-1])):
+        if abs(np.corrcoef(ranks[:, k], ranks[:, -1])[0, 1]) > _IN_STEP:
+            yield Remark(
+                "caution",
+                "The input {input} moves exactly in step with {name}, and follows from the other "
+                "inputs. If it is a result of the simulator, --ignore it.",
+                {"input": repr(names[k])},
+            )
+            return
 
 
 def region_in_words(region: FailureRegion, names: Sequence[str], X: Array) -> str:

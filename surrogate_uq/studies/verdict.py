@@ -4,18 +4,44 @@ Predictions and statistics are judged apart: a surrogate can be accurate near it
 input distributions ask about places where there are none.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import UserString
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from surrogate_uq.core.messages import Guess, Level
+from surrogate_uq.core.messages import Guess, Level, listing
 
 _WORST_FIRST: tuple[Level, ...] = ("poor", "caution", "good", "note")
+_MOST_MERGED = 4  # outputs named in one finding; the tables of the report have them all
 
 
 class Finding(NamedTuple):
     level: Level
     text: str
+
+
+class Remark(NamedTuple):
+    """A finding about one output: a sentence whose fields are `name` and the keys of `facts`."""
+
+    level: Level
+    sentence: str
+    facts: Mapping[str, str]
+
+
+def merged(remarks: Iterable[tuple[str, Remark]]) -> list[Finding]:
+    """One finding for all the outputs of which the same is said, with their facts in order."""
+    alike: dict[tuple[Level, str], dict[str, Mapping[str, str]]] = {}
+    for name, (level, sentence, facts) in remarks:
+        alike.setdefault((level, sentence), {})[name] = facts
+    findings = []
+    for (level, sentence), outputs in alike.items():
+        fields = {"name": listing(outputs, _MOST_MERGED)}
+        for key in next(iter(outputs.values())):
+            values = [facts[key] for facts in outputs.values()]
+            values = values if len(set(values)) > 1 else values[:1]
+            fields[key] = listing(map(UserString, values), _MOST_MERGED)  # without quotes
+        findings.append(Finding(level, sentence.format_map(fields)))
+    return findings
 
 
 @dataclass(frozen=True)

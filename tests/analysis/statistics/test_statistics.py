@@ -81,7 +81,7 @@ def test_inputs_are_matched_by_name_and_extrapolation_is_counted():
     ("marginal", "correlation", "message"),
     [
         (stats.norm(0, -1), None, "valid parameters"),
-        ("normal", None, "SciPy distribution"),
+        (stats.norm.pdf, None, "SciPy distribution"),
         (stats.norm(), [[1, 2], [2, 1]], "positive definite"),
         (stats.norm(), [[1, 0.1], [0.5, 1]], "symmetric"),
     ],
