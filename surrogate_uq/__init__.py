@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from surrogate_uq.models.parametric.estimator import ParametricModel as ParametricModel
     from surrogate_uq.models.sparse.estimator import SparseGP as SparseGP
     from surrogate_uq.models.standardised import StandardisedSurrogate as StandardisedSurrogate
+    from surrogate_uq.models.vecchia.estimator import VecchiaGP as VecchiaGP
     from surrogate_uq.numerics.mixture import Mixture as Mixture
     from surrogate_uq.numerics.sampling.convergence import ConvergenceError as ConvergenceError
     from surrogate_uq.records import record as record
@@ -84,6 +85,7 @@ _MODULES = {
     "SparseGP": "models.sparse.estimator",
     "StandardisedSurrogate": "models.standardised",
     "Surrogate": "core.surrogate",
+    "VecchiaGP": "models.vecchia.estimator",
     "calibrate": "analysis.calibration.posterior",
     "cross_validate": "analysis.validation",
     "export": "exports.targets",
