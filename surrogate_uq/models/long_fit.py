@@ -65,6 +65,7 @@ def _settings(model: Model) -> dict[str, str]:
         options["random_state"] = model.seed_
     names = ("input_names_", "output_names_", "column_names_")
     columns = [name for kind in names for name in getattr(model, kind, ())]
+    options["levels of the inputs"] = dict(getattr(model, "levels_", {}))
     settings = {"model": type(model).__name__, "library version": __version__, **options}
     return {name: str(value) for name, value in (settings | {"list of columns": columns}).items()}
 

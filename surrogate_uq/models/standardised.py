@@ -15,6 +15,7 @@ from surrogate_uq.core.process import Process, ZeroProcess
 from surrogate_uq.core.scaling import Rescaled, Scaling
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.models.blind_spots import with_blind_spots
+from surrogate_uq.models.features.learning import Features, learn_features
 from surrogate_uq.models.long_fit import Distributed, Folder, long_fit
 from surrogate_uq.numerics.runtime.checkpoint import NO_CHECKPOINT, Checkpoint
 from surrogate_uq.numerics.runtime.ranks import ALONE, Ranks
@@ -25,14 +26,15 @@ from surrogate_uq.numerics.tensors import to_numpy
 class StandardData:
     """Training data with zero mean and unit variance. Constant outputs are left out."""
 
-    x: Tensor  # (n, d); a constant input is all zero
+    x: Tensor  # (n, features); a constant input is all zero
     y: Tensor  # (n, varying outputs)
-    inputs: Scaling
+    inputs: Scaling  # of the features
     outputs: Scaling  # of all outputs
-    input_names: tuple[str, ...]
+    input_names: tuple[str, ...]  # of the features
     output_names: tuple[str, ...]  # of the varying outputs
     ranks: Ranks = ALONE  # `x` and `y` are this rank's rows
     checkpoint: Checkpoint = NO_CHECKPOINT
+    features: Features | None = None  # gives `x` from the user's inputs
 
     @property
     def output_scale(self) -> Tensor:
@@ -41,13 +43,16 @@ class StandardData:
 
 
 class StandardisedSurrogate(Surrogate):
-    """A base for models that handles units, offsets and constant columns, so that they need not.
+    """A base for models that handles units, constant columns, levels and scales for them.
 
     A subclass stores its options in `__init__`, with `device` and `random_state` among them, and
     defines `_check_options(rows, outputs)` and `_fit_standard(data, rng)`. The latter returns a
     `Process` from `data.x` to `data.y`, whose columns have zero mean and unit variance. Constant
     outputs are left out of `data.y`; `data.output_names` and `data.output_scale` give the name and
     the standard deviation of the others.
+
+    The columns of `data.x` are features, named in `data.input_names`: a number or its log, and one
+    or more coordinates for a categorical input, in which levels that act alike lie close together.
 
     Attributes
     ----------
@@ -84,6 +89,11 @@ class StandardisedSurrogate(Surrogate):
         """Whether to leave out the doubt about what the runs cannot show."""
         return getattr(self, "hyperparameters", None) == "map"
 
+    @property
+    def _learns_scales(self) -> bool:
+        """Whether inputs may be logged. A kernel of the user's own is meant for them as given."""
+        return isinstance(getattr(self, "kernel", ""), str)
+
     def _report(self, output: str, estimates: dict[str, Estimate]) -> None:
         """Add one output's hyperparameters. With several outputs, its name comes first."""
         prefix = f"{output}." if len(self.output_names_) > 1 else ""
@@ -98,26 +108,29 @@ class StandardisedSurrogate(Surrogate):
         checkpoint: Checkpoint = NO_CHECKPOINT,
     ) -> Process:
         self._check_options(ranks.total(len(y)), y.shape[1])
-        inputs, outputs = Scaling.of(x, ranks), Scaling.of(y, ranks)
+        outputs = Scaling.of(y, ranks)
         for name in compress(self.output_names_, (~outputs.varies).tolist()):
             self.notices_.append(f"{name} is the same in every run; the model is that constant.")
         if not outputs.varies.any():
-            return Rescaled(ZeroProcess(), inputs, outputs)
-        for name in compress(self.input_names_, (~inputs.varies).tolist()):
+            return Rescaled(ZeroProcess(), Scaling.of(x, ranks), outputs)
+        features = learn_features(x, y, self.input_names_, self.levels_, ranks, self._learns_scales)
+        for name in compress(features.names, (~features.scaling.varies).tolist()):
             self.notices_.append(f"{name} is the same in every run; its effect is unknown.")
+        self.notices_ += features.notices
         names = tuple(compress(self.output_names_, outputs.varies.tolist()))
         targets = outputs.standardise(y)[:, outputs.varies]
         data = StandardData(
-            inputs.standardise(x),
+            features(x),
             targets,
-            inputs,
+            features.scaling,
             outputs,
-            self.input_names_,
+            features.names,
             names,
             ranks,
             checkpoint,
+            features,
         )
-        process = Rescaled(self._fit_standard(data, rng), inputs, outputs)
+        process = features.on_inputs(Rescaled(self._fit_standard(data, rng), data.inputs, outputs))
         if self._plain:
             return process
         if not ranks.alone:
@@ -170,6 +183,7 @@ class ScalableSurrogate(StandardisedSurrogate):
                 f"Fitted to {total:,} runs in {ranks.count} processes; the model keeps a sample "
                 f"of {len(kept):,} as its training data."
             )
+        vars(self).pop("columns_", None)  # if it was cached, then for this rank's rows
         self.X_train_ = to_numpy(kept[:, : x.shape[1]].contiguous())
         self.y_train_ = to_numpy(kept[:, x.shape[1] :].contiguous()).reshape(
             -1, *self.output_shape_

@@ -43,7 +43,7 @@ def with_gradient(function: Callable[[Tensor], Tensor]) -> Objective:
 
 
 @cache
-def _scipy_blas() -> ThreadpoolController:
+def scipy_blas() -> ThreadpoolController:
     return ThreadpoolController().select(prefix="libscipy_openblas")
 
 
@@ -106,7 +106,7 @@ def minimise(
     options = {"maxiter": max_iterations, "gtol": 1e-12}
     if method == "lbfgs":
         options |= {"maxcor": 20, "ftol": 0.0, "maxfun": 20 * max_iterations, "maxls": 10}
-    with _scipy_blas().limit(limits=1):  # its idle threads would spin against torch's
+    with scipy_blas().limit(limits=1):  # its idle threads would spin against torch's
         scipy.optimize.minimize(
             search.evaluate,
             to_numpy(start).astype(np.float64),
