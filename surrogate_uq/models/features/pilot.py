@@ -112,7 +112,7 @@ class Pilot:
         return float(special.expit(theta[self.head - 2]))
 
     def projection(self, theta: Array) -> Array:
-        """From `x` and all the indicators, side by side, to points whose squared distances are s."""
+        """From `x` beside all the indicators, to points whose squared distances are s."""
         d, parts = self.x.shape[1], []
         for c, count in enumerate(self.counts):
             own = math.exp(theta[d + c]) / math.sqrt(2) * np.eye(count)

@@ -16,8 +16,9 @@ Mask = NDArray[np.bool_]
 
 LEAST_SPAN = 10.0  # within one decade, a log differs too little from the input itself
 _HINT = 3.0  # a gain in the log likelihood of a polynomial that is worth a Gaussian process
-# The evidence that it takes to depart from the scale on which an input's runs are spread.
-_TO_LOG, _TO_LINEAR = 5.0, 2.0
+# The evidence that it takes to depart from the scale on which an input's runs are spread. Evenly
+# spread runs may start near zero by accident, so their log must also cut the errors by a third.
+_TO_LINEAR, _TO_LOG, _TO_LOG_PER_RUN = 2.0, 5.0, 0.4
 _MOST_TRIED = 6  # inputs that are tried one by one, the most relevant first
 _TRIAL_STEPS = 12
 _GRID = 2.0**24  # as `snap` has it
@@ -85,7 +86,8 @@ def choose_logs(
         return spread
 
     def price(logged: Mask) -> float:
-        return float(_TO_LOG * (logged & ~spread).sum() + _TO_LINEAR * (spread & ~logged).sum())
+        to_log = _TO_LOG + _TO_LOG_PER_RUN * len(x)
+        return float(to_log * (logged & ~spread).sum() + _TO_LINEAR * (spread & ~logged).sum())
 
     def fitted(logged: Mask) -> tuple[float, Mask, list[tuple[Fit, float]]]:
         z = scales.applied(x, logged)
