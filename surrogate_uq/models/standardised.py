@@ -130,7 +130,9 @@ class StandardisedSurrogate(Surrogate):
             checkpoint,
             features,
         )
-        process = features.on_inputs(Rescaled(self._fit_standard(data, rng), data.inputs, outputs))
+        process = features.on_inputs(
+            Rescaled(self._fit_standard(data, rng), data.inputs, outputs), x
+        )
         if self._plain:
             return process
         if not ranks.alone:

@@ -16,6 +16,7 @@ from surrogate_uq.core.columns import Column, Levels
 from surrogate_uq.core.messages import listing
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.scaling import Scaling
+from surrogate_uq.core.unseen import mixed_values
 from surrogate_uq.models.features.pilot import Fit, Pilot
 from surrogate_uq.models.features.places import learn_places, level_features
 from surrogate_uq.models.features.process import InputMap, LevelDoubt, Mapped, Variants
@@ -36,6 +37,7 @@ _REFINING_STEPS = 20
 _MOST_OUTPUTS = 4  # more are replaced by as many principal components
 _FLOOR = 0.01  # a log is exact down to this share of the smallest run
 _VARIANTS, _NUDGE = 16, 0.1  # draws of the hyperparameters, and the share of each that is taken
+_PROBES = 64
 _UNSEEN_STD = 1.5  # of the output at a level without runs, in units of that over the runs
 
 
@@ -56,12 +58,14 @@ class Features:
     def __call__(self, x: Tensor) -> Tensor:
         return self.scaling.standardise(x if self.map is None else self.map(x))
 
-    def on_inputs(self, process: Process) -> Process:
-        """A process from features before `scaling` to the outputs, as one from the inputs."""
+    def on_inputs(self, process: Process, x: Tensor) -> Process:
+        """A process on features before `scaling`, as one on inputs. `x` are those of the runs."""
         if self.map is None:
             return process
         mapped = Mapped(process, self.map)
-        return mapped if self.doubt is None else LevelDoubt(mapped, self.map, *self.doubt)
+        if self.doubt is None:
+            return mapped
+        return LevelDoubt(mapped, self.map, *self.doubt).tempered(mixed_values(x, _PROBES))
 
 
 class _Response(NamedTuple):

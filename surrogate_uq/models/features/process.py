@@ -1,7 +1,8 @@
 """The map from inputs to features, and the processes that work through it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -128,6 +129,20 @@ class LevelDoubt(Process):
 
         width = 4 * max((each.alphas.numel() for each in self.variants), default=1)
         return map_rows(block, x, width, at_least=16)
+
+    @torch.no_grad()
+    def tempered(self, probes: Tensor) -> Self:
+        """With the variants adding no more than the process's own variance at a typical point.
+
+        A process that is far more accurate than the pilot has corrected most of its errors.
+        """
+        count = len(self.stds) - len(self.unseen)
+        if not count:
+            return self
+        added = self._terms(probes)[:, :count].square() @ self.stds[:count].square()
+        ratios = self.process.marginals(probes, False).variance / added
+        share = ratios.nan_to_num(1).median(0).values.clamp_max(1).sqrt()
+        return replace(self, stds=torch.cat([share * self.stds[:count], self.stds[count:]]))
 
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
         own = self.process.marginals(x, noise)
