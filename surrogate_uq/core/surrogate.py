@@ -114,7 +114,7 @@ class Surrogate(Inspectable, MultiOutputMixin, RegressorMixin, Model, ABC):
         return Columns.of_runs(self.input_names_, self.X_train_, self.levels_)
 
     @cached_property
-    def support_(self) -> Support:
+    def region_(self) -> Support:
         return Support.of(self._tensor(self.X_train_), self.columns_, self.process_.mean)
 
     @abstractmethod
@@ -327,7 +327,7 @@ class Surrogate(Inspectable, MultiOutputMixin, RegressorMixin, Model, ABC):
         -------
         Tensor of bool, of shape (n,)
         """
-        return self.support_.outside(x)
+        return self.region_.outside(x)
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         """An unfitted copy, to be fitted on some of the training rows.

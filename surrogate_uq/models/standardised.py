@@ -185,7 +185,7 @@ class ScalableSurrogate(StandardisedSurrogate):
                 f"Fitted to {total:,} runs in {ranks.count} processes; the model keeps a sample "
                 f"of {len(kept):,} as its training data."
             )
-        vars(self).pop("columns_", None)  # if it was cached, then for this rank's rows
+        self.__dict__.pop("columns_", None)  # if it was cached, then for this rank's rows
         self.X_train_ = to_numpy(kept[:, : x.shape[1]].contiguous())
         self.y_train_ = to_numpy(kept[:, x.shape[1] :].contiguous()).reshape(
             -1, *self.output_shape_
