@@ -1,71 +1,66 @@
-"""Choosing a model by cross-validation."""
+"""Choosing and blending models by cross-validation."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import clone
 from torch import Tensor
 
+from surrogate_uq.analysis.groups import find_groups, same_rows
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.analysis.validation import Rows, grouped_folds, validate_fold
+from surrogate_uq.analysis.validation import grouped_folds
 from surrogate_uq.auto.candidates import Candidate, default_candidates
+from surrogate_uq.auto.combined import Blend
+from surrogate_uq.auto.outcome import Outcome, claims_exactness
+from surrogate_uq.auto.race import Data, Fold, Race
+from surrogate_uq.auto.weights import Choice, choose, stack
 from surrogate_uq.core.options import require_positive
-from surrogate_uq.core.points import Points
 from surrogate_uq.core.process import Process
-from surrogate_uq.core.progress import Progress, silent
+from surrogate_uq.core.progress import Progress, first_part, silent
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.models.bounded.estimator import BoundedOutput
+from surrogate_uq.models.bounded.estimator import BoundedOutput, bounds_around
 from surrogate_uq.numerics.random import RandomState
-from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
-_COMPARED_RUNS = 150  # held out for every candidate; more would seldom change the choice
-_ONE_FOLD_FROM_ROWS = 300  # a fold then holds 60 runs or more, and each costs seconds
-_VALIDATED_RUNS = 500  # held out for the winner, as far as _EXTRA_SECONDS allow
-_EXTRA_SECONDS = 4.0  # by the cost model; on few rows the winner gets one more fold in any case
+_ALL_HELD_OUT_BELOW = 300  # groups of runs; with more, the first few folds give scores as good
+_VALIDATED_VALUES, _FEWEST_VALIDATED = 500, 150  # held out: over all outputs, and for each
 _MOST_HELD_OUT = 10_000  # in one fold; more would only cost time
-_FEW_ROWS = 20  # up to here, ten folds keep as many runs as possible for each fit
-_FINAL_FIT_COST = 1.5  # relative to the fit of a fold, which has fewer rows
-_COMPARED, _VALIDATED, _LAST_FIT = 0.75, 0.8, 0.85  # the progress that is reported at each stage
+_FEW_GROUPS = 20  # up to here, ten folds keep as many runs as possible for each fit
+_RACE_SHARE = 0.75  # of the progress that is reported
 
 
-def _relative_crps(validation: Validation) -> Array:
-    """For each run, summed over outputs in units of their spread."""
-    spread = validation.observed.std(0)
-    scores = validation.pointwise_crps / np.where(spread > 0, spread, np.inf)
-    return scores.reshape(len(scores), -1).sum(1)
-
-
-def choose(comparison: Mapping[str, Validation]) -> str:
-    """The lowest CRPS, if it beats the first candidate by a standard error; else the first."""
-    scores = {name: _relative_crps(validation) for name, validation in comparison.items()}
-    first, lowest = next(iter(scores)), min(scores, key=lambda name: scores[name].mean())
-    gain = scores[first] - scores[lowest]
-    return lowest if gain.mean() > gain.std() / np.sqrt(len(gain)) else first
-
-
-def _fold_count(rows: int) -> int:
-    return 5 if _FEW_ROWS < rows <= 5 * _VALIDATED_RUNS else max(10, rows // _MOST_HELD_OUT)
-
-
-def _folds_holding(runs: int, rows: int) -> int:
-    return -(-runs * _fold_count(rows) // rows)
+def _fold_plan(groups: int, outputs: int) -> tuple[int, int]:
+    """The number of folds, and how many of them to run."""
+    usual = _FEW_GROUPS < groups <= 5 * _VALIDATED_VALUES
+    count = min(groups, 5 if usual else max(10, groups // _MOST_HELD_OUT))
+    if groups < _ALL_HELD_OUT_BELOW:
+        return count, count
+    wanted = max(_FEWEST_VALIDATED, _VALIDATED_VALUES // outputs)
+    return count, min(count, -(-wanted * count // groups))
 
 
 @record("auto_surrogate")
 class AutoSurrogate(Surrogate):
-    """The candidate with the best cross-validated CRPS, fitted to all the runs.
+    """For each output, the blend of models that predicts held-out runs best.
+
+    The candidates are Gaussian processes with two kinds of kernel, on a log scale where the runs
+    favour it, and a sparse polynomial. A deep GP and a varying noise are tried where the errors of
+    those call for them. Bands that held too few held-out runs are widened.
 
     Parameters
     ----------
     time_budget
         Seconds to aim for, the final fit included. Candidates and folds that would overrun it
-        are left out, with a notice; one fold of one candidate always runs.
+        are left out, with a notice; one fold of one candidate always runs. Unless that happens,
+        the result does not depend on the machine's speed.
     candidates
-        Unfitted models by name, in order of preference. By default they suit the data.
+        Unfitted models by name, in order of preference. One of them is then chosen for all the
+        outputs, and kept as it is: the first, unless another beats it by a standard error.
     lower, upper
         Bounds that the outputs cannot pass. Every candidate then keeps inside them.
     progress
@@ -74,17 +69,23 @@ class AutoSurrogate(Surrogate):
         "cpu", "cuda" or "cuda:N". Every candidate uses it.
     random_state
         The seed of the folds and of every candidate.
+    n_jobs
+        Processes for the fits, through joblib; -1 is one for each core. By default one, or what
+        `joblib.parallel_config` says. Starting them takes a few seconds.
 
     Attributes
     ----------
     best_ : Surrogate
-        The chosen candidate, fitted to all the runs.
+        The chosen candidate or blend, fitted to all the runs.
     best_name_ : str
-        Its name. The first candidate is kept unless another beats it by a standard error.
+        Its name, which is a key of `comparison_`.
+    weights_ : dict of dict
+        For each output, the weight of each candidate that has any.
     comparison_ : dict of Validation
-        Each candidate's scores, on the same held-out runs.
+        The candidates' scores, on the same held-out runs.
     validation_ : Validation or None
-        The chosen candidate's scores, perhaps on more runs. None without two distinct runs.
+        The scores of the whole procedure, perhaps on more runs: each is predicted by a choice that
+        was made without it. None without two distinct runs.
 
     Examples
     --------
@@ -102,6 +103,7 @@ class AutoSurrogate(Surrogate):
     best_name_: str
     comparison_: dict[str, Validation]
     validation_: Validation | None
+    weights_: Mapping[str, Mapping[str, float]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -112,6 +114,7 @@ class AutoSurrogate(Surrogate):
         progress: Progress | None = None,
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.time_budget = time_budget
         self.candidates = candidates
@@ -120,99 +123,120 @@ class AutoSurrogate(Surrogate):
         self.progress = progress
         self.device = device
         self.random_state = random_state
+        self.n_jobs = n_jobs
 
     def archived_params(self) -> dict[str, Any]:
         return super().archived_params() | {"progress": None}
 
-    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Compare the candidates on held-out runs, and fit the best to all the runs.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame of shape (n, d)
+            The inputs.
+        y : array, tensor, Series or DataFrame of shape (n,) or (n, outputs)
+            The outputs.
+        groups : array_like, optional
+            A label for each run; runs with one label are held out together. By default these are
+            the runs at one input, or of one design or level where the table is a sweep.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, any earlier fit is kept.
+        """
+        with self._fitting() as rng:
+            self.process_ = self._fit(*self._take_data(X, y), rng, groups)
+        return self
+
+    def outside(self, x: Tensor) -> Tensor:
+        """`extrapolating` on tensors, by the chosen model's rule.
+
+        Parameters
+        ----------
+        x : Tensor of shape (n, d)
+            Inputs from `checked_inputs`.
+
+        Returns
+        -------
+        Tensor of bool, of shape (n,)
+        """
+        return self.best_.outside(x)
+
+    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator, groups: Any = None) -> Process:
         require_positive("time_budget", self.time_budget)
         deadline, announce = time.monotonic() + self.time_budget, self.progress or silent
-        candidates = {each.name: each for each in self._candidates(x, y, rng)}
-        folds = grouped_folds(
-            self.X_train_, _fold_count(len(x)), self.seed_, _folds_holding(_VALIDATED_RUNS, len(x))
-        )
-        trial = _Trial(self, deadline, folds, announce)
-        few = len(x) < _ONE_FOLD_FROM_ROWS
-        trial.compare(
-            list(candidates.values()), _folds_holding(_COMPARED_RUNS, len(x)) if few else 1
-        )
-        self.comparison_ = {name: trial.validation(name) for name in trial.parts}
-        self.best_name_ = choose(self.comparison_) if folds else next(iter(candidates))
-        winner = candidates[self.best_name_]
-        trial.extend(winner, max(int(_EXTRA_SECONDS / winner.cost), few))
-        self.validation_ = trial.validation(winner.name) if folds else None
-        announce(f"fitting {winner.name} to all runs", _LAST_FIT)
-        self.best_ = winner.model.fit_like(self)
+        bounds = bounds_around(y, self.lower, self.upper) if self._bounded else None
+        candidates = self._candidates()
+        blocks = self._blocks(to_numpy(bounds.unbound(y) if bounds else y))
+        labels = find_groups(self.X_train_, self.columns_, groups)
+        count, wanted = _fold_plan(int(labels.max()) + 1, y.shape[1])
+        folds = [Fold(*each) for each in grouped_folds(labels, count, self.seed_, wanted)]
+        choices, outcome = [Choice({candidates[0].name: 1.0})] * len(blocks), None
+        if folds:
+            race = Race(blocks, folds, deadline, self.n_jobs, first_part(announce, _RACE_SHARE))
+            race.run(candidates, give_up=self.candidates is None)
+            self.notices_ += race.notices
+            chooser = stack if self.candidates is None else choose
+            outcome = Outcome(race, chooser, self.y_train_, bounds, labels, count)
+            choices = [self._exact(race, k) or outcome.choice(k) for k in range(len(blocks))]
+        self.best_name_, model = self._combined(candidates, choices)
+        self.comparison_ = outcome.comparison(self.best_name_) if outcome else {}
+        self.validation_ = outcome.validation() if outcome else None
+        each_output = choices * (y.shape[1] // len(blocks))
+        self.weights_ = {k: c.weights for k, c in zip(self.output_names_, each_output, strict=True)}
+        announce(f"fitting {self.best_name_} to all runs", _RACE_SHARE)
+        self.best_ = model.set_params(device=self.device, random_state=self.seed_).fit_like(self)
         announce("done", 1.0)
         self.notices_ += self.best_.notices_
         self.hyperparameters_ = self.best_.hyperparameters_
         return self.best_.process_
 
-    def _candidates(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> list[Candidate]:
-        bounded = self.lower is not None or self.upper is not None
+    @property
+    def _bounded(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
+    def _candidates(self) -> list[Candidate]:
         if self.candidates is None:
-            found = default_candidates(x, y, self.time_budget, not bounded, rng)
+            (runs, inputs), distinct = self.X_train_.shape, int(same_rows(self.X_train_).max()) + 1
+            found = default_candidates(runs, distinct, inputs, self._bounded)
         elif self.candidates and isinstance(self.candidates, Mapping):
             found = [Candidate(name, clone(model)) for name, model in self.candidates.items()]
         else:
             raise ValueError(f"candidates must be a dict of models, not {self.candidates!r}")
-        if bounded:
-            found = [
-                c._replace(model=BoundedOutput(c.model, self.lower, self.upper)) for c in found
-            ]
         for candidate in found:
             candidate.model.set_params(device=self.device, random_state=self.seed_)
         return found
 
+    def _blocks(self, y: Array) -> list[Data]:
+        """Each output on its own, unless the candidates are the user's: their options span all."""
+        together = self.candidates is not None or y.shape[1] == 1
+        outputs = [y.reshape(self.y_train_.shape)] if together else list(y.T)
+        return [Data(self.columns_, self.X_train_, each) for each in outputs]
 
-class _Trial:
-    """The folds that each candidate has run, within a deadline that leaves time for a last fit."""
+    def _exact(self, race: Race, block: int) -> Choice | None:
+        """A polynomial may need all the runs to be found, and then no blend can improve on it."""
+        columns, X, y = race.blocks[block]
+        between = np.random.default_rng(self.seed_).permuted(X, axis=0)
+        for name, model, *_ in (
+            e.candidate for e in race.finishers(block) if e.candidate.may_be_exact
+        ):
+            fitted = clone(model).fit(columns.decode(X), y)
+            if claims_exactness(fitted.posterior(between).std, y):
+                return Choice({name: 1.0})
+        return None
 
-    def __init__(
-        self,
-        owner: AutoSurrogate,
-        deadline: float,
-        folds: list[tuple[Rows, Rows]],
-        announce: Progress,
-    ) -> None:
-        self.owner, self.deadline, self.folds, self.announce = owner, deadline, folds, announce
-        self.parts: dict[str, list[Validation]] = {}
-        self.seconds: dict[str, float] = {}  # of each candidate's latest fold
-
-    def _has_time(self, needed: float, final_fit: float) -> bool:
-        return time.monotonic() + needed + _FINAL_FIT_COST * final_fit <= self.deadline
-
-    def _run_next_fold(self, candidate: Candidate, progress: float) -> None:
-        self.announce(f"validating {candidate.name}", progress)
-        done, start = self.parts.setdefault(candidate.name, []), time.monotonic()
-        data = Points(self.owner.X_train_), self.owner.y_train_
-        done.append(validate_fold(candidate.model, *data, *self.folds[len(done)]))
-        self.seconds[candidate.name] = time.monotonic() - start
-
-    def compare(self, candidates: list[Candidate], wanted: int) -> None:
-        rounds, first = min(wanted, len(self.folds)), candidates[0]
-        for place, candidate in enumerate(candidates if rounds else []):
-            expected = self.seconds.get(first.name, 0) * candidate.cost / first.cost
-            if place and not self._has_time(expected, max(expected, *self.seconds.values())):
-                self.owner.notices_.append(f"The time budget left no room to try {candidate.name}.")
-            else:
-                self._run_next_fold(candidate, _COMPARED * place / (len(candidates) * rounds))
-        running = [candidate for candidate in candidates if candidate.name in self.parts]
-        for number in range(1, rounds):
-            if not self._has_time(sum(self.seconds.values()), max(self.seconds.values())):
-                self.owner.notices_.append(f"The time budget allowed {number} of {rounds} folds.")
-                break
-            for place, candidate in enumerate(running):
-                self._run_next_fold(candidate, _COMPARED * (number + place / len(running)) / rounds)
-
-    def extend(self, winner: Candidate, most: int) -> None:
-        for _ in range(min(most, len(self.folds) - len(self.parts.get(winner.name, [])))):
-            if self._has_time(self.seconds[winner.name], self.seconds[winner.name]):
-                self._run_next_fold(winner, _VALIDATED)
-
-    def validation(self, name: str) -> Validation:
-        parts, rows = self.parts[name], len(self.owner.X_train_)
-        if sum(len(part.rows) for part in parts) == rows:
-            return Validation.joined(parts, f"{len(parts)}-fold cross-validation")
-        method = f"{len(parts)} of the folds of a {_fold_count(rows)}-fold cross-validation"
-        return Validation.joined(parts, method)
+    def _combined(
+        self, candidates: Sequence[Candidate], choices: Sequence[Choice]
+    ) -> tuple[str, Surrogate]:
+        """The unfitted model that makes these choices, and its name."""
+        used = {c.name: c.model for c in candidates if any(c.name in w for w, _ in choices)}
+        *others, name = used
+        model = used[name]
+        if others or any(choice.width > 1 for choice in choices):
+            weights, widths = zip(*choices, strict=True)
+            model = Blend(used, weights, widths, self.n_jobs)
+        if others:
+            name = f"Blend of {', '.join(others)} and {name}"
+        return name, BoundedOutput(model, self.lower, self.upper) if self._bounded else model

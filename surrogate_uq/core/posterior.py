@@ -87,10 +87,7 @@ class Posterior(Result):
         for rows in row_blocks(self.x, width, getattr(self.process, "block_rows", 16)):
             block = self._cache.get(rows.start)
             if block is None:
-                with torch.no_grad():
-                    block = self.process.marginals(self.x[rows], self.noise)
-                if self.added_noise_std is not None:
-                    block = block.with_noise(self.added_noise_std[rows] ** 2)
+                block = marginals_of(self, rows)
                 if (len(self._cache) + 1) * block.means.numel() <= _CACHED_VALUES:
                     self._cache[rows.start] = block
             yield rows, replace(block)  # a copy, so that what it caches is not kept
@@ -241,3 +238,11 @@ class Posterior(Result):
     def __repr__(self) -> str:
         noisy = self.noise or self.added_noise_std is not None
         return f"Posterior(of {'observations' if noisy else 'the function'}, shape={self.shape})"
+
+
+def marginals_of(posterior: Posterior, rows: slice) -> Mixture:
+    """The distribution at some of its points, with any noise that the caller gave."""
+    with torch.no_grad():
+        mixture = posterior.process.marginals(posterior.x[rows], posterior.noise)
+    added = posterior.added_noise_std
+    return mixture if added is None else mixture.with_noise(added[rows] ** 2)

@@ -16,7 +16,7 @@ from surrogate_uq.kernels.families import FAMILIES, point_gradient
 from surrogate_uq.kernels.fourier import fourier_features
 from surrogate_uq.numerics.distances import left_features, right_features
 
-_FREQUENCIES = 2048  # shared out among the settings of a batch
+_FREQUENCIES = 1024  # shared out among the settings of a batch
 _MIN_FREQUENCIES = 128
 
 

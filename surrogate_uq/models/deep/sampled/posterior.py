@@ -172,7 +172,8 @@ def infer_layers(
         signal = evidence.signal_variance(modes[:1])
         spread = small.laplace_spread(modes[0]) * math.sqrt(len(small.y) / len(y))
         found = laplace_hyperparameters(evidence, modes[0], signal, spread, rng)
-        return evidence, replace(found, vectors=modes), "laplace"
+        kept = 2 ** (len(modes).bit_length() - 1)  # so that mixtures pair off with other models'
+        return evidence, replace(found, vectors=modes[:kept]), "laplace"
     positions = _sample(evidence, modes, iterations, rng)
     draws = torch.cat([modes[:1], positions[-_FEWEST_ITERATIONS:].flatten(0, 1)])
     vectors = (

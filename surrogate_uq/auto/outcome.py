@@ -1,0 +1,127 @@
+"""What a finished race says: the choice for each block, and the held-out scores to report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from surrogate_uq.analysis.scores import Validation
+from surrogate_uq.analysis.validation import Rows
+from surrogate_uq.auto.blend import blended
+from surrogate_uq.auto.race import Entry, Race, Trial
+from surrogate_uq.auto.weights import Choice
+from surrogate_uq.models.bounded.bounds import BoundedMixture, Bounds
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.tensors import Array
+
+_EXACT = 1e-6  # of an output's spread: a band this narrow leaves only rounding
+
+Chooser = Callable[[Mapping[str, Validation]], Choice]
+
+
+def claims_exactness(std: Array, y: Array) -> bool:
+    return bool(std.max() < _EXACT * y.std())
+
+
+def _side_by_side(parts: Sequence[Validation]) -> Validation:
+    """Single outputs' scores on the same runs, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    arrays = ("observed", "mean", "std", "pit", "pointwise_crps", "pointwise_nlpd")
+    stacked: dict[str, Any] = {a: np.stack([getattr(p, a) for p in parts], 1) for a in arrays}
+    return replace(parts[0], **stacked)
+
+
+def _halves(trial: Trial) -> list[Trial]:
+    """A lone fold as two, so that each can be scored with a choice that was made on the other."""
+    rows, observed = trial.scores.rows, trial.scores.observed
+    parts = [slice(0, None, 2), slice(1, None, 2)] if len(rows) > 1 else [slice(None)]
+    halves = []
+    for part in parts:
+        whole = trial.prediction
+        prediction = replace(whole, means=whole.means[:, part], variances=whole.variances[:, part])
+        scores = Validation.of_mixture(prediction, observed[part], rows[part], "")
+        halves.append(Trial(prediction, scores, trial.seconds))
+    return halves
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    race: Race
+    chooser: Chooser
+    y: Array  # in the user's units; with `bounds`, the race saw their unbounded values
+    bounds: Bounds | None
+    groups: Rows
+    fold_count: int  # of the cross-validation, whose first few folds were run
+
+    def choice(self, block: int) -> Choice:
+        """From all the held-out runs."""
+        return self.chooser({e.candidate.name: e.scores() for e in self.race.finishers(block)})
+
+    def _scored(self, block: int, prediction: Mixture, rows: Rows) -> Validation:
+        if self.bounds:
+            prediction = BoundedMixture(prediction.means, prediction.variances, self.bounds)
+        y = self.y[rows] if len(self.race.blocks) == 1 else self.y[rows, block]
+        return Validation.of_mixture(prediction, y, rows, "")
+
+    def _cross_fitted(self, block: int) -> list[Validation]:
+        """For each fold, the scores of the choice that the other folds would have made."""
+        finishers, folds = self.race.finishers(block), range(len(self.race.folds))
+        trials = {
+            e.candidate.name: [e.trials[k] for k in folds]
+            if len(folds) > 1
+            else _halves(e.trials[0])
+            for e in finishers
+        }
+        believed = [e.candidate.name for e in finishers if e.candidate.may_be_exact]
+        y, parts = self.race.blocks[block].y, []
+        for k, first in enumerate(next(iter(trials.values()))):
+            others = {
+                name: Validation.joined([t.scores for t in each[:k] + each[k + 1 :] or each], "")
+                for name, each in trials.items()
+            }
+            exact = [name for name in believed if claims_exactness(trials[name][k].scores.std, y)]
+            weights, width = Choice({exact[0]: 1.0}) if exact else self.chooser(others)
+            members = [trials[name][k].prediction for name in weights]
+            prediction = blended(members, list(weights.values()), width)
+            parts.append(self._scored(block, prediction, first.scores.rows))
+        return parts if len(folds) > 1 else [Validation.joined(parts, "")]
+
+    def _joined(self, by_block: Sequence[Sequence[Validation]]) -> Validation:
+        folds = len(by_block[0])
+        method = f"{self.fold_count}-fold cross-validation"
+        if folds < self.fold_count:
+            method = f"{folds} of the folds of a {method}"
+        return _side_by_side([Validation.joined(list(p), method, self.groups) for p in by_block])
+
+    @cached_property
+    def _procedure(self) -> list[list[Validation]]:
+        return [self._cross_fitted(block) for block in range(len(self.race.blocks))]
+
+    def validation(self) -> Validation:
+        """Of the whole procedure: no run had a say in the choice that predicts it."""
+        return self._joined(self._procedure)
+
+    def comparison(self, chosen: str) -> dict[str, Validation]:
+        """The candidates that ran on every block, on the folds that all the starters ran."""
+        starters = [entry for entry in self.race.entries if entry.candidate.sign is None]
+        folds = range(min(len(entry.trials) for entry in starters))
+        by_name: dict[str, list[Entry]] = {}
+        for entry in self.race.entries:
+            if all(fold in entry.trials for fold in folds):
+                by_name.setdefault(entry.candidate.name, []).append(entry)
+
+        def scores(entry: Entry, fold: int) -> Validation:
+            prediction, found, _ = entry.trials[fold]
+            return self._scored(entry.block, prediction, found.rows) if self.bounds else found
+
+        table = {
+            name: self._joined([[scores(entry, fold) for fold in folds] for entry in entries])
+            for name, entries in by_name.items()
+            if len(entries) == len(self.race.blocks)
+        }
+        if chosen not in table:
+            table[chosen] = self._joined([parts[: len(folds)] for parts in self._procedure])
+        return table
