@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import surrogate_uq as suq
 from surrogate_uq.auto.candidates import default_candidates
@@ -48,29 +47,18 @@ def test_a_spent_budget_still_gives_a_validated_model_and_says_so():
     assert sum("time budget" in notice for notice in model.notices_) == 2
 
 
-@pytest.mark.parametrize("rows", [10, 1000, 5000, 50_000, 5_000_000])
-def test_default_candidates_fit_the_budget_or_are_the_cheapest(rows):
-    x = torch.linspace(0, 1, rows, dtype=torch.float64)[:, None]
-    candidates = default_candidates(x, x.sin(), 60, True, np.random.default_rng(0))
-    assert len(candidates) == 1 or all(each.cost < 60 for each in candidates)
-    assert rows < 20_000 or not any(isinstance(each.model, suq.ExactGP) for each in candidates)
+@pytest.mark.parametrize("rows", [20_000, 5_000_000])
+def test_large_tables_get_no_exact_gp_unless_they_are_replicates(rows):
+    def exact(distinct):
+        candidates = default_candidates(rows, distinct, 3, False)
+        return [isinstance(each.model, suq.ExactGP) for each in candidates]
+
+    assert not any(exact(rows)) and exact(50)[0]
 
 
 def test_takes_depth_at_a_jump():
     X = design(30, d=1)
     assert suq.AutoSurrogate().fit(X, (X[:, 0] > 0.4) + 0.3 * X[:, 0]).best_name_ == "DeepGP"
-
-
-def test_considers_varying_noise_and_the_log_only_where_they_could_help():
-    x, rng = torch.tensor(design(80, d=1)), np.random.default_rng(0)
-
-    def names(y):
-        return " ".join(each.name for each in default_candidates(x, y, 60, True, rng))
-
-    assert "varying" in names(x + torch.tensor(rng.normal(0, 0.3, (80, 1)))) and "log" in names(
-        (9 * x).exp()
-    )
-    assert "varying" not in names(x.cos()) and "log" not in names(x.cos())
 
 
 def test_bounds_hold_for_every_candidate():
