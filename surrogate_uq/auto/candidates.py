@@ -13,10 +13,12 @@ from surrogate_uq.models.deep.estimator import DeepGP
 from surrogate_uq.models.exact.estimator import ExactGP
 from surrogate_uq.models.exact.hyperparameters import MOST_SEARCH_ROWS
 from surrogate_uq.models.sparse.estimator import SparseGP
+from surrogate_uq.models.vecchia.estimator import VecchiaGP
 from surrogate_uq.numerics.tensors import Array
 
 _LARGE_ROWS = 1500  # past this, sparse and minibatch models replace a second exact GP and sampling
 _EXACT_UP_TO_ROWS = 12_000  # where one covariance matrix takes over a gigabyte
+_EXACT_AS_VECCHIA_ROWS = 5000  # whose factorisation takes about as long as a fit of VecchiaGP
 _MANY_INDUCING = 2048  # points of the sparse GP that then takes the exact GP's place
 _MOST_PRODUCT_INPUTS = 24  # the product kernel's cost grows with every input, idle or not
 _DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT = 20, 10  # fewer runs say too little about a hidden layer
@@ -66,23 +68,30 @@ def _errs_unevenly(leader: Validation, X: Array) -> bool:
     return bool(chances.min() * len(chances) < _SIGNIFICANT)
 
 
+def _for_large_tables(exact: Candidate, distinct: int) -> list[Candidate]:
+    vecchia = Candidate("VecchiaGP", VecchiaGP())
+    found = [vecchia, Candidate("SparseGP", SparseGP(), 2)]
+    if distinct <= MOST_SEARCH_ROWS:
+        found.insert(0, exact)
+    elif distinct <= _EXACT_UP_TO_ROWS:  # its search, and factorising all the rows
+        found.append(exact._replace(cost=5 + (distinct / _EXACT_AS_VECCHIA_ROWS) ** 3))
+    else:
+        name = f"SparseGP ({_MANY_INDUCING} points)"
+        found.append(Candidate(name, SparseGP(_MANY_INDUCING), 6, _errs_visibly))
+    return [*found, Candidate("DeepGP", DeepGP(inference="minibatch"), 6, _errs_visibly)]
+
+
 def default_candidates(runs: int, distinct: int, inputs: int, bounded: bool) -> list[Candidate]:
-    """For `runs` at `distinct` points. The first is the one to keep if there is time for no more."""
+    """For `runs` at `distinct` points. The first is kept if there is time for no other."""
     scale = "linear" if bounded else "learned"
     exact = Candidate("ExactGP", ExactGP(output_scale=scale))
-    chaos = Candidate(
-        "PolynomialChaos", PolynomialChaos(), 0.5, None, distinct <= _EXACT_FROM_ALL_ROWS
-    )
-    product = Candidate("ExactGP (product)", ExactGP("product", output_scale=scale), 1.5)
-    if distinct <= _LARGE_ROWS:
-        found = [exact, chaos, *[product] * (1 < inputs <= _MOST_PRODUCT_INPUTS)]
-        if max(_DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT * inputs) <= runs <= _LARGE_ROWS:
-            found.append(Candidate("DeepGP", DeepGP(inference="sampled"), 8, _errs_locally))
-    else:
-        many = Candidate(f"SparseGP ({_MANY_INDUCING} points)", SparseGP(_MANY_INDUCING))
-        found = [exact if distinct <= _EXACT_UP_TO_ROWS else many, chaos]
-        found.append(Candidate("SparseGP", SparseGP(), 0.5))
-        found.append(Candidate("DeepGP", DeepGP(inference="minibatch"), 2, _errs_visibly))
+    found = [exact] if distinct <= _LARGE_ROWS else _for_large_tables(exact, distinct)
+    needs_all = distinct <= _EXACT_FROM_ALL_ROWS
+    found.append(Candidate("PolynomialChaos", PolynomialChaos(), 0.5, may_be_exact=needs_all))
+    if distinct <= _LARGE_ROWS and 1 < inputs <= _MOST_PRODUCT_INPUTS:
+        found.append(Candidate("ExactGP (product)", ExactGP("product", output_scale=scale), 1.5))
+    if max(_DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT * inputs) <= runs <= _LARGE_ROWS:
+        found.append(Candidate("DeepGP", DeepGP(inference="sampled"), 8, _errs_locally))
     if runs >= _VARYING_NOISE_FROM_ROWS and distinct <= MOST_SEARCH_ROWS:
         varying = ExactGP(noise="varying")
         found.append(Candidate("ExactGP (varying noise)", varying, 3, _errs_unevenly))

@@ -34,7 +34,7 @@ def test_defaults_report_progress_and_pass_names_on(tmp_path):
     model.fit(X, pd.Series(smooth(X.to_numpy()), name="drag"))
     assert seen == sorted(seen) and seen[-1] == 1
     assert len(model.comparison_) > 1 and model.validation_.r2.value > 0.99
-    assert model.hyperparameters_["lengthscale"].labels == ("a", "b")
+    assert model.best_.input_names_ == ("a", "b") and list(model.weights_) == ["drag"]
     suq.save(model, tmp_path / "auto.h5")
     loaded = suq.load(tmp_path / "auto.h5")
     np.testing.assert_array_equal(loaded.best_.predict(X[["b", "a"]]), model.predict(X))
