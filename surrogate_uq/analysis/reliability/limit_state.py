@@ -18,6 +18,7 @@ from surrogate_uq.numerics.tensors import Array
 
 _CLUSTERS = (1, 4, 16)  # few suit many inputs; many follow a curved or split failure region
 _REACH = 2.5  # standard deviations of the surrogate within which failure is worth looking for
+_FEWEST_LIKELY = 64  # failing points that make a second search, for them alone, needless
 COMMON = 0.1  # a probability that needs no importance sampling
 _STANDARD_SHARE, _WIDE_SHARE, _CLUSTER_SHARE = 0.05, 0.1, 0.85  # of the draws; see `around`
 
@@ -32,6 +33,11 @@ def threshold_and_sign(above: float | None, below: float | None) -> tuple[float,
     return float(threshold), -1 if above is None else 1
 
 
+def in_stds(margin: Array, std: Array) -> Array:
+    """Their ratio, which is infinite where there is no doubt."""
+    return np.divide(margin, std, out=np.where(margin > 0, np.inf, -np.inf), where=std > 0)
+
+
 @dataclass(frozen=True, eq=False)
 class LimitState:
     """The margin is sign · (output − threshold); a run fails where it is positive."""
@@ -41,19 +47,19 @@ class LimitState:
     column: int
     threshold: float
     sign: int
+    noise: bool = False  # whether the margin is that of a single run, and not of the mean response
 
     def points(self, scores: Array) -> Array:
         return self.inputs.from_unit_cube(special.ndtr(scores).clip(1e-16, 1 - 1e-16))
 
     def margin(self, X: Array) -> tuple[Array, Array]:
         """The margin's posterior mean and standard deviation."""
-        mean, variance = moments(self.model, X, [self.column])
+        mean, variance = moments(self.model, X, [self.column], self.noise)
         return self.sign * (mean[:, 0] - self.threshold), np.sqrt(variance[:, 0])
 
     def reliability_index(self, X: Array) -> Array:
         """The margin in standard deviations: its normal CDF is the chance that a point fails."""
-        mean, std = self.margin(X)
-        return np.divide(mean, std, out=np.where(mean > 0, np.inf, -np.inf), where=std > 0)
+        return in_stds(*self.margin(X))
 
     def search(self, rng: np.random.Generator) -> Proposal:
         """An importance density on the scores, for where the model fails and where it might."""
@@ -65,10 +71,14 @@ class LimitState:
 
             return subset_simulation(margin, len(self.inputs.names), rng)
 
-        likely, probability = explore(0.0)
+        possible, probability = explore(_REACH)
+        fails = self.margin(self.points(possible))[0] > 0
+        likely, probability = possible[fails], probability * fails.mean()
+        if len(likely) < _FEWEST_LIKELY:
+            likely, probability = explore(0.0)
         if probability > COMMON:
             return around([np.zeros_like(likely[:1])], rng)
-        return around([likely, explore(_REACH)[0]], rng)
+        return around([likely, possible], rng)
 
 
 def around(clouds: Sequence[Array], rng: np.random.Generator) -> Proposal:
@@ -95,5 +105,10 @@ def weighted_scores(
     proposal: Proposal, count: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Evenly spread draws, in independent batches, and their weights N(0, I) / proposal."""
-    scores = proposal.from_unit_cube(batched_unit_points(rng, count, 1 + proposal.means.shape[1]))
+    return weighted(proposal, batched_unit_points(rng, count, 1 + proposal.means.shape[1]))
+
+
+def weighted(proposal: Proposal, unit_points: Array) -> tuple[Array, Array]:
+    """The draws that uniform points stand for, and their weights."""
+    scores = proposal.from_unit_cube(unit_points)
     return scores, np.exp(log_standard_normal(scores) - proposal.log_density(scores))

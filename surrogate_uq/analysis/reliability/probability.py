@@ -4,38 +4,34 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from surrogate_uq.analysis.columns import (
     Output,
     column_name,
     output_column,
-    path_values,
     require_named_inputs,
     training_data,
 )
 from surrogate_uq.analysis.inputs import as_distribution
-from surrogate_uq.analysis.reliability.limit_state import (
-    COMMON,
-    LimitState,
-    around,
-    threshold_and_sign,
-    weighted_scores,
-)
+from surrogate_uq.analysis.reliability.doubts import never_run, unresolved
+from surrogate_uq.analysis.reliability.importance import importance
+from surrogate_uq.analysis.reliability.limit_state import LimitState, threshold_and_sign
+from surrogate_uq.analysis.reliability.sampling import sample_failures
 from surrogate_uq.analysis.statistics.monte_carlo import BATCHES
+from surrogate_uq.core.columns import Columns
 from surrogate_uq.core.estimate import Estimate, student_nodes
+from surrogate_uq.core.messages import Level, percent
 from surrogate_uq.core.options import require_count
 from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.models.classifier.estimator import GPClassifier
 from surrogate_uq.numerics.random import RandomState, resolve_seed
-from surrogate_uq.numerics.sampling.proposal import Proposal, resample
-from surrogate_uq.numerics.sampling.subset import SMALLEST_PROBABILITY
+from surrogate_uq.numerics.sampling.proposal import resample
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
-_PILOT_POINTS, _CLOUD = 4096, 1024  # drawn, and resampled from those, to refine the proposal
+_MOSTLY_INSIDE = 0.25  # of the failing inputs; a larger share outside the runs is a caution
 _KEPT_POINTS = 400  # failing inputs, for the report to plot
-_CERTAIN = 8.0  # standard deviations from the threshold, past which paths are not consulted
 
 
 @record("failure_probability")
@@ -63,6 +59,20 @@ class FailureProbability(Estimate):
         How many of those runs are past the threshold.
     extrapolating : float
         The share of the probability that lies outside the runs.
+    event : str
+        What counts as a failure, in words.
+    importance : Estimate or None
+        By input, its share in driving failure: how far its distribution, given failure, is from
+        its usual one. The shares sum to one. For a plane limit state and a rare event they are
+        close to the squared direction cosines of FORM. None if no failure was found.
+    noise : bool
+        Whether run-to-run scatter is included.
+    outcome : str or None
+        For a classifier, the label whose probability this is.
+    doubts : tuple of str
+        Why the interval is wider than the sampled functions alone would make it.
+    columns : Columns or None
+        The kind and levels of each input.
     seed : int
         The seed that was used.
     """
@@ -76,29 +86,61 @@ class FailureProbability(Estimate):
     runs_failing: int
     extrapolating: float
     seed: int
+    importance: Estimate | None = None
+    noise: bool = False
+    outcome: str | None = None
+    doubts: tuple[str, ...] = ()
+    columns: Columns | None = None
+
+    @property
+    def event(self) -> str:
+        """What counts as a failure, as in "stress > 250"."""
+        if self.outcome is not None:
+            return f"{self.output} = {self.outcome}"
+        return f"{self.output} {'>' if self.above else '<'} {self.threshold:.12g}"
 
     def __repr__(self) -> str:
         low, high = self.interval(0.95)
         return f"FailureProbability({self.value:.3g}; 95% interval {low:.3g} to {high:.3g})"
 
 
-def _refined(state: LimitState, proposal: Proposal, rng: np.random.Generator) -> Proposal:
-    """One cross-entropy step, which shares the draws among failure regions by their weight."""
-    scores, weights = weighted_scores(proposal, _PILOT_POINTS, rng)
-    index = state.reliability_index(state.points(scores))
-    targets = [weights * (index > 0), weights * special.ndtr(index)]
-    clouds = [scores[resample(target, _CLOUD, rng)] for target in targets if target.any()]
-    return around(clouds, rng) if clouds and targets[0].mean() < COMMON else proposal
+def cautions(found: FailureProbability) -> list[tuple[Level, str]]:
+    """Why the interval is wide, and what would make the probability less sure than it says."""
+    sentences = list(found.doubts)
+    if not (found.runs_failing or found.doubts):
+        sentences.append(
+            "No run is past the threshold, so this rests on extrapolation; add runs near it."
+        )
+    if found.extrapolating > _MOSTLY_INSIDE:
+        share = percent(found.extrapolating)
+        sentences.append(f"Of the failing inputs, {share} lie outside the runs.")
+    return [("caution", sentence) for sentence in sentences]
+
+
+def _event(
+    model: Surrogate | GPClassifier, above: float | None, below: float | None, outcome: Any
+) -> tuple[Surrogate, float, int]:
+    """A regression model, its threshold, and the side on which a run fails."""
+    if not isinstance(model, GPClassifier):
+        if outcome is not None:
+            raise ValueError("outcome= is for a GPClassifier; give above= or below=")
+        return model, *threshold_and_sign(above, below)
+    labels = model.classes_.tolist()
+    if outcome not in labels or (above, below) != (None, None):
+        raise ValueError(f"for a classifier, give outcome= alone, as one of {labels}")
+    return model.probability_.latent(), 0.0, 2 * labels.index(outcome) - 1
 
 
 def failure_probability(
-    model: Surrogate,
+    model: Surrogate | GPClassifier,
     inputs: Any,
     *,
     above: float | None = None,
     below: float | None = None,
+    outcome: Any = None,
     output: Output = None,
-    n: int = 2**15,
+    noise: bool = True,
+    n: int | None = None,
     paths: int = 256,
     random_state: RandomState = 0,
 ) -> FailureProbability:
@@ -106,20 +148,27 @@ def failure_probability(
 
     Subset simulation on the posterior finds the failure regions. Each sampled function is then
     integrated by importance sampling, so that the interval holds the surrogate's error as well
-    as the Monte Carlo error.
+    as the Monte Carlo error. Where the runs cannot support an estimate, the interval is widened,
+    and `doubts` says why.
 
     Parameters
     ----------
-    model : Surrogate
+    model : Surrogate or GPClassifier
         A fitted model.
     inputs : mapping of str to distribution, or Inputs
         The distribution of the inputs. Samples are refused, since they cannot reach the tails.
     above, below : float, optional
         The threshold, and on which side of it a run fails. Give exactly one.
+    outcome : optional
+        For a classifier, in their place: the label that counts as a failure.
     output : str or int, optional
         The name or index of the output, if the model has several.
-    n : int, default 32768
-        The number of points at which each sampled function is evaluated.
+    noise : bool, default True
+        True gives the probability that a single run fails, with its run-to-run scatter. False
+        gives the probability that the mean response does.
+    n : int, optional
+        The number of points at which each sampled function is evaluated. By default they are
+        doubled, up to 32,768, until the Monte Carlo error is small beside the surrogate's or 1%.
     paths : int, default 256
         The number of sampled functions.
     random_state : int, numpy.random.Generator or None, default 0
@@ -128,7 +177,7 @@ def failure_probability(
     Returns
     -------
     FailureProbability
-        An Estimate of the probability, with typical `failing` inputs.
+        An Estimate of the probability, with each input's `importance` and typical `failing` inputs.
 
     Examples
     --------
@@ -142,8 +191,11 @@ def failure_probability(
     1e-03
     """
     require_count("paths", paths, minimum=2)
-    require_count("n", n, minimum=2 * BATCHES)
+    if n is not None:
+        require_count("n", n, minimum=2 * BATCHES)
     check_is_fitted(model)
+    name = getattr(model, "outcome_name_", None)
+    model, threshold, sign = _event(model, above, below, outcome)
     require_named_inputs(model, "failure_probability")
     distribution = as_distribution(inputs, model)
     if distribution is None:
@@ -152,41 +204,35 @@ def failure_probability(
             "for samples, use propagate(model, samples).probability_above(threshold)"
         )
     column = output_column(model, output)
-    state = LimitState(model, distribution, column, *threshold_and_sign(above, below))
+    state = LimitState(model, distribution, column, threshold, sign, bool(noise))
     seed = resolve_seed(random_state)
     rng = np.random.default_rng(seed)
-    scores, weights = weighted_scores(_refined(state, state.search(rng), rng), n, rng)
-    X = state.points(scores)
-    index = state.reliability_index(X)
-    fails = np.tile(index > 0, (paths, 1))
-    if (unsure := np.abs(index) < _CERTAIN).any():
-        values = path_values(model.sample_paths(paths, rng), X[unsure], [column])[..., 0]
-        fails[:, unsure] = state.sign * (values - state.threshold) > 0
+    sample = sample_failures(state, paths, n, rng)
+    by_path, sampling = sample.probabilities()
+    draws = (by_path + rng.permutation(student_nodes(paths, BATCHES - 1)) * sampling).clip(0, 1)
+    draws, doubts = unresolved(state, sample, draws)
+    draws, unseen = never_run(state, draws)
 
-    # The smaller of the two events is the one that is counted, so that a sure failure gives 1.
-    mostly = bool(weights @ (index > 0) > weights.sum() / 2)
-    batches = zip(np.hsplit(fails != mostly, BATCHES), np.split(weights, BATCHES), strict=True)
-    by_batch = np.stack([counted @ w / len(w) for counted, w in batches])
-    by_path = np.abs(mostly - by_batch.mean(0))
-    floor = 1 / len(X) if mostly else SMALLEST_PROBABILITY
-    sampling = np.maximum(by_batch.std(0, ddof=1) / np.sqrt(BATCHES), floor)
-    nodes = rng.permutation(student_nodes(paths, BATCHES - 1))
-
-    typical = weights * fails.mean(0)
-    failing = X[resample(typical, _KEPT_POINTS, rng)] if typical.any() else X[:0]
+    typical = sample.weights * sample.chances.mean(0)
+    failing = sample.X[resample(typical, _KEPT_POINTS, rng)] if typical.any() else sample.X[:0]
     observed = training_data(model)[1][:, column]
     return FailureProbability(
         value=np.median(by_path).clip(0, 1),
-        std=np.hypot(by_path.std(ddof=1), np.median(sampling)),
-        draws=(by_path + nodes * sampling).clip(0, 1),
+        std=max(np.hypot(by_path.std(ddof=1), np.median(sampling)), draws.std()),
+        draws=draws,
         monte_carlo_std=np.median(sampling),
-        output=column_name(model, column),
-        threshold=state.threshold,
-        above=state.sign > 0,
+        output=name or column_name(model, column),
+        threshold=threshold,
+        above=sign > 0,
         input_names=distribution.names,
         failing=failing,
         runs=model.X_train_,
-        runs_failing=int((state.sign * (observed - state.threshold) > 0).sum()),
+        runs_failing=int((sign * (observed - threshold) > 0).sum()),
         extrapolating=float(model.extrapolating(failing).mean()) if len(failing) else 0.0,
         seed=seed,
+        importance=importance(sample, distribution),
+        noise=state.noise,
+        outcome=None if outcome is None else str(outcome),
+        doubts=(*doubts, *unseen),
+        columns=model.columns_,
     )
