@@ -18,6 +18,8 @@ from surrogate_uq.cli.common import (
     progress_bar,
 )
 
+_PARALLEL_OUTPUTS, _PARALLEL_RUNS = 3, 150  # a smaller table is fitted before workers could start
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -54,6 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="SECONDS",
         help="the most time to aim for in fitting and analysing the model (default: 120)",
+    )
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="processes for the fits (default: one for each core, if there is enough to fit)",
     )
     for side in ("lower", "upper"):
         about = f"a{'n' * (side == 'upper')} {side} bound that no output, and so no band, can pass"
@@ -130,7 +138,7 @@ def run(arguments: argparse.Namespace) -> None:
             thresholds=arguments.threshold,
             input_groups=dict(arguments.input_group),
             tolerance=tolerance.get("", tolerance),
-            model=_model(arguments, arrays),
+            model=_model(arguments, source, len(names["outputs"])),
             folder=folder,
             progress=progress,
             **names,
@@ -148,12 +156,14 @@ def _names(given: list[str], source: Any) -> Any:
     return [name for names in parts for name in names]
 
 
-def _model(arguments: argparse.Namespace, arrays: bool) -> Any:
+def _model(arguments: argparse.Namespace, source: Any, outputs: int) -> Any:
     import surrogate_uq as suq
 
+    arrays = isinstance(source, Path)
     keys = ("method",) if arrays else ("lower", "upper", "time_budget")
     options = {key: value for key in keys if (value := getattr(arguments, key)) is not None}
     options |= {"device": arguments.device, "random_state": arguments.seed}
     if not arrays:
-        return suq.AutoSurrogate(**options)
+        large = outputs >= _PARALLEL_OUTPUTS and len(source.rows) >= _PARALLEL_RUNS
+        return suq.AutoSurrogate(n_jobs=arguments.jobs or (-1 if large else None), **options)
     return suq.FieldSurrogate(symmetries=[suq.Reflection(*r) for r in arguments.reflect], **options)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from surrogate_uq.analysis.groups import find_groups
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.auto.estimator import AutoSurrogate
 from surrogate_uq.core.progress import Progress, first_part, silent
@@ -28,6 +29,7 @@ from surrogate_uq.studies.questions import Questions
 from surrogate_uq.studies.study import Study
 
 ARCHIVE, UNFINISHED = "study.h5", "study-unfinished.h5"
+_ASKED_POINTS = 400  # enough for their mean distance from the runs
 _FITTING_SHARE = 0.7  # of the time budget, and of the progress bar
 
 
@@ -142,7 +144,8 @@ def run_study(
     asked = quantiles or stated.quantiles, thresholds or stated.thresholds
     questions = Questions.of(*names, *asked, input_groups or stated.groups, tolerance)
     start = time.monotonic()
-    model = _fitted(model, runs, first_part(progress, _FITTING_SHARE))
+    held_together = {"groups": _groups(runs, *distributions)} if distributions else {}
+    model = _fitted(model, runs, first_part(progress, _FITTING_SHARE), **held_together)
     study: Study | FieldStudy
     analyse: Callable[[Runs, Progress], Study | FieldStudy]
     if distributions:
@@ -172,7 +175,15 @@ def run_study(
     return study
 
 
-def _fitted(model: Any, runs: Runs, progress: Progress) -> Any:
+def _groups(runs: Runs, inputs: Inputs, assumed: tuple[str, ...]) -> Any:
+    """The runs to hold out together, so that they are as hard to predict as the inputs asked of."""
+    if not len(runs.X):
+        return None
+    questions = None if len(assumed) == len(inputs.names) else inputs.sample(_ASKED_POINTS)
+    return find_groups(runs.X, runs.columns, runs.group and runs.group.codes, questions)
+
+
+def _fitted(model: Any, runs: Runs, progress: Progress, **options: Any) -> Any:
     kind = FieldSurrogate if runs.packings else AutoSurrogate
     if not isinstance(model := kind() if model is None else model, kind):
         raise ValueError(f"these runs need a {kind.__name__} as their model, not {model!r}")
@@ -184,5 +195,7 @@ def _fitted(model: Any, runs: Runs, progress: Progress) -> Any:
         )
     whole = {"time_budget": model.time_budget} if kind is AutoSurrogate else {}
     part = {name: _FITTING_SHARE * seconds for name, seconds in whole.items()}
-    fitted = clone(model).set_params(progress=progress, **part).fit(*runs.training_data())
+    fitted = (
+        clone(model).set_params(progress=progress, **part).fit(*runs.training_data(), **options)
+    )
     return fitted.set_params(progress=None, **whole)
