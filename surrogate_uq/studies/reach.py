@@ -7,6 +7,7 @@ from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import stats
 
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.statistics.local_effects import input_dependence
@@ -22,6 +23,7 @@ _DECAY = 0.1  # of the unseen terms' variance with each degree, for a fairly smo
 _BLIND = 0.005  # their variance under the input distribution, as a share of the output's
 _WIDER = 2.0  # bands this many times those of the held-out runs mean that other errors apply
 _NEGLIGIBLE = 0.015  # an error, as a share of the output's spread
+_CHANCE = 0.02
 _NAMED_INPUTS = 6
 
 
@@ -99,11 +101,12 @@ class Reach:
         return causes, bool(tied)
 
     def _outside(self) -> Iterator[Finding]:
-        """Even a random sample of n runs leaves about 2 / n of each input past its ends."""
-        usual = 2 / len(self.support.runs)
-        causes, tied = self._causes(2 * usual)
+        """Even n random runs leave an exponential share of mean 1 / n past each end."""
+        runs, inputs = self.support.runs.shape
+        of_one, of_all = stats.gamma.isf([_CHANCE / inputs, _CHANCE], [2, 2 * inputs]) / runs
+        causes, tied = self._causes(of_one)
         outside = float(self.model.extrapolating(self.sample).mean())
-        if outside > (0.02 if causes else max(0.1, usual * self.sample.shape[1])):
+        if outside > (0.02 if causes else np.clip(of_all, 0.1, 0.3)):
             share = percent(outside).capitalize()
             facts = f"{share} of the input distribution lies outside the runs."
             advice = [] if tied else ["`suggest` places runs there."]
