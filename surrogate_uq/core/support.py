@@ -104,7 +104,9 @@ class Support:
 
     def outside(self, x: Tensor) -> Tensor:
         """Whether the runs leave each point uncovered."""
-        found = outside_data(x, self.runs, self.margin) | self.in_hole(x)
+        low, high, logged = self.box.low, self.box.high, self.box.logged
+        below = logged & (x < low * torch.where(logged, low / high, 1) ** self.margin)
+        found = outside_data(x, self.runs, self.margin) | below.any(1) | self.in_hole(x)
         if self.unseen is None:
             return found
         lowest_degrees = self.unseen.variances(self.runs.new_zeros(1))

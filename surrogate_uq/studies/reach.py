@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import stats
 
+from surrogate_uq.analysis.reliability.probability import cautions
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.statistics.local_effects import input_dependence
 from surrogate_uq.core.messages import listing, number, percent
@@ -33,7 +34,7 @@ class Reach:
     def __init__(self, study: Study, validations: Mapping[str, Validation]) -> None:
         self.study, self.model, self.validations = study, study.model, validations
         self.sample = study.inputs.sample(_QUESTIONS)
-        self.points, self.support = self.model.checked_inputs(self.sample), self.model.support_
+        self.points, self.support = self.model.checked_inputs(self.sample), self.model.region_
 
     def _in_words(self, point: Array) -> str:
         """Its values of the inputs that matter most, as in "a = 0.3, b = 12"."""
@@ -80,6 +81,9 @@ class Reach:
             return
         yield from self._outside()
         yield from merged([*self._wider_bands(), *self._missing_moments()])
+        for event, found in self.study.probabilities.items():
+            for level, text in cautions(found):
+                yield Finding(level, f"The probability that {event} is in doubt. {text}")
 
     def _causes(self, usual: float) -> tuple[list[str], bool]:
         """Why the distribution leaves the runs, and whether inputs are untied that were tied."""

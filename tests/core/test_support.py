@@ -49,3 +49,8 @@ def test_only_inputs_that_matter_count_unless_one_is_far_out():
     beyond = ((new < X.min(0)) | (new > X.max(0)))[:, :6].any(1).mean()
     assert fitted.extrapolating(new).mean() == pytest.approx(beyond, abs=0.015)
     assert fitted.extrapolating(30 * np.eye(40)[-1:])
+
+
+def test_runs_over_decades_do_not_reach_zero():
+    fitted = model(np.geomspace(0.01, 10, 30)[:, None])
+    assert fitted.extrapolating([[0.0], [0.005], [0.0095]]).tolist() == [True, True, False]
