@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.core.columns import Column, Columns
 from surrogate_uq.core.expansion import ExpandedValues
 from surrogate_uq.core.paths import Paths
 from surrogate_uq.core.points import Points
@@ -84,6 +85,18 @@ def as_inputs(model: Surrogate, rows: Array) -> Array:
     return rows.reshape(len(rows), *model.X_train_.shape[1:])
 
 
+def plain_rows(columns: Columns, X: Array) -> list[dict[str, Any]]:
+    """Coded rows as a simulator takes them: by name, with levels, integers and floats."""
+
+    def plain(column: Column, x: Array) -> list[Any]:
+        if column.kind == "categorical":
+            return column.decode(x)
+        return [int(v) if column.kind == "integer" and v.is_integer() else v for v in x.tolist()]
+
+    values = [plain(column, x) for column, x in zip(columns, X.T, strict=True)]
+    return [dict(zip(columns.names, row, strict=True)) for row in zip(*values, strict=True)]
+
+
 def training_data(model: Surrogate) -> tuple[Array, Array]:
     """(runs, inputs) and (runs, columns)."""
     runs = len(model.X_train_)
@@ -91,19 +104,25 @@ def training_data(model: Surrogate) -> tuple[Array, Array]:
 
 
 def moments(
-    model: Surrogate, rows: Array, columns: Sequence[int], noise: bool = False
+    model: Surrogate,
+    rows: Array,
+    columns: Sequence[int],
+    noise: bool = False,
+    fidelity: float | None = None,
 ) -> tuple[Array, Array]:
     """The posterior mean and variance, each (rows, columns), without holding all the others."""
     blocks, count = [], math.ceil(len(rows) * width(model) / _BLOCK_VALUES)
     for block in np.array_split(rows, min(count, len(rows))):
-        posterior = model.posterior(as_inputs(model, block), noise)
+        posterior = model.posterior(as_inputs(model, block), noise, fidelity=fidelity)
         both = posterior.mean, posterior.variance
         blocks.append([each.reshape(len(block), -1)[:, columns] for each in both])
     mean, variance = np.concatenate(blocks, 1)
     return mean, variance
 
 
-def path_values(paths: Paths, rows: Array, columns: Sequence[int]) -> Array:
+def path_values(
+    paths: Paths, rows: Array, columns: Sequence[int], fidelity: float | None = None
+) -> Array:
     """Likewise the values of sample paths, (paths, rows, columns)."""
     values, model, chosen = paths.draws.values, paths.model, list(columns)
 
@@ -113,5 +132,5 @@ def path_values(paths: Paths, rows: Array, columns: Sequence[int]) -> Array:
         return values(x)[..., chosen]
 
     with torch.no_grad():
-        x = model.pack(Points(as_inputs(model, rows)))
+        x = model.pack(Points(as_inputs(model, rows), fidelity=fidelity))
         return to_numpy(map_rows(block, x, len(paths) * paths.width, dim=1, at_least=64))

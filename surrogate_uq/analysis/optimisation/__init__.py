@@ -1,0 +1,1 @@
+"""Choosing a design on a fitted model."""
