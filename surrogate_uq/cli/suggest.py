@@ -21,6 +21,7 @@ from surrogate_uq.cli.common import (
     print_page,
     utf8_stdout,
 )
+from surrogate_uq.cli.optimize import add_objective_options, design_variables, objective_options
 
 if TYPE_CHECKING:
     from surrogate_uq.runs.campaign import Campaign
@@ -53,6 +54,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for side in ("above", "below"):
         about = f"aim at the probability of an output {side} this"
         goal.add_argument(f"--{side}", type=float, metavar="THRESHOLD", help=about)
+    add_objective_options(goal)
+    goal.add_argument(
+        "--uncertain",
+        type=Path,
+        metavar="FILE",
+        help="for an optimisation: the uncertain inputs and the tolerances, in TOML",
+    )
+    parser.add_argument(
+        "--costs",
+        type=float,
+        nargs="+",
+        default=[],
+        metavar="COST",
+        help="for a saved multi-fidelity model: of a run at each level, from the coarsest",
+    )
     add_failure_options(parser)
     add_table_options(parser)
 
@@ -88,19 +104,26 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _campaign(arguments: argparse.Namespace) -> Campaign:
-    from surrogate_uq.io.distributions import read_toml
+    from surrogate_uq.io.distributions import read_toml, stated_inputs
     from surrogate_uq.runs.study_file import default_folder, from_model, read_study
 
     given = {name: getattr(arguments, name) for name in _GOAL_OPTIONS}
     goal = {name: value for name, value in given.items() if value is not None}
+    goal |= objective_options(arguments)
+    if arguments.uncertain:
+        goal["uncertain"] = stated_inputs(read_toml(arguments.uncertain))
     declared = failure_options(arguments)
     if arguments.source.suffix.lower() != ".toml":
-        inputs = arguments.inputs and read_toml(arguments.inputs)
+        inputs = arguments.inputs and stated_inputs(read_toml(arguments.inputs))
         saved, model = open_model(arguments.source, arguments.device)
+        if arguments.vary and (inputs or not (arguments.minimize or arguments.maximize)):
+            raise ValueError("--vary goes with --minimize or --maximize, in the place of --inputs")
+        if not inputs and (arguments.minimize or arguments.maximize):
+            inputs = design_variables(arguments.vary, model, goal.get("uncertain"))
         folder = arguments.folder or default_folder(arguments.source)
-        return from_model(model, saved, folder, inputs, **declared, **goal)
-    if arguments.inputs:
-        raise ValueError("--inputs is for an archive; a study file states its own inputs")
+        return from_model(model, saved, folder, inputs, arguments.costs, **declared, **goal)
+    if stray := [name for name in ("inputs", "vary", "costs") if getattr(arguments, name)]:
+        raise ValueError(f"--{stray[0]} is for an archive; a study file states its own inputs")
     return read_study(arguments.source, arguments.folder, arguments.device, declared, **goal)
 
 
@@ -108,7 +131,7 @@ def _take_results(campaign: Campaign, arguments: argparse.Namespace) -> None:
     from surrogate_uq.runs.offline import read_results, spellings
 
     table = open_table(arguments.results, arguments, verbatim=spellings(campaign.outputs))
-    names = campaign.inputs.names, campaign.outputs
+    names = campaign.columns, campaign.outputs
     found = read_results(table, *names, campaign.declared.finished)
     new = campaign.tell(found.runs, found.y, found.X, units=found.units)
     for sentence in [*table.notes, *(guess.text for guess in table.guesses)]:

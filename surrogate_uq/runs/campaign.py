@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from surrogate_uq.analysis.columns import named_column
-from surrogate_uq.analysis.design.goals import make_goal
-from surrogate_uq.analysis.design.suggest import LARGEST_BATCH
-from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.analysis.columns import named_column, plain_rows
+from surrogate_uq.analysis.design.optimum import OptimumGoal, goal_and_inputs
+from surrogate_uq.analysis.design.request import ROUNDING, checked_costs
+from surrogate_uq.analysis.design.start import affordable_counts, level_counts
+from surrogate_uq.analysis.design.suggest import FIDELITY, LARGEST_BATCH
+from surrogate_uq.analysis.inputs import Categorical, Inputs
 from surrogate_uq.analysis.space_filling import DESIGNS
+from surrogate_uq.core.columns import Columns
+from surrogate_uq.core.marginals import has_quantiles
 from surrogate_uq.core.options import require_choice, require_count, require_positive
 from surrogate_uq.core.progress import Progress, silent
 from surrogate_uq.core.runs import Runs
@@ -28,16 +31,19 @@ from surrogate_uq.io.archive import ArchiveError, archive_image, save
 from surrogate_uq.io.failure_codes import Declared
 from surrogate_uq.io.ownership import archive_of
 from surrogate_uq.models.exact.estimator import ExactGP
+from surrogate_uq.models.fidelity.estimator import MultiFidelityGP
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.runs import offline
 from surrogate_uq.runs.convergence import Tolerance, assess
 from surrogate_uq.runs.dispatch import executor_for, run_all
+from surrogate_uq.runs.earlier import coded_runs, earlier_runs
 from surrogate_uq.runs.ledger import Ledger
 from surrogate_uq.runs.outcome import Outcome
 from surrogate_uq.runs.planner import Planner
 from surrogate_uq.runs.simulators import Function, Program
 from surrogate_uq.runs.state import CampaignState
 
+_OFFLINE_BATCH = 8
 _ROUNDS = 10  # batches that a budget is split into, by default
 
 
@@ -65,22 +71,27 @@ class Campaign:
         A function of the inputs as keyword arguments, a `Program`, or None if the runs are made
         by other means and go through `suggest` and `tell`.
     inputs
-        A dict of SciPy distributions, or an `Inputs`.
+        A dict of distributions, or an `Inputs`. For an optimisation, the design variables.
     folder
         Where the runs, their results and the outcome are kept. A campaign resumes from it.
     outputs
         The name of the simulator's output, or their names.
     budget
-        The most runs to spend, failed ones included.
-    goal, output, quantile, above, below
+        The most runs to spend, failed ones included. With `costs`, the most that they may cost.
+    goal, output, quantile, above, below, minimize, maximize, constraints, uncertain, reliability
         What the runs are for, as in `suggest`.
+    costs, fidelity
+        The cost of one run at each level of fidelity, such as {"coarse": 1, "fine": 20}, and the
+        name under which the simulator is given the level. The costliest level is the finest, and
+        the goal is about it. `budget`, `start` and `batch` are then in the units of these costs.
     tolerance, relative_tolerance
         Stop early once half the width of the 95% interval is this small (or this share of the
         estimate) twice running. For the goal "accuracy", the interval's upper end is compared.
     start, design, batch
         The size and kind ("lhs" or "sobol") of the first design, and the size of later ones.
     model
-        The surrogate to refit after each batch; an `ExactGP` by default. It sets the device.
+        The surrogate to refit after each batch; an `ExactGP` by default, or with `costs` a
+        `MultiFidelityGP`. It sets the device.
     earlier
         Runs that exist already, as (X, y) or from `select_runs`. They cost nothing of the budget.
     timeout
@@ -112,18 +123,25 @@ class Campaign:
         inputs: Mapping[str, Any] | Inputs,
         folder: str | os.PathLike[str],
         *,
-        budget: int | None = None,
+        budget: float | None = None,
         outputs: str | Sequence[str] = "y",
         goal: str | None = None,
         output: str | int | None = None,
-        quantile: float | None = None,
+        quantile: Any = None,
         above: float | None = None,
         below: float | None = None,
+        minimize: Any = None,
+        maximize: Any = None,
+        constraints: Any = None,
+        uncertain: Any = None,
+        reliability: float | None = None,
+        costs: Mapping[Any, float] | None = None,
+        fidelity: str = FIDELITY,
         tolerance: float | None = None,
         relative_tolerance: float | None = None,
-        start: int | None = None,
+        start: float | None = None,
         design: str = "lhs",
-        batch: int | None = None,
+        batch: float | None = None,
         model: Surrogate | None = None,
         earlier: tuple[Any, Any] | Runs | None = None,
         timeout: float | None = None,
@@ -135,16 +153,35 @@ class Campaign:
         self.simulator = Function(simulator) if callable(simulator) else simulator
         if not isinstance(self.simulator, Function | Program | None):
             raise ValueError(f"simulator must be a function or a Program, not {simulator!r}")
-        self.inputs = inputs if isinstance(inputs, Inputs) else Inputs(inputs)
         self.outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
-        self._check_names()
-        aim = make_goal(goal, output, quantile, above, below)
-        if not aim.overall:
+        aim, given = goal_and_inputs(
+            inputs,
+            None,
+            goal=goal,
+            output=output,
+            quantile=quantile,
+            above=above,
+            below=below,
+            minimize=minimize,
+            maximize=maximize,
+            constraints=constraints,
+            uncertain=uncertain,
+            reliability=reliability,
+        )
+        self.inputs = given if isinstance(given, Inputs) else Inputs(given)
+        prices = {None: 1.0} if costs is None else checked_costs(costs)
+        level = {} if costs is None else {fidelity: Categorical(list(prices))}
+        self._check_names([*self.inputs.names, *level])
+        if isinstance(aim, OptimumGoal):
+            aim.check(self.outputs)
+        elif not aim.overall:
             aim = replace(aim, output=named_column(self.outputs, output))
         require_choice("design", design, DESIGNS)
         require_count("seed", seed, minimum=0)
-        _if_given(require_count, budget=budget, start=start, batch=batch)
-        if (batch or 0) > LARGEST_BATCH:
+        _if_given(
+            require_positive if level else require_count, budget=budget, start=start, batch=batch
+        )
+        if (batch or 0) > LARGEST_BATCH and not level:
             raise ValueError(f"batch must be at most {LARGEST_BATCH}, not {batch}")
         _if_given(
             require_positive,
@@ -155,39 +192,39 @@ class Campaign:
         self.budget, self.start, self.batch, self.timeout = budget, start, batch, timeout
         self.tolerance = Tolerance(tolerance, relative_tolerance)
         self.ledger = Ledger(Path(folder).absolute())
-        model = ExactGP() if model is None else model
-        if not isinstance(earlier, Runs):
-            earlier = Runs.of(
-                self.inputs.names, self.outputs, *self._checked_runs(*(earlier or ([], [])))
-            )
-        if (earlier.input_names, earlier.output_names) != (self.inputs.names, self.outputs):
-            raise ValueError(f"earlier runs must be of {self.inputs.names} and {self.outputs}")
-        self.earlier, self.declared = earlier, Declared.of(failed_values, real_values, finished)
-        self.planner = Planner(self.inputs, aim, model, design, seed)
+        if model is None:
+            model = MultiFidelityGP() if level else ExactGP()
+        if level and "fidelity" not in model.extras:
+            raise ValueError(f"costs need a MultiFidelityGP, not {type(model).__name__}")
+        columns = Inputs({**self.inputs.marginals, **level}).columns
+        self.earlier = earlier_runs(earlier, columns, self.outputs)
+        if level and self.earlier.levels[fidelity] != columns[fidelity].levels:
+            raise ValueError(f"costs must give every level of {self.earlier.levels[fidelity]}")
+        self.inputs = self.inputs.in_codes(self.inputs.names, self.earlier.levels)
+        self.columns = Columns((*self.inputs.columns, *columns.columns[len(self.inputs.names) :]))
+        self.declared = Declared.of(failed_values, real_values, finished)
+        self.planner = Planner(self.inputs, aim, model, design, seed, prices)
+        if level and (least := self._start_counts() @ self.planner.prices) > (budget or least):
+            raise ValueError(f"a first design costs at least {least:g}; raise the budget")
 
-    def _check_names(self) -> None:
-        names = [*self.inputs.names, *self.outputs, offline.RUN, offline.STATUS]
+    def _check_names(self, inputs: list[str]) -> None:
+        curve = [offline.CURVE] * bool(getattr(self.simulator, "curve", None))
+        names = [*inputs, *self.outputs, offline.RUN, offline.STATUS, *curve]
         distinct = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
         if not (distinct and self.outputs and self._varying):
             raise ValueError(
                 "a campaign needs an input that varies and an output, with names that differ from "
-                f"each other and from 'run' and 'status'; got {names[:-2]}"
+                f"each other and from 'run' and 'status'; got {[*inputs, *self.outputs, *curve]}"
             )
-
-    def _checked_runs(self, X: Any, y: Any) -> tuple[Array, Array]:
-        def matrix(table: Any, names: tuple[str, ...]) -> Array:
-            table = table[list(names)] if hasattr(table, "columns") else table
-            return np.array(table, dtype=np.float64).reshape(len(X), len(names))
-
-        try:
-            return matrix(X, self.inputs.names), matrix(y, self.outputs)
-        except (KeyError, ValueError) as error:
-            raise ValueError(f"earlier runs need every input and output: {error}") from None
 
     @property
     def _varying(self) -> tuple[str, ...]:
-        marginals = self.inputs.marginals
-        return tuple(name for name in marginals if not isinstance(marginals[name], Real))
+        def varies(marginal: Any) -> bool:
+            if isinstance(marginal, Categorical):
+                return max(marginal.probabilities) < 1
+            return has_quantiles(marginal)
+
+        return tuple(name for name, each in self.inputs.marginals.items() if varies(each))
 
     @contextmanager
     def _open(self) -> Iterator[CampaignState]:
@@ -198,7 +235,7 @@ class Campaign:
             raise ArchiveError(f"this campaign's outcome could not be saved: {error}") from None
         archive_of("campaign_outcome").check(self.ledger.archive)
         with self.ledger.locked():
-            state = CampaignState(self.ledger, self.earlier, self.declared)
+            state = CampaignState(self.ledger, self.columns, self.earlier, self.declared)
             if self.ledger.runs_table.exists():
                 offline.write_runs(state)  # which refuses a file that is not the campaign's own
             state.take_units(self.earlier.units, "the table of earlier runs")
@@ -236,26 +273,37 @@ class Campaign:
         if self.simulator is None or self.budget is None:
             raise ValueError("running a campaign needs a simulator and a budget")
         _if_given(require_count, workers=workers)
-        self.simulator.check(self.inputs.names, self._varying, self.outputs)
+        names = self.columns.names
+        self.simulator.check(names, self._varying + names[len(self.inputs.names) :], self.outputs)
         with self._open() as state, executor_for(executor, workers) as pool:
             self._resume(state, self.simulator.fingerprint(), retry_failed, same_simulator)
-            usual = min(max(math.ceil(self.budget / _ROUNDS), workers or 1), LARGEST_BATCH)
+            planner, finest = self.planner, self.planner.prices[-1]
+            usual = max(math.ceil(self.budget / _ROUNDS / finest), workers or 1) * finest
+            allowance = self.batch or usual
             while True:
-                if (lacking := min(self._start_size(), self.budget) - len(state)) > 0:
-                    state.add(self.planner.choose(state, None, lacking))
+                lacking = (self._start_counts() - planner.counts(state.X(state.planned))).clip(0)
+                if 0 < lacking @ planner.prices <= self._left(state) * ROUNDING:
+                    state.add(planner.fill(state, lacking))
                 self._run_pending(state, pool, progress)
-                size = min(self.batch or usual, self.budget - len(state))
-                progress(
-                    f"fitting to {len(state.completed)} runs", len(state.results) / self.budget
-                )
-                if (model := self.planner.fit(state)) is None:
-                    if size <= 0 or not state.completed:
+                left = self._left(state)
+                progress(f"fitting to {len(state.completed)} runs", self._share_spent(state))
+                if (model := planner.fit(state)) is None:
+                    if not (planner.affords_more(left) and state.completed):
                         raise ValueError(_too_few(state))
-                else:
-                    outcome = self._assess(state, model)
-                    if size <= 0 or outcome.stop == "tolerance":
-                        return outcome
-                state.add(self.planner.choose(state, model, size))
+                    counts = 0 * planner.prices
+                    counts[-1] = max(min(allowance, left) * ROUNDING // finest, 1)
+                    state.add(planner.fill(state, counts))
+                    continue
+                outcome = self._assess(state, model)
+                if outcome.stop == "tolerance" or not planner.affords_more(left):
+                    return outcome
+                n = min(math.ceil(allowance / planner.prices[0]), LARGEST_BATCH)
+                limit = allowance if planner.has_levels else math.inf
+                state.add(
+                    planner.choose(
+                        state, model, min(n, math.ceil(left / planner.prices[0])), left, limit
+                    )
+                )
 
     def suggest(self, n: int | None = None) -> offline.Batch:
         """Plan `n` more runs, to be made by other means. Those still pending are allowed for.
@@ -272,12 +320,23 @@ class Campaign:
         """
         _if_given(require_count, n=n)
         with self._open() as state:
-            model = self.planner.fit(state)
-            n = n or (0 if model or len(state) else self._start_size()) or self.batch or 8
-            left = n if self.budget is None else self.budget - len(state)
-            if left <= 0:
-                raise ValueError(f"the budget of {self.budget} runs is all planned; raise it")
-            return self._batch(state, state.add(self.planner.choose(state, model, min(n, left))))
+            planner, left = self.planner, self._left(state)
+            if not planner.affords_more(left):
+                raise ValueError(f"the budget of {self.budget} is all planned; raise it")
+            model, counts = planner.fit(state), self._start_counts()
+            by_cost = self.batch if planner.has_levels and not n else None
+            if not n and self.batch:
+                size = min(math.ceil(self.batch / planner.prices[0]), LARGEST_BATCH)
+            else:
+                size = n or _OFFLINE_BATCH
+            size = int(min(size, left * ROUNDING / planner.prices[0]))
+            if model is not None:
+                X = planner.choose(state, model, size, left, by_cost or math.inf)
+                return self._batch(state, state.add(X))
+            if n or len(state) or not counts.any():
+                options = (level_counts(planner.prices, k) for k in range(size, 0, -1))
+                counts = next(each for each in options if each @ planner.prices <= left * ROUNDING)
+            return self._batch(state, state.add(planner.fill(state, counts)))
 
     def pending(self) -> offline.Batch:
         """Return the `Batch` of planned runs that have no result yet."""
@@ -311,13 +370,14 @@ class Campaign:
             How many of the results were new.
         """
         numbers = np.ravel(runs).tolist()
-        unknown = np.full((len(numbers), len(self.inputs.names)), np.nan)
         try:
-            inputs, outputs = self._checked_runs(unknown if X is None else X, y)
-        except ValueError:
-            raise ValueError(f"each of the {len(numbers)} runs needs {self.outputs}") from None
+            inputs, outputs = coded_runs(X, y, self.columns, self.outputs, len(numbers))
+        except ValueError as error:
+            raise ValueError(
+                f"each of the {len(numbers)} runs needs {self.outputs}: {error}"
+            ) from None
         with self._open() as state:
-            spread = self.inputs.sample(256).std(0)
+            spread = np.resize(self.inputs.sample(256).std(0), len(self.columns))
             state.take_units(units or Units(), "the table of results")
             count = offline.take_results(state, numbers, inputs, outputs, spread)
             state.save()
@@ -331,7 +391,7 @@ class Campaign:
             return model and self._assess(state, model)
 
     def _batch(self, state: CampaignState, runs: list[int]) -> offline.Batch:
-        return offline.Batch(runs, state.X(runs), self.inputs.names, self.outputs)
+        return offline.Batch(runs, state.X(runs), self.columns, self.outputs)
 
     def _resume(
         self, state: CampaignState, fingerprint: str, retry_failed: bool, same: bool
@@ -343,34 +403,65 @@ class Campaign:
                 "(same_simulator=True)"
             )
         state.plan["simulator"] = fingerprint
+        state.plan[offline.CURVE] = getattr(self.simulator, "curve", None)
         state.save()
         self.ledger.stop_request.unlink(missing_ok=True)
         if retry_failed or not state.completed:  # if all have failed, the set-up was at fault
             state.reopen(state.failed)
             offline.write_runs(state)
 
-    def _start_size(self) -> int:
-        if self.start is not None:
-            return self.start
+    def _start_counts(self) -> Array:
+        """The runs of the first design, at each level."""
+        prices, budget = self.planner.prices, self.budget or math.inf
         usual = max(10 * len(self._varying), 12)
-        size = usual if self.budget is None else min(usual, max(self.budget * 2 // 5, 6))
-        return max(size - len(self.earlier.attempted), 0)
+        if self.planner.has_levels:
+            allowance = self.start or min(usual * prices[-1] / 2, budget * 2 / 5)
+            counts = affordable_counts(prices, min(allowance, budget), len(self._varying))
+        else:
+            counts = np.array([self.start or min(usual, max(min(budget, 1e9) * 2 // 5, 6))], float)
+        if self.start is None:
+            counts = (counts - self.planner.counts(self.earlier.attempted)).clip(0)
+        return counts if self.planner.has_levels else counts.clip(max=budget)
+
+    def _left(self, state: CampaignState) -> float:
+        """Of the budget, after all that is planned."""
+        return (self.budget or math.inf) - float(self.planner.run_costs(state, state.planned).sum())
+
+    def _share_spent(self, state: CampaignState) -> float:
+        return self.planner.run_costs(state, list(state.results)).sum() / (self.budget or math.inf)
 
     def _run_pending(self, state: CampaignState, pool: Executor, progress: Progress) -> None:
         assert self.simulator is not None and self.budget is not None
-        runs = state.pending[: max(self.budget - len(state.results), 0)]
-        whole = [hasattr(m, "pmf") or isinstance(m, int) for m in self.inputs.marginals.values()]
-        jobs = []
-        for run, x in zip(runs, state.X(runs).tolist(), strict=True):
-            values = (int(v) if w and v.is_integer() else v for v, w in zip(x, whole, strict=True))
-            inputs = dict(zip(self.inputs.names, values, strict=True))
-            jobs.append(self.simulator.job(self.ledger, run, inputs, self.outputs, self.timeout))
+        share = self._share_spent(state)
+        shares = dict(
+            zip(
+                state.pending,
+                self.planner.run_costs(state, state.pending) / self.budget,
+                strict=True,
+            )
+        )
+        runs = list(shares)[
+            : np.count_nonzero(share + np.cumsum(list(shares.values())) <= ROUNDING)
+        ]
+        jobs = [
+            self.simulator.job(self.ledger, run, inputs, self.outputs, self.timeout)
+            for run, inputs in zip(runs, self._arguments(state.X(runs)), strict=True)
+        ]
         for job in run_all(pool, jobs):
             state.refresh([job.run])
-            progress(
-                f"{len(state.results)} of {self.budget} runs", len(state.results) / self.budget
-            )
+            share += shares[job.run]
+            total = "" if self.planner.has_levels else f" of {self.budget}"
+            progress(f"{len(state.results)}{total} runs", share)
         offline.write_runs(state)
+
+    def _arguments(self, X: Array) -> list[dict[str, Any]]:
+        """An input that is held at an integer reaches the simulator as one."""
+        marginals = self.inputs.marginals
+        whole = {name: each for name, each in marginals.items() if type(each) is int}
+        return [
+            row | {name: value for name, value in whole.items() if row[name] == value}
+            for row in plain_rows(self.columns, X)
+        ]
 
     def _assess(self, state: CampaignState, model: Surrogate) -> Outcome:
         outcome = assess(state, self.planner, model, self.tolerance, self.budget)

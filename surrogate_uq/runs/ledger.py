@@ -27,7 +27,7 @@ class Result:
     """`status` is "completed", or how the run failed: "crashed", "timed out" or "no result"."""
 
     status: str
-    inputs: dict[str, float]
+    inputs: dict[str, Any]  # numbers, and the levels of categorical inputs
     outputs: dict[str, float] = field(default_factory=dict)
     reason: str = ""
 

@@ -94,7 +94,7 @@ class Function:
         self,
         ledger: Ledger,
         run: int,
-        inputs: dict[str, float],
+        inputs: dict[str, Any],
         outputs: Names,
         limit: float | None,
     ) -> Job:
@@ -126,6 +126,9 @@ class Program:
         For any output, a regular expression to use instead. Its one group is the value.
     base
         The folder where relative paths start.
+    curve
+        A table or mesh file that each run also writes, and without which it has failed. The
+        campaign's runs.csv gives its path, so that `surrogate-uq fit` can model the curves.
 
     Examples
     --------
@@ -141,6 +144,7 @@ class Program:
     output: str = STDOUT
     patterns: Mapping[str, str] = field(default_factory=dict)
     base: Path = field(default_factory=Path.cwd)  # where relative paths start
+    curve: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("command", "templates", "files"):
@@ -151,8 +155,9 @@ class Program:
                 raise ValueError(f'{name} must be a list of text, like ["a", "b"], not {words!r}')
         if not self.command:
             raise ValueError("command must name a program")
-        if Path(self.output).is_absolute() or ".." in Path(self.output).parts:
-            raise ValueError(f"output must lie in the run's own folder, not at {self.output!r}")
+        for name, file in ("output", self.output), ("curve", self.curve or self.output):
+            if not isinstance(file, str) or Path(file).is_absolute() or ".." in Path(file).parts:
+                raise ValueError(f"{name} must lie in the run's own folder, not at {file!r}")
         object.__setattr__(self, "base", Path(self.base).absolute())
 
     @cached_property
@@ -222,7 +227,7 @@ class Program:
         self,
         ledger: Ledger,
         run: int,
-        inputs: dict[str, float],
+        inputs: dict[str, Any],
         outputs: Names,
         limit: float | None,
     ) -> Job:
@@ -234,4 +239,6 @@ class Program:
             for name, text in self._templates.items()
         }
         copied = tuple(self.base / path for path in self.files)
-        return Job(ledger, run, inputs, command, self.output, patterns, limit, written, copied)
+        return Job(
+            ledger, run, inputs, command, self.output, patterns, limit, written, copied, self.curve
+        )

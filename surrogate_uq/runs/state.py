@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from surrogate_uq.analysis.columns import plain_rows
+from surrogate_uq.core.columns import Columns
 from surrogate_uq.core.messages import Guess
 from surrogate_uq.core.runs import Runs
 from surrogate_uq.core.units import Units
@@ -21,8 +23,8 @@ class CampaignState:
     the `earlier` runs, so a value that is later declared real loses nothing.
     """
 
-    def __init__(self, ledger: Ledger, earlier: Runs, declared: Declared) -> None:
-        self.ledger, self.earlier, self.declared = ledger, earlier, declared
+    def __init__(self, ledger: Ledger, columns: Columns, earlier: Runs, declared: Declared) -> None:
+        self.ledger, self.columns, self.earlier, self.declared = ledger, columns, earlier, declared
         self.inputs, self.outputs = list(earlier.input_names), list(earlier.output_names)
         names = {"inputs": sorted(self.inputs), "outputs": sorted(self.outputs)}
         new: dict[str, Any] = {**names, "simulator": None, "runs": [], "steps": []}
@@ -40,6 +42,13 @@ class CampaignState:
                     "use another folder"
                 )
             self.plan |= names
+        try:
+            self.X(self.planned)
+        except ValueError as error:
+            raise ValueError(
+                f"{ledger.folder} holds runs that these inputs do not allow: {error}. Keep that "
+                "level, with a probability of 0 if it is to get no more runs, or use another folder"
+            ) from None
 
     def __len__(self) -> int:
         return len(self.plan["runs"])
@@ -52,7 +61,7 @@ class CampaignState:
 
     def add(self, X: Array) -> list[int]:
         """Plan these runs, and return their numbers."""
-        self.plan["runs"] += [dict(zip(self.inputs, x, strict=True)) for x in X.tolist()]
+        self.plan["runs"] += plain_rows(self.columns, X)
         self.save()
         return list(self.planned[len(self) - len(X) :])
 
@@ -83,7 +92,8 @@ class CampaignState:
     def known(self) -> Runs:
         """The earlier runs, and then the campaign's own."""
         X, y, codes, guesses = self._with_earlier()
-        runs = Runs.of(self.inputs, self.outputs, X, np.where(np.isnan(codes)[:, None], y, np.nan))
+        y = np.where(np.isnan(codes)[:, None], y, np.nan)
+        runs = Runs.of(self.inputs, self.outputs, X, y, self.columns.levels)
         failed = np.vstack([self.earlier.failed, runs.failed])
         told = tuple(dict.fromkeys([*self.earlier.guesses, *guesses]))
         return replace(runs, failed=failed, units=self.units, guesses=told)
@@ -121,14 +131,13 @@ class CampaignState:
             self.results[run].inputs if run in self.results else self.plan["runs"][run - 1]
             for run in runs
         ]
-        return _matrix(rows, self.inputs)
+        cells = ((column, [row[column.name] for row in rows]) for column in self.columns)
+        return np.column_stack(
+            [c.encode(x) if c.kind == "categorical" else np.array(x, np.float64) for c, x in cells]
+        )
 
     def y(self, runs: Sequence[int]) -> Array:
         """The outputs, with NaN for runs that have none."""
         rows = [self.results[run].outputs if run in self.results else {} for run in runs]
-        return _matrix(rows, self.outputs)
-
-
-def _matrix(rows: list[dict[str, float]], names: list[str]) -> Array:
-    values = [[row.get(name, np.nan) for name in names] for row in rows]
-    return np.array(values, dtype=np.float64).reshape(len(rows), len(names))
+        values = [[row.get(name, np.nan) for name in self.outputs] for row in rows]
+        return np.array(values, dtype=np.float64).reshape(len(rows), len(self.outputs))

@@ -1,13 +1,14 @@
 """A campaign from a study file in TOML, or from a saved study or model."""
 
+import contextlib
+import copy
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 import surrogate_uq
 from surrogate_uq.analysis.columns import (
@@ -15,16 +16,19 @@ from surrogate_uq.analysis.columns import (
     takes_field,
     training_data,
 )
-from surrogate_uq.analysis.inputs import Inputs
+from surrogate_uq.analysis.design.optimum import OptimumGoal, goal_and_inputs
+from surrogate_uq.analysis.design.request import checked_costs
+from surrogate_uq.analysis.design.suggest import FIDELITY
+from surrogate_uq.analysis.inputs import Categorical, Inputs
+from surrogate_uq.core.columns import as_level
 from surrogate_uq.core.messages import listing
 from surrogate_uq.core.options import require_choice
 from surrogate_uq.core.runs import Runs
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.io.distributions import read_toml, stated_inputs
-from surrogate_uq.io.runs import select_runs
-from surrogate_uq.io.tables import read_table
+from surrogate_uq.io.distributions import read_inputs, read_toml, stated_inputs
 from surrogate_uq.numerics.tensors import resolve_device
 from surrogate_uq.runs.campaign import Campaign
+from surrogate_uq.runs.earlier import read_earlier
 from surrogate_uq.runs.ledger import Ledger
 from surrogate_uq.runs.simulators import Function, Program
 
@@ -32,7 +36,9 @@ _MODELS = {"exact": "ExactGP", "deep": "DeepGP", "sparse": "SparseGP", "auto": "
 _DECLARED = ("failed_values", "real_values", "finished")
 _OPTIONS = ("outputs", "budget", "start", "design", "batch", "seed", *_DECLARED)
 _GOAL = ("output", "quantile", "above", "below", "tolerance", "relative_tolerance")
-_OTHERS = ("inputs", "correlation", "simulator", "goal", "model", "earlier", "folder")
+_OPTIMUM = ("minimize", "maximize", "constraints", "reliability")
+_TABLES = ("inputs", "correlation", "uncertain", "fidelity", "simulator", "goal")
+_OTHERS = ("model", "earlier", "folder")
 
 
 def default_folder(source: Path) -> Path:
@@ -60,27 +66,41 @@ def _simulator(table: object, base: Path) -> tuple[Function | Program | None, An
     return Program(**entries, base=base), timeout
 
 
+def _goal(stated: object) -> dict[str, Any]:
+    stated = {"statistic": stated} if isinstance(stated, str) else stated
+    goal = _section("[goal]", stated, ("statistic", *_GOAL, *_OPTIMUM))
+    goal["goal"] = goal.pop("statistic", None)
+    if isinstance(limits := goal.get("constraints"), dict):
+        sides = {
+            k: _section(f"the constraint on {k}", v, ("lower", "upper")) for k, v in limits.items()
+        }
+        goal["constraints"] = {k: (v.get("lower"), v.get("upper")) for k, v in sides.items()}
+    return goal
+
+
+def _fidelity(table: object) -> dict[str, Any]:
+    """TOML's keys are text, so levels that are all numbers are read as such."""
+    entries = _section("[fidelity]", table, ("name", "costs"))
+    costs = checked_costs(entries.get("costs"))
+    with contextlib.suppress(ValueError):
+        costs = {as_level(float(level)): cost for level, cost in costs.items()}
+    return {"costs": costs, "fidelity": entries.get("name", FIDELITY)}
+
+
 def _earlier(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Runs:
-    """A table's runs, with a column for each of the campaign's inputs."""
-    table, outputs = read_table(path), options["outputs"]
-    fixed = {k: v for k, v in inputs.marginals.items() if isinstance(v, int | float)}
-    used = [name for name in inputs.names if name not in fixed or name in table.names]
-    runs = select_runs(
-        table, outputs, use=used, **{k: options[k] for k in _DECLARED if k in options}
-    )
-    X = np.empty((len(runs.attempted), len(inputs.names)))
-    for k, name in enumerate(inputs.names):
-        if name not in used:
-            X[:, k] = fixed[name]
-        elif (column := table.find(name)) in runs.input_names:
-            X[:, k] = runs.attempted[:, runs.input_names.index(column)]
-        else:  # it does not vary
-            X[:, k] = np.nanmedian(table.numbers(column))
-    units = table.units_of({name: name for name in [*used, *outputs]})
-    X, failed = np.split(X, [len(runs.X)])
-    return replace(
-        runs, input_names=inputs.names, output_names=tuple(outputs), X=X, failed=failed, units=units
-    )
+    """A table without a column for the fidelity holds runs of the finest level."""
+    aim = {name: options.get(name) for name in (*_OPTIMUM, "uncertain")}
+    marginals = dict(goal_and_inputs(inputs, None, **aim)[1].marginals)
+    usual = {k: v for k, v in marginals.items() if isinstance(v, int | float)}
+    usual |= {
+        k: v.levels[0]
+        for k, v in marginals.items()
+        if isinstance(v, Categorical) and not v.levels[1:]
+    }
+    if levels := list(options.get("costs", ())):
+        marginals[options["fidelity"]], usual[options["fidelity"]] = levels, levels[-1]
+    declared = {name: options[name] for name in _DECLARED if name in options}
+    return read_earlier(path, Inputs(marginals).columns, usual, options["outputs"], declared)
 
 
 def read_study(
@@ -94,18 +114,20 @@ def read_study(
     base = path.absolute().parent
     resolve_device(device)  # before any run is spent
     try:
-        study = _section("a study", read_toml(path), _OPTIONS + _OTHERS)
+        study = _section("a study", read_toml(path), _OPTIONS + _TABLES + _OTHERS)
         if not isinstance(study.get("inputs"), dict):
             raise ValueError("a study needs an [inputs.NAME] table for each input")
         pairs = {"correlation": study["correlation"]} if "correlation" in study else {}
         inputs = stated_inputs(study["inputs"] | pairs)
         simulator, timeout = _simulator(study.get("simulator", {}), base)
-        if not goal:
-            stated = study.get("goal", {})
-            stated = {"statistic": stated} if isinstance(stated, str) else stated
-            goal = _section("[goal]", stated, ("statistic", *_GOAL))
-            goal["goal"] = goal.pop("statistic", None)
-        options = {name: study[name] for name in _OPTIONS if name in study} | goal
+        options = {name: study[name] for name in _OPTIONS if name in study}
+        options |= goal or _goal(study.get("goal", {}))
+        if "uncertain" in study:
+            if not isinstance(study["uncertain"], dict):
+                raise ValueError("a study needs an [uncertain.NAME] table for each uncertain input")
+            options.setdefault("uncertain", stated_inputs(study["uncertain"]))
+        if "fidelity" in study:
+            options |= _fidelity(study["fidelity"])
         options |= declared or {}
         options["outputs"] = np.atleast_1d(study.get("outputs", "y")).tolist()
         folder = folder or base / str(study.get("folder", default_folder(path).name))
@@ -118,39 +140,71 @@ def read_study(
                 )
             options["earlier"] = _earlier(earlier, inputs, options)
         require_choice("model", study.get("model", "exact"), _MODELS)
-        model = getattr(surrogate_uq, _MODELS[study.get("model", "exact")])(device=device)
+        kind = "MultiFidelityGP" if "fidelity" in study else "ExactGP"
+        model = getattr(surrogate_uq, _MODELS[study["model"]] if "model" in study else kind)
+        model = model(device=device)
         return Campaign(simulator, inputs, folder, model=model, timeout=timeout, **options)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
 
+def _at_levels(model: Any, saved: object, costs: Sequence[float]) -> tuple[Any, ...]:
+    """The multi-fidelity model, its levels' costs by label, and each of its runs' labels."""
+    model = getattr(model, "best_", model)
+    if "fidelity" not in model.extras or len(costs) != len(model.fidelities_):
+        count = len(getattr(model, "fidelities_", [0]))
+        raise ValueError(f"there are {len(costs)} costs, and the model uses {count} level(s)")
+    if list(costs) != sorted(costs):
+        raise ValueError(f"give the costs from the coarsest level to the finest, not as {costs}")
+    labels = [label for label, *_ in getattr(saved, "levels", ())]
+    if len(labels) != len(costs):
+        labels = list(map(as_level, model.fidelities_))
+    of_runs = [labels[place] for place in model.fidelities_.searchsorted(model.runs_.fidelity)]
+    return model, dict(zip(labels, costs, strict=True)), of_runs
+
+
 def from_model(
-    model: Surrogate, saved: object, folder: Path, inputs: Mapping[str, Any] | None, **options: Any
+    model: Surrogate,
+    saved: object,
+    folder: Path,
+    inputs: Any,
+    costs: Sequence[float] = (),
+    **options: Any,
 ) -> Campaign:
     """An offline campaign that continues a model, from the study that it was `saved` in, if any.
 
-    The distributions are `inputs` (parsed TOML), the study's, or else uniform over the runs.
+    The distributions are `inputs`, the study's, or else uniform over the runs. `costs` are those
+    of a multi-fidelity model's levels, from the coarsest; without them, runs are of the finest.
     """
-    X, y = training_data(model)
     fields = gives_field(model) or takes_field(model)
     if fields or np.any(getattr(model, "order_train_", 0)):
         kind = "fields" if fields else "derivatives"
         raise ValueError(f"the model was fitted to {kind}; use the library's suggest for it")
-    distribution = stated_inputs(inputs) if inputs else getattr(saved, "inputs", None)
-    if distribution is None:
-        ranges = (stats.uniform(x.min(), np.ptp(x)) if np.ptp(x) else x[0] for x in X.T)
-        distribution = Inputs(dict(zip(model.input_names_, ranges, strict=True)))
-    distribution = distribution.for_model(model)
-    earlier = Runs.of(distribution.names, model.output_names_, X, y)
-    earlier = replace(
-        earlier, **{k: getattr(saved, k) for k in ("failed", "units") if hasattr(saved, k)}
-    )
-    return Campaign(
-        None,
-        distribution,
-        folder,
-        outputs=model.output_names_,
-        model=model,
-        earlier=earlier,
-        **options,
-    )
+    X, y = training_data(model)
+    runs = Runs.of(model.input_names_, model.output_names_, X, y, model.levels_)
+    inputs = inputs or getattr(saved, "inputs", None) or read_inputs(None, runs)[0]
+    aim = {name: options.get(name) for name in (*_OPTIMUM, "uncertain")}
+    goal, every = goal_and_inputs(inputs, model, **aim)
+    own = every.for_model(model).names  # in the model's order
+    inputs = goal.wanted.design if isinstance(goal, OptimumGoal) else every.for_model(model)
+    names = goal.wanted.inputs.names if isinstance(goal, OptimumGoal) else own
+    order, failed = list(map(own.index, names)), getattr(saved, "failed", X[:0])
+    levels = {
+        own[k]: each.levels for k, each in enumerate(model.columns_) if each.name in model.levels_
+    }
+    X, failed = X[:, order], failed[:, order]
+    if costs:
+        model, options["costs"], labels = _at_levels(model, saved, costs)
+        column = Inputs({FIDELITY: list(options["costs"])}).columns[0]
+        X, y = np.column_stack([model.runs_.X[:, order], column.encode(labels)]), model.runs_.y
+        failed = np.column_stack(
+            [failed, column.encode([list(options["costs"])[-1]] * len(failed))]
+        )
+        names, levels[FIDELITY] = (*names, FIDELITY), column.levels
+    if "fidelity" in model.extras:  # a refit is given the coarse runs, or else holds them
+        coarse = replace(model.coarse_, X=model.coarse_.X[:, order])
+        model = copy.copy(model).set_params(coarse=None if costs else coarse)
+    runs = Runs.of(names, model.output_names_, X, y, levels)
+    earlier = replace(runs, failed=failed, units=getattr(saved, "units", runs.units))
+    outputs = model.output_names_
+    return Campaign(None, inputs, folder, outputs=outputs, model=model, earlier=earlier, **options)

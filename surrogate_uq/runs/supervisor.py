@@ -18,6 +18,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -36,13 +37,14 @@ class Job:
 
     ledger: Ledger
     run: int
-    inputs: dict[str, float]
+    inputs: dict[str, Any]
     command: list[str]
     output_file: str
     patterns: dict[str, str | None]  # by output: a regular expression, or None to go by its name
     timeout: float | None
     written: dict[str, bytes] = field(default_factory=dict)  # files to write, by name
     copied: tuple[Path, ...] = ()
+    curve: str | None = None  # a further file that the run must write
     stdin: bytes = b""
 
 
@@ -87,7 +89,8 @@ def _prepare(job: Job, folder: Path) -> None:
     folder.mkdir()
     for source in job.copied:
         (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
-    (folder / job.output_file).unlink(missing_ok=True)  # one that came inside a copied folder
+    for name in filter(None, [job.output_file, job.curve]):
+        (folder / name).unlink(missing_ok=True)  # one that came among the copied files
     for name, content in job.written.items():
         (folder / name).write_bytes(content)
 
@@ -142,10 +145,10 @@ def _with_last_words(how: str, folder: Path) -> str:
 
 
 def _outputs(job: Job, folder: Path, started: float) -> dict[str, float]:
-    path = folder / job.output_file
-    written = path.is_file() and path.stat().st_mtime >= started - _CLOCK_SLACK
-    if not written or (content := path.read_bytes()) == job.written.get(
-        os.path.normpath(job.output_file)
-    ):
-        raise ValueError(_with_last_words(f"it did not write {job.output_file}", folder))
-    return read_outputs(content.decode("utf-8-sig", "replace"), job.patterns, job.output_file)
+    for name in filter(None, [job.output_file, job.curve]):
+        path, template = folder / name, job.written.get(os.path.normpath(name))
+        written = path.is_file() and path.stat().st_mtime >= started - _CLOCK_SLACK
+        if not written or (template is not None and path.read_bytes() == template):
+            raise ValueError(_with_last_words(f"it did not write {name}", folder))
+    text = (folder / job.output_file).read_bytes().decode("utf-8-sig", "replace")
+    return read_outputs(text, job.patterns, job.output_file)

@@ -10,7 +10,10 @@ from numpy.random import Generator
 
 from surrogate_uq.analysis import columns as table
 from surrogate_uq.analysis.columns import Output
+from surrogate_uq.analysis.design.greedy import most_informative
 from surrogate_uq.analysis.design.pool import Pool, expected_errors, near_threshold
+from surrogate_uq.analysis.design.request import Planned, Request
+from surrogate_uq.analysis.design.start import varied_design
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.reliability.limit_state import threshold_and_sign
 from surrogate_uq.analysis.reliability.probability import failure_probability
@@ -18,6 +21,7 @@ from surrogate_uq.analysis.statistics.propagation import propagate
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.options import require_choice
 from surrogate_uq.core.surrogate import Surrogate
+from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
@@ -47,6 +51,17 @@ class Goal(ABC):
     @abstractmethod
     def pool(self, model: Surrogate, inputs: Inputs | None, X: Array, rng: Generator) -> Pool:
         """Where runs would help. `X` are samples of the inputs, whose distribution may be None."""
+
+    def start(self, inputs: Inputs, n: int, method: str, random_state: RandomState) -> Array:
+        """A first design."""
+        return varied_design(inputs, n, method, self.needs_tails, random_state)
+
+    def choose(
+        self, request: Request, inputs: Inputs | None, X: Array, rng: Generator
+    ) -> tuple[Planned, Array]:
+        """The runs that help most, and points to fill the batch from if those are too few."""
+        pool = self.pool(request.model, inputs, X, rng)
+        return most_informative(request, pool, rng), pool.X
 
     @property
     def overall(self) -> bool:

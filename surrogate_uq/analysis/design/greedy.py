@@ -12,8 +12,20 @@ those at the observed point than they would for Gaussian samples.
 
 import numpy as np
 
+from surrogate_uq.analysis.columns import moments, path_values
+from surrogate_uq.analysis.design.pool import Pool
+from surrogate_uq.analysis.design.request import Planned, Request
+from surrogate_uq.numerics.sampling.proposal import resample
 from surrogate_uq.numerics.tensors import Array
 
+_CANDIDATES = 1024  # points of the pool among which runs are chosen; their covariance is formed
+_PATHS = 512  # that estimate the covariance, to about 1 / √512 = 4% of the variances
+_PATHS_PER_RUN = 3  # at least, as each chosen run lowers the rank of that covariance by one
+_CANDIDATES_PER_RUN = 4  # at least, so that the last runs of a large batch still have a choice
+_MOST_PLANNED = 1000  # pending and failed runs that are allowed for
+# By chance, the best of a few hundred unrelated candidates has a squared correlation of about
+# CHANCE / paths with anything. A cheap level would win on that alone, so it is taken off.
+CHANCE, LEVEL_PATHS = 8.0, 2048
 _EXHAUSTED = 1e-6  # a point with less than this share of its variance left is fully known
 
 
@@ -50,17 +62,78 @@ class Uncertainty:
         """How far the loss falls if each point is observed next."""
         variance = np.diag(self.covariance).clip(0)
         total = variance + self.noise
+        needed = slice(int(np.flatnonzero(self.need).max(initial=0)) + 1)
+        squares, need = np.square(self.covariance[:, needed]), self.need[needed]
         if self.power == 1:
-            gain = np.square(self.covariance) @ self.need / total
+            gain = squares @ need / total
         else:
-            left = (variance - np.square(self.covariance) / total[:, None]).clip(0)
-            gain = (variance**self.power - left**self.power) @ self.need
+            left = (variance[needed] - squares / total[:, None]).clip(0)
+            gain = (variance[needed] ** self.power - left**self.power) @ need
         if self.influence is not None:
             gain += np.square(self.covariance @ self.influence) / total
         return np.where(variance > _EXHAUSTED, gain, 0)
+
+    def loss(self) -> float:
+        weights = self.influence
+        of_sum = 0 if weights is None else weights @ self.covariance @ weights
+        return float(np.diag(self.covariance).clip(0) ** self.power @ self.need + of_sum)
 
     def observe(self, point: int) -> None:
         signed, sizes = (a[:, point] @ a / len(a) for a in (self._signed, self._sizes))
         self.need = self.need * (1 - (sizes - signed**2).clip(0, 1))
         column = self.covariance[point]
         self.covariance -= np.outer(column, column / (abs(column[point]) + self.noise[point]))
+
+
+def most_informative(request: Request, pool: Pool, rng: np.random.Generator) -> Planned:
+    """Points of the pool and their levels. Each in turn lowers the loss most for its cost."""
+    model, success = request.model, request.success(pool.X)
+    need = pool.need * success[:, None]
+    if not need.any():
+        return request.at_finest(pool.X[:0])
+    # Candidates are drawn where the need is, and weighted so that sums over them stay unbiased.
+    density, count = np.sqrt(need.sum(1)), len(request.costs)
+    size = max(_CANDIDATES, _CANDIDATES_PER_RUN * request.n) // count
+    rows, repeats = np.unique(resample(density, size, rng), return_counts=True)
+    offered = Planned(np.tile(pool.X[rows], (count, 1)), np.arange(count)[::-1].repeat(len(rows)))
+    planned = request.pending.joined(request.failed).take(slice(_MOST_PLANNED))
+    X, levels = offered.joined(planned)
+
+    def padded(values: Array) -> Array:  # only the finest level is needed for its own sake
+        return np.pad(values[rows] * repeats / density[rows], (0, len(X) - len(rows)))
+
+    least = LEVEL_PATHS if request.finest else _PATHS
+    paths = model.sample_paths(max(least, _PATHS_PER_RUN * (request.n + len(planned.X))), rng)
+    values = np.empty((len(paths), len(X), len(pool.columns)))
+    noise = np.empty(values.shape[1:])
+    for place, level in enumerate(request.costs):
+        own = levels == place
+        values[:, own] = path_values(paths, X[own], pool.columns, level)
+        noisy, plain = (moments(model, X[own], pool.columns, n, level)[1] for n in (True, False))
+        noise[own] = (noisy - plain).clip(0)
+    influence = None if pool.influence is None else padded(pool.influence)
+    outputs = [
+        Uncertainty(values[..., k], noise[:, k], padded(need[:, k]), pool.power, influence)
+        for k in range(len(pool.columns))
+    ]
+    for point in range(len(offered.X), len(X)):
+        for each in outputs:
+            each.observe(point)
+
+    worth = np.pad(np.tile(success[rows], count), (0, len(planned.X))) / request.prices[levels]
+    runs = np.column_stack([X, levels])
+    tried = set(map(tuple, np.column_stack(request.completed.joined(planned))))
+    worth[[tuple(run) in tried for run in runs]] = 0  # discrete inputs and samples can repeat a run
+    chosen: list[int] = []
+    while (affordable := request.affordable(levels[chosen])).any():
+        gains = np.sum([each.gains() for each in outputs], 0)
+        if request.finest:
+            chance = CHANCE / len(paths) * sum(each.loss() for each in outputs)
+            gains[levels < request.finest] -= chance
+        if (gains := gains * worth * affordable[levels]).max() <= 0:
+            break
+        chosen.append(int(gains.argmax()))
+        worth[(runs[chosen[-1]] == runs).all(1)] = 0
+        for each in outputs:
+            each.observe(chosen[-1])
+    return Planned(X[chosen], levels[chosen])

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import stats
 
-from surrogate_uq.analysis.reliability.probability import FailureProbability
+from surrogate_uq.analysis.reliability.probability import FailureProbability, cautions
 from surrogate_uq.core.messages import Level, number
 from surrogate_uq.report import sections
 from surrogate_uq.report.charts import scatter_chart
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import interval
 from surrogate_uq.report.page import Block, Callout, Chart, DataTable, Page, Section
-from surrogate_uq.report.pages.reliability import cautions, failure_regions
+from surrogate_uq.report.pages import optimum
+from surrogate_uq.report.pages.reliability import failure_regions
 from surrogate_uq.report.style import BLUE, GREY, ORANGE, RED, SKY, panels
 from surrogate_uq.runs.outcome import Outcome
 from surrogate_uq.studies.verdict import guessed
@@ -28,9 +29,12 @@ _MOST_FAILURES = 20
 
 def _verdict(outcome: Outcome, label: str) -> Callout:
     estimate = outcome.estimate
-    stop: tuple[Level, str] = ("note", f"{outcome.runs} of {outcome.budget} runs have a result.")
+    spent = f"{outcome.runs} of {outcome.budget:g} runs"
+    if outcome.levels:
+        spent = f"{outcome.runs} runs, at a cost of {outcome.cost:g} of {outcome.budget:g},"
+    stop: tuple[Level, str] = ("note", f"{spent} have a result.")
     if outcome.stop == "tolerance":
-        stop = "good", f"The tolerance was reached after {outcome.runs} of {outcome.budget} runs."
+        stop = "good", f"The tolerance was reached after {spent.rstrip(',')}."
     elif outcome.stop == "budget" and outcome.tolerance:
         stop = "caution", "The budget ran out before the tolerance was met twice running."
     points = [stop, *(cautions(estimate) if isinstance(estimate, FailureProbability) else [])]
@@ -44,6 +48,10 @@ def _verdict(outcome: Outcome, label: str) -> Callout:
         points.append(("note", f"{sentence}; `surrogate-uq fit runs.csv` cross-validates it."))
     value = number(float(estimate.value), float(estimate.std))
     level = "caution" if any(kind == "caution" for kind, _ in points) else stop[0]
+    if outcome.optimum is not None:
+        own = optimum.verdict(outcome.optimum)
+        level = level if own.level == "good" else own.level
+        return Callout(level, own.headline, [*own.points, *points])
     return Callout(level, f"The {label} is {value} (95% interval {interval(estimate)}).", points)
 
 
@@ -78,7 +86,7 @@ def _design_chart(outcome: Outcome) -> Chart:
     clouds = {"start": (start, SKY), "chosen": (chosen, ORANGE), "failed": (outcome.failed, RED)}
     caption = "The runs, in the inputs where they depart most from the input distributions."
     names = list(map(outcome.units.label, outcome.inputs.names))
-    return scatter_chart(names, np.argsort(-departure)[:2], clouds, caption)
+    return scatter_chart(names, np.argsort(-departure)[:2], clouds, caption, outcome.model.columns_)
 
 
 @page_for.register
@@ -94,6 +102,10 @@ def campaign_page(outcome: Outcome) -> Page:
     runs: list[Block] = [_design_chart(outcome)]
     if isinstance(estimate, FailureProbability):
         runs += failure_regions(estimate)
+    if outcome.levels:
+        rows = [[str(k), f"{cost:g}", str(n), f"{cost * n:g}"] for k, cost, n in outcome.levels]
+        caption = "The estimate and the figure are about the last, finest level."
+        runs.append(DataTable(["Level", "Cost of a run", "Runs", "Cost"], rows, caption))
     if outcome.failures:
         rows = [[str(run), why] for run, why in outcome.failures.items()][:_MOST_FAILURES]
         caption = f"{len(rows)} of {len(outcome.failures)} failed runs. Their logs are under runs/."
@@ -108,8 +120,17 @@ def campaign_page(outcome: Outcome) -> Page:
         "notes": [text for _, text in verdict.points],
         "history": dict(zip(("runs", "value", "lower", "upper"), outcome.history.T, strict=True)),
     }
-    parts = [
-        Section("Result", [verdict]),
+    if outcome.levels:
+        keys = "level", "cost", "runs"
+        data |= {
+            "cost": outcome.cost,
+            "levels": [dict(zip(keys, each, strict=True)) for each in outcome.levels],
+        }
+    parts = [Section("Result", [verdict])]
+    if outcome.optimum is not None:
+        data["optimum"] = optimum.result_data(outcome.optimum)
+        parts += optimum.result_sections(outcome.optimum, outcome.units.label)
+    parts += [
         Section("Convergence", [_convergence_chart(outcome), history]),
         Section("Runs", runs),
         sections.model_section(model),
