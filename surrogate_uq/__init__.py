@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from surrogate_uq.analysis.design.suggest import suggest as suggest
     from surrogate_uq.analysis.inputs import Categorical as Categorical
     from surrogate_uq.analysis.inputs import Inputs as Inputs
+    from surrogate_uq.analysis.optimisation.optimize import optimize as optimize
     from surrogate_uq.analysis.reliability.probability import (
         failure_probability as failure_probability,
     )
@@ -92,6 +93,7 @@ _MODULES = {
     "failure_probability": "analysis.reliability.probability",
     "load": "io.archive",
     "main_effects": "analysis.statistics.main_effects",
+    "optimize": "analysis.optimisation.optimize",
     "propagate": "analysis.statistics.propagation",
     "record": "records",
     "run_study": "studies.pipeline",

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -137,7 +138,7 @@ def run_study(
         runs = select_runs(table, outputs, use=use, ignore=ignore, **declared)
 
     distributions = None if runs.packings else read_inputs(inputs, runs)
-    if runs.fidelity:
+    if levels := runs.fidelity:
         runs, model = at_finest_level(runs, AutoSurrogate() if model is None else model)
     names = runs.input_names, runs.output_names
     stated = read_questions(inputs)
@@ -149,7 +150,7 @@ def run_study(
     study: Study | FieldStudy
     analyse: Callable[[Runs, Progress], Study | FieldStudy]
     if distributions:
-        study = Study.of(runs, model, *distributions, questions)
+        study = replace(Study.of(runs, model, *distributions, questions), fidelity=levels)
         left = model.time_budget - (time.monotonic() - start)
         analyse = partial(
             study.analysed, seconds=max(left, (1 - _FITTING_SHARE) * model.time_budget)

@@ -28,7 +28,7 @@ from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.messages import Guess
 from surrogate_uq.core.progress import Progress
 from surrogate_uq.core.result import Result
-from surrogate_uq.core.runs import Runs
+from surrogate_uq.core.runs import Labels, Runs
 from surrogate_uq.core.units import Units
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
@@ -81,6 +81,8 @@ class Study(Result):
         lies outside the runs.
     source, rows, groups, failed, units, notes, guesses
         As in the `Runs` that were studied.
+    fidelity
+        For a table of several fidelities, their column's name and its labels from coarse to fine.
     failure_region
         The box of inputs in which failed runs cluster, or None.
     """
@@ -102,6 +104,7 @@ class Study(Result):
     main_effects: MainEffects | None = None
     local_effects: LocalEffects | None = None
     questions: Questions = field(default_factory=Questions)
+    fidelity: Labels | None = None
     shapley: ShapleyEffects | None = None
     probabilities: dict[str, FailureProbability] = field(default_factory=dict)
 
