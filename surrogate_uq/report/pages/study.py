@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from surrogate_uq.analysis.inputs import Categorical
+from surrogate_uq.analysis.reliability.probability import cautions
 from surrogate_uq.core.messages import listing, number, percent
 from surrogate_uq.report import charts, sections
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import interval
 from surrogate_uq.report.outputs import MOST_CHARTED, of_output
 from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
-from surrogate_uq.report.pages.reliability import cautions, failure_regions
+from surrogate_uq.report.pages.reliability import driver_blocks
 from surrogate_uq.report.slices import surface_sections
 from surrogate_uq.studies.checks import held_out, region_in_words
 from surrogate_uq.studies.study import Study
@@ -119,12 +120,15 @@ def _sensitivity(study: Study, warning: list[Block]) -> list[Block]:
 def _probabilities(study: Study, warning: list[Block]) -> Iterator[Section]:
     if not (found := study.probabilities):
         return
+    scope = "Each is the probability for a single run, with any run-to-run scatter."
     rows = [[event, number(p.value), interval(p)] for event, p in found.items()]
-    table = DataTable(["Event", "Probability", "95% interval"], rows)
+    table = DataTable(["Event", "Probability", "95% interval"], rows, scope)
     points = [(level, f"{e}: {text}") for e, p in found.items() for level, text in cautions(p)]
     doubts: list[Block] = [Callout("caution", "", points)] if points else []
-    figures = [chart for p in list(found.values())[:MOST_CHARTED] for chart in failure_regions(p)]
-    yield Section("Thresholds", [*warning, table, *doubts, *figures])
+    blocks = [*warning, table, *doubts]
+    for event in list(found)[:MOST_CHARTED]:
+        blocks += [f"When {event}:", *driver_blocks(found[event])]
+    yield Section("Thresholds", blocks)
 
 
 def _distribution_in_words(marginal: Any) -> str:
