@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,7 @@ class Table:
     general_units: dict[str, str] = field(default_factory=dict)
     guesses: list[Guess] = field(default_factory=list)
     categorical: tuple[str, ...] = ()
+    folder: Path = Path()  # where the paths in its cells start
 
     @property
     def names(self) -> list[str]:
@@ -269,8 +270,10 @@ def read_table(
                 "this is an xls or password-protected workbook; save it as xlsx or CSV"
             )
         if data.startswith(b"PK\x03\x04"):
-            return _assemble(path.name, workbook_grid(data, decimal, sheet))
-        return _assemble(path.name, text_grid(data, decimal, encoding, verbatim))
+            grid = workbook_grid(data, decimal, sheet)
+        else:
+            grid = text_grid(data, decimal, encoding, verbatim)
+        return replace(_assemble(path.name, grid), folder=path.parent)
     except TableError as error:
         raise TableError(f"{path.name}: {error}") from error
 
