@@ -191,19 +191,25 @@ def effects_chart(
             mark_levels(axes, "x", [levels[key][k] for k in first])
             return
         curve_with_band(axes, x, curve)
+        if (
+            0 < x[0] < x[-1] / 10
+            and len(x) > 3
+            and np.allclose(x, np.geomspace(x[0], x[-1], len(x)))
+        ):
+            axes.set_xscale("log")
         if key in runs:
             rug(axes, runs[key])
 
     caption += " Bands are 95% intervals." + " Ticks mark the runs." * bool(runs)
     if len(order) < len(varied):
         caption += f" The strongest {len(order)} of {len(varied)} inputs are shown."
-    return input_panels(name, order, draw, caption)
+    return input_panels(name, order, draw, caption, bool(levels))
 
 
 def input_panels(
-    name: str, inputs: Sequence[str], panel: Callable[[Axes, str], None], caption: str
+    name: str, inputs: Sequence[str], panel: Callable[[Axes, str], None], caption: str, levels: bool
 ) -> Chart:
-    """A small panel for each of `inputs`, on one scale of the output `name`."""
+    """A small panel for each of `inputs`, on one scale of the output. `levels` need more height."""
     columns = 3 if len(inputs) in (5, 6, 9) else 4
     rows = -(-len(inputs) // columns)
 
@@ -217,7 +223,11 @@ def input_panels(
             axes.grid(axis="y")
         figure.supylabel(short_label(name, 32), fontsize="medium")
 
-    return Chart(draw, caption, (9 if len(inputs) > 1 else 6, 2.2 * rows + 0.6 * (rows == 1)))
+    return Chart(
+        draw,
+        caption,
+        (9 if len(inputs) > 1 else 6, (2.2 + 0.4 * levels) * rows + 0.6 * (rows == 1)),
+    )
 
 
 def distribution_chart(name: str, statistics: OutputStatistics, observed: Array | None) -> Chart:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from surrogate_uq.analysis.calibration.posterior import Calibration
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.statistics.local_effects import LocalEffects
 from surrogate_uq.analysis.statistics.main_effects import MainEffects
@@ -165,6 +166,13 @@ def _study(study: Study) -> pd.DataFrame:
     for name, validation in held_out(study.model).items():
         estimates[name] = estimates.get(name, {}) | sections.scores(validation)
     return _stacked({name: _quantities(each) for name, each in estimates.items()}, "output")
+
+
+@frame_for.register
+def _calibration(found: Calibration) -> pd.DataFrame:
+    errors = {"noise": found.noise_std, "discrepancy": found.discrepancy_std}
+    stds = {f"{kind} std of {k}": std for kind, each in errors.items() for k, std in each.items()}
+    return _quantities(found.parameters | stds)
 
 
 @frame_for.register

@@ -53,7 +53,7 @@ def slices_chart(
 
     caption = "The function and its 95% band along each input, the others held at the dotted lines."
     return charts.input_panels(
-        model.output_names_[output], [names[k] for k in shown], panel, caption
+        model.output_names_[output], [names[k] for k in shown], panel, caption, bool(model.levels_)
     )
 
 
