@@ -152,14 +152,21 @@ class Graph:
         a, b = (np.broadcast_to(v, (*batch, *v.shape[-2:])) for v in (a, b))
         a, b = _unbroadcast(a.reshape(-1, m, k), [0]), _unbroadcast(b.reshape(-1, k, n), [0])
         shape = (max(len(a), len(b)), m, n)
-        if not is_constant(b) or k <= SHORT_SUM:
-            op, right = "matmul", b
-        elif k == n and not np.tril(b, -1).any():
-            op, right = "triangle", b.mT[:, np.tri(n, dtype=bool)]
-        else:  # stored so that a long sum runs through adjacent numbers
-            op, right = "matmul", self.serials(b.mT).mT
-        product = self._add(op, shape, [self._view(a), self._view(right)])
+        if is_constant(b) and k > SHORT_SUM:  # stored so that the sum runs through adjacent numbers
+            b = self.serials(b.mT).mT
+        product = self._add("matmul", shape, [self._view(a), self._view(b)])
         return np.broadcast_to(product, (math.prod(batch), m, n)).reshape(*batch, m, n)
+
+    def solve(self, lower: Value, b: Value) -> Value:
+        """L⁻¹ B, for constant lower triangles (..., n, n) and B of shape (..., n, m)."""
+        batch, (n, m) = np.broadcast_shapes(lower.shape[:-2], b.shape[:-2]), b.shape[-2:]
+        if n == 1:
+            return self.map("div", b, lower)
+        packed = lower[..., np.tri(n, dtype=bool)]
+        packed = np.broadcast_to(packed, (*batch, packed.shape[-1])).reshape(-1, packed.shape[-1])
+        rows = np.broadcast_to(b.mT, (*batch, m, n)).reshape(-1, m, n)
+        views = [self._view(rows), self._view(_unbroadcast(packed, [0]))]
+        return self._add("solve", rows.shape, views).reshape(*batch, m, n).mT
 
     def take(self, source: Value, positions: Value) -> Value:
         """Elements of the flattened source. A position that lies outside it, as NaN does, is 0."""

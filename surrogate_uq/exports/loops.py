@@ -122,15 +122,15 @@ class _Writer:
 
         return self.over(node.shape, body)
 
-    def _sum(self, term: Callable[[str], str], count: object, flat: str) -> list[str]:
+    def _sum(self, term: Callable[[str], str], count: object) -> list[str]:
         """In four parts, so that each addition need not wait for the one before."""
         return [
             f"{self.dialect.real} t0 = 0, t1 = 0, t2 = 0, t3 = 0;",
             f"for ({self.dialect.whole} k = 0; k + 3 < {count}; k += 4) {{",
             *(f"    t{j} += {term(f'(k + {j})')};" for j in range(4)),
             "}",
-            *self.loop("k", count, [f"t0 += {term('k')};"], f"({count}) & ~3"),
-            f"out[{flat}] = (t0 + t1) + (t2 + t3);",
+            *self.loop("k", count, [f"t0 += {term('k')};"], f"{count} & ~3"),
+            f"{self.dialect.real} sum = (t0 + t1) + (t2 + t3);",
         ]
 
     def matmul(self, node: Node) -> list[str]:
@@ -143,23 +143,28 @@ class _Writer:
                 return f"{self.element(a, [batch, row, k])} * {self.element(b, [batch, k, column])}"
 
             if a.shape[-1] > SHORT_SUM:
-                return self._sum(term, a.shape[-1], flat)
+                return [*self._sum(term, a.shape[-1]), f"out[{flat}] = sum;"]
             return [f"out[{flat}] = {' + '.join(term(str(k)) for k in range(a.shape[-1]))};"]
 
         return self.over(node.shape, body)
 
-    def triangle(self, node: Node) -> list[str]:
-        a, b = node.args
+    def solve(self, node: Node) -> list[str]:
+        given, lower = node.args
 
         def body(counters: list[str], flat: str) -> list[str]:
-            batch, row, column = counters
+            batch, _, row = counters
+
+            def entry(k: str) -> str:
+                return self.element(lower, [batch, f"(start + {k})"])
 
             def term(k: str) -> str:
-                entry = self.element(b, [batch, f"(start + {k})"])
-                return f"{self.element(a, [batch, row, k])} * {entry}"
+                return f"{entry(k)} * out[{_index(0, strides_of(node.shape), [*counters[:2], k])}]"
 
-            start = f"{self.dialect.whole} start = {column} * ({column} + 1) / 2;"
-            return [start, *self._sum(term, f"{column} + 1", flat)]
+            return [
+                f"{self.dialect.whole} start = {row} * ({row} + 1) / 2;",
+                *self._sum(term, row),
+                f"out[{flat}] = ({self.element(given, counters)} - sum) / {entry(row)};",
+            ]
 
         return self.over(node.shape, body)
 

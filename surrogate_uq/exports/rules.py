@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from surrogate_uq.exports.graph import Graph, Value, as_value, is_constant, strides_of
 
@@ -196,10 +196,6 @@ def _search(
     return g.reduce("add", g.map("le" if right or side == "right" else "lt", edges, a[..., None]))
 
 
-def _joined(g: Graph, parts: Sequence[Value], axis: int) -> Value:
-    return np.concatenate([g.serials(part) for part in parts], axis)
-
-
 def _cholesky(g: Graph, a: Value, upper: bool = False, **_: Any) -> tuple[Value, Value]:
     """Column by column. It reports success: a matrix that is not positive definite gives NaN."""
     factor = np.full(a.shape, g.serials(as_value(0)))
@@ -214,24 +210,19 @@ def _cholesky(g: Graph, a: Value, upper: bool = False, **_: Any) -> tuple[Value,
 def _solve_triangular(
     g: Graph, a: Value, b: Value, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Value:
-    """A fixed matrix is inverted here, since NumPy and ONNX have no triangular solve."""
+    options = {"upper": not upper, "unitriangular": unitriangular}
     if not left:
-        return _solve_triangular(g, a.mT, b.mT, upper=not upper, unitriangular=unitriangular).mT
+        return _solve_triangular(g, a.mT, b.mT, **options).mT
+    if upper:  # reversing both axes makes it lower
+        return np.flip(_solve_triangular(g, np.flip(a, (-2, -1)), np.flip(b, -2), **options), -2)
     if is_constant(a):
-        identity = np.eye(a.shape[-1])
-        options = {"lower": not upper, "unit_diagonal": unitriangular}
-        inverses = [
-            linalg.solve_triangular(m, identity, **options) for m in a.reshape(-1, *identity.shape)
-        ]
-        return g.matmul(np.reshape(inverses, a.shape), b)
+        return g.solve(np.where(np.eye(a.shape[-1]), 1.0, a) if unitriangular else a, b)
     rows = []
-    for _ in range(a.shape[-1]):  # substitution, from the end at which a row has one entry
-        here, rest = (slice(-1, None), slice(-1)) if upper else (slice(1), slice(1, None))
-        rows.append(g.map("div", b[..., here, :], 1 if unitriangular else a[..., here, here]))
-        if a.shape[-1] > 1:
-            b = g.map("sub", b[..., rest, :], g.map("mul", a[..., rest, here], rows[-1]))
-            a = a[..., rest, rest]
-    return _joined(g, rows[::-1] if upper else rows, -2)
+    for k in range(a.shape[-1]):
+        rows.append(g.map("div", b[..., :1, :], 1 if unitriangular else a[..., k, k, None, None]))
+        if b.shape[-2] > 1:
+            b = g.map("sub", b[..., 1:, :], g.map("mul", a[..., k + 1 :, k, None], rows[-1]))
+    return np.concatenate([g.serials(row) for row in rows], -2)
 
 
 def _cholesky_solve(g: Graph, b: Value, factor: Value, upper: bool = False) -> Value:

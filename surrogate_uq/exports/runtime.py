@@ -37,6 +37,7 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
     "reduce_min": np.min,
 }
 _BLOCK_VALUES = 2**19  # in the largest working array, so that it stays in the cache
+_SOLVED_ROWS = 32  # of a triangle at a time, which leaves most of the work to matrix products
 
 
 class View(NamedTuple):
@@ -57,7 +58,7 @@ class Node(NamedTuple):
     take       the elements of the first argument that the second numbers
     smallest   the positions of the smallest values along the last axis, in rising order
     matmul     (b, m, k) times (b, k, n)
-    triangle   (b, m, n) times upper triangular matrices, each packed by columns into one row
+    solve      L⁻¹ times each row of (b, m, n), for b constant lower triangles L, packed by rows
     and those in `ELEMENTWISE`, which broadcast, and in `REDUCTIONS`, over the last axis.
     """
 
@@ -81,7 +82,19 @@ def unpack_triangles(packed: Any, size: int) -> Any:
     lower, mask = np.zeros((len(packed), size, size)), np.tri(size, dtype=bool)
     for matrix, row in zip(lower, packed, strict=True):
         matrix[mask] = row
-    return lower.swapaxes(1, 2)
+    return lower
+
+
+def _solve(lower: Any, a: Any) -> Any:
+    """Substitution in blocks. A product with L⁻¹ would lose digits that small variances need."""
+    points, batch, rows, size = a.shape
+    columns = a.transpose(1, 3, 0, 2).reshape(batch, size, -1)
+    solved = np.empty((max(batch, len(lower)), size, points * rows))
+    for start in range(0, size, _SOLVED_ROWS):
+        part = slice(start, start + _SOLVED_ROWS)
+        rest = columns[:, part] - lower[:, part, :start] @ solved[:, :start]
+        solved[:, part] = np.linalg.solve(lower[:, part, part], rest)
+    return solved.reshape(-1, size, points, rows).transpose(2, 0, 3, 1)
 
 
 def _matmul(a: Any, b: Any) -> Any:
@@ -141,8 +154,8 @@ class Evaluator:
             return np.take_along_axis(args[0], args[1].reshape(len(args[1]), -1).astype(int), 1)
         if node.op == "smallest":
             return np.argsort(args[0], -1, kind="stable")[..., : node.shape[-1]]
-        if node.op == "triangle":
+        if node.op == "solve":
             if index not in self.triangles:
-                self.triangles[index] = unpack_triangles(args[1][0], node.shape[-1])[None]
-            return _matmul(args[0], self.triangles[index])
+                self.triangles[index] = unpack_triangles(args[1][0], node.shape[-1])
+            return _solve(self.triangles[index], args[0])
         return _matmul(*args)

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from surrogate_uq import __version__
 from surrogate_uq.exports.graph import strides_of
@@ -84,6 +85,15 @@ class _Builder:
             return self.add("Sin", self.add("Add", *args, self.constant(math.pi / 2)))
         return self.add(op.capitalize(), *args)
 
+    def _solve(self, lower: Any, rows: str) -> str:
+        """ONNX has no solver. One correction restores the digits that a product with L⁻¹ loses."""
+        identity = np.eye(lower.shape[-1])
+        inverses = np.array([linalg.solve_triangular(m, identity, lower=True) for m in lower])
+        factor, inverse = self.constant(lower.mT), self.constant(inverses.mT)
+        rough = self.add("MatMul", rows, inverse)
+        residual = self.add("Sub", rows, self.add("MatMul", rough, factor))
+        return self.add("Add", rough, self.add("MatMul", residual, inverse))
+
     def _apply(self, node: Node) -> str:
         op, shape, views, data = node
         if op in ELEMENTWISE:
@@ -112,11 +122,9 @@ class _Builder:
             count = self.constant(np.array(shape[-1:], np.int64))
             order = self.add("TopK", self.read(views[0]), count, largest=0)
             return self.add("Cast", order, to=_DOUBLE)
-        if op == "triangle":
+        if op == "solve":
             packed = self.nodes[views[1].node].data.reshape(views[1].shape)
-            return self.add(
-                "MatMul", self.read(views[0]), self.constant(unpack_triangles(packed, shape[-1]))
-            )
+            return self._solve(unpack_triangles(packed, shape[-1]), self.read(views[0]))
         return self.add("MatMul", *map(self.read, views))
 
 

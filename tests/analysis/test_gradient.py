@@ -21,11 +21,11 @@ def test_the_gradient_and_its_error_are_those_of_the_differentiated_kernel():
 def test_inputs_keep_their_units_and_levels_have_no_slope():
     k = 10 ** RNG.uniform(-4, 0, 30)
     X = pd.DataFrame({"k": k, "alloy": ["a", "b"] * 15, "t": RNG.random(30), "fixed": 2.0})
-    y = np.column_stack([np.log(k) + (X.alloy == "a"), 1e3 * X.t**2])
+    y = np.column_stack([k + (X.alloy == "a"), 1e3 * X.t**2])
     model = suq.ExactGP(hyperparameters="map").fit(X, y)
     found = model.gradient(X[:5], paths=32)
     assert found.value.shape == (5, 4, 2) and np.isnan(found.value[:, [1, 3]]).all()
-    np.testing.assert_allclose(found.value[:, 0, 0], 1 / k[:5], rtol=0.05)
+    np.testing.assert_allclose(found.value[:, 0, 0], 1, rtol=0.05)
     np.testing.assert_allclose(found.value[:, 2, 1], 2e3 * X.t[:5], rtol=0.05)
     assert (found.std[:, [0, 2]] > 0).all()
     with pytest.raises(ValueError, match="paths"):

@@ -81,7 +81,14 @@ def everything():
     return case(Given(Everything()).fit(X, y), rng.normal(size=(5, 3)))
 
 
-@pytest.fixture(params=["gp", "everything"])
+@pytest.fixture(scope="module")
+def singular():
+    """A plane leaves almost no variance, which is then a difference of nearly equal numbers."""
+    X = np.random.default_rng(0).random((50, 2))
+    return case(suq.ExactGP("rbf", hyperparameters="map").fit(X[:40], X[:40].sum(1)), X[40:])
+
+
+@pytest.fixture(params=["gp", "singular", "everything"])
 def each(request):
     return request.getfixturevalue(request.param)
 
@@ -167,7 +174,7 @@ def test_onnx_runs_in_onnxruntime(each, tmp_path):
     assert tuple(json.loads(metadata["inputs"])) == each.model.input_names_
     checks = json.loads(metadata["checks"])
     (mean,) = session.run(["mean"], {"X": np.array(checks["x"])})
-    assert (np.abs(mean - checks["mean"]) <= checks["tolerance"]).all()
+    assert (np.abs(mean.reshape(len(mean), -1) - checks["mean"]) <= checks["tolerance"]).all()
 
 
 @needs_compiler

@@ -46,7 +46,7 @@ RESULTS = {
     "propagation": lambda m: suq.propagate(m, INPUTS, n=64, paths=8),
     "main effects": lambda m: suq.main_effects(m, INPUTS, points=4, n=16, paths=4),
     "local effects": lambda m: local_effects(suq.load(SAVED / "exact.h5")["model"]),
-    "shapley": lambda m: suq.shapley(m, INPUTS, n=32, paths=4),
+    "shapley": lambda m: suq.shapley(m, INPUTS, evaluations=2048, paths=4),
     "validation": lambda m: suq.load(SAVED / "auto.h5")["model"].validation_,
     "study": lambda m: suq.load(SAVED / "studies/table/study.h5"),
     "field study": lambda m: suq.load(SAVED / "studies/field/study.h5"),
