@@ -9,7 +9,7 @@ from mkdocs.structure.files import File, Files
 
 import surrogate_uq as suq
 from surrogate_uq.core.result import Result
-from surrogate_uq.io.archive import import_records
+from surrogate_uq.io.nodes import import_records
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCS = ROOT / "docs"

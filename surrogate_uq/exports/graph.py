@@ -157,8 +157,17 @@ class Graph:
         product = self._add("matmul", shape, [self._view(a), self._view(b)])
         return np.broadcast_to(product, (math.prod(batch), m, n)).reshape(*batch, m, n)
 
+    def cholesky(self, a: Value) -> Value:
+        """The lower factors of (..., n, n)."""
+        if (n := a.shape[-1]) == 1:
+            return self.map("sqrt", a)
+        view, factor = self._view(a.reshape(-1, n, n)), np.full(a.shape, self.serials(as_value(0)))
+        packed = self._add("cholesky", (view.shape[0], n * (n + 1) // 2), [view])
+        factor[..., np.tri(n, dtype=bool)] = packed.reshape(*a.shape[:-2], -1)
+        return factor
+
     def solve(self, lower: Value, b: Value) -> Value:
-        """L⁻¹ B, for constant lower triangles (..., n, n) and B of shape (..., n, m)."""
+        """L⁻¹ B, for lower triangles (..., n, n) and B of shape (..., n, m)."""
         batch, (n, m) = np.broadcast_shapes(lower.shape[:-2], b.shape[:-2]), b.shape[-2:]
         if n == 1:
             return self.map("div", b, lower)

@@ -148,6 +148,22 @@ class _Writer:
 
         return self.over(node.shape, body)
 
+    def cholesky(self, node: Node) -> list[str]:
+        (view,), whole = node.args, self.dialect.whole
+
+        def body(counters: list[str], _: str) -> list[str]:
+            batch, row = counters
+            first = f"{node.shape[1]} * {batch} + " * (node.shape[0] > 1)
+            rest = f"{self.element(view, [batch, row, 'j'])} - sum"
+            entry = [
+                f"{whole} own = {first}{row} * ({row} + 1) / 2, other = {first}j * (j + 1) / 2;",
+                *self._sum(lambda k: f"out[own + {k}] * out[other + {k}]", "j"),
+                f"out[own + j] = j < {row} ? ({rest}) / out[other + j] : sqrt({rest});",
+            ]
+            return self.loop("j", f"{row} + 1", entry)
+
+        return self.over(view.shape[:2], body)
+
     def solve(self, node: Node) -> list[str]:
         given, lower = node.args
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from surrogate_uq.exports.graph import Graph, Value, as_value, is_constant, strides_of
+from surrogate_uq.exports.graph import Graph, Value, as_value, strides_of
 
 Rule = Callable[..., Any]
 
@@ -197,32 +197,21 @@ def _search(
 
 
 def _cholesky(g: Graph, a: Value, upper: bool = False, **_: Any) -> tuple[Value, Value]:
-    """Column by column. It reports success: a matrix that is not positive definite gives NaN."""
-    factor = np.full(a.shape, g.serials(as_value(0)))
-    for k in range(a.shape[-1]):
-        column = g.map("div", a[..., :1], g.map("sqrt", a[..., :1, :1]))
-        factor[..., k:, k : k + 1], below = g.serials(column), column[..., 1:, :]
-        if below.size:
-            a = g.map("sub", a[..., 1:, 1:], g.map("mul", below, below.mT))
+    """It reports success: a matrix that is not positive definite gives NaN, or an error."""
+    factor = g.cholesky(a)
     return factor.mT if upper else factor, as_value(0)
 
 
 def _solve_triangular(
     g: Graph, a: Value, b: Value, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Value:
-    options = {"upper": not upper, "unitriangular": unitriangular}
+    if unitriangular:
+        a = g.map("where", np.eye(a.shape[-1]), 1, a)
     if not left:
-        return _solve_triangular(g, a.mT, b.mT, **options).mT
+        return _solve_triangular(g, a.mT, b.mT, upper=not upper).mT
     if upper:  # reversing both axes makes it lower
-        return np.flip(_solve_triangular(g, np.flip(a, (-2, -1)), np.flip(b, -2), **options), -2)
-    if is_constant(a):
-        return g.solve(np.where(np.eye(a.shape[-1]), 1.0, a) if unitriangular else a, b)
-    rows = []
-    for k in range(a.shape[-1]):
-        rows.append(g.map("div", b[..., :1, :], 1 if unitriangular else a[..., k, k, None, None]))
-        if b.shape[-2] > 1:
-            b = g.map("sub", b[..., 1:, :], g.map("mul", a[..., k + 1 :, k, None], rows[-1]))
-    return np.concatenate([g.serials(row) for row in rows], -2)
+        return np.flip(g.solve(np.flip(a, (-2, -1)), np.flip(b, -2)), -2)
+    return g.solve(a, b)
 
 
 def _cholesky_solve(g: Graph, b: Value, factor: Value, upper: bool = False) -> Value:

@@ -58,7 +58,8 @@ class Node(NamedTuple):
     take       the elements of the first argument that the second numbers
     smallest   the positions of the smallest values along the last axis, in rising order
     matmul     (b, m, k) times (b, k, n)
-    solve      L⁻¹ times each row of (b, m, n), for b constant lower triangles L, packed by rows
+    cholesky   the lower factors of (b, n, n), each packed by rows into n (n + 1) / 2 numbers
+    solve      L⁻¹ times each row of (b, m, n), for such packed factors L
     and those in `ELEMENTWISE`, which broadcast, and in `REDUCTIONS`, over the last axis.
     """
 
@@ -78,23 +79,25 @@ def needed(nodes: Sequence[Node], results: Iterable[int]) -> list[int]:
 
 
 def unpack_triangles(packed: Any, size: int) -> Any:
-    """(b, size (size + 1) / 2) as (b, size, size)."""
-    lower, mask = np.zeros((len(packed), size, size)), np.tri(size, dtype=bool)
-    for matrix, row in zip(lower, packed, strict=True):
-        matrix[mask] = row
+    """(..., size (size + 1) / 2) as (..., size, size)."""
+    lower, mask = np.zeros((*packed.shape[:-1], size, size)), np.tri(size, dtype=bool)
+    for index in np.ndindex(packed.shape[:-1]):
+        lower[index][mask] = packed[index]
     return lower
 
 
 def _solve(lower: Any, a: Any) -> Any:
     """Substitution in blocks. A product with L⁻¹ would lose digits that small variances need."""
     points, batch, rows, size = a.shape
-    columns = a.transpose(1, 3, 0, 2).reshape(batch, size, -1)
-    solved = np.empty((max(batch, len(lower)), size, points * rows))
+    if len(lower) == 1 < points:  # the points share L, so their rows make one system
+        joined = _solve(lower, a.swapaxes(0, 1).reshape(1, batch, -1, size))
+        return joined.reshape(batch, points, rows, size).swapaxes(0, 1)
+    solved = np.empty((max(points, len(lower)), batch, size, rows))
     for start in range(0, size, _SOLVED_ROWS):
         part = slice(start, start + _SOLVED_ROWS)
-        rest = columns[:, part] - lower[:, part, :start] @ solved[:, :start]
-        solved[:, part] = np.linalg.solve(lower[:, part, part], rest)
-    return solved.reshape(-1, size, points, rows).transpose(2, 0, 3, 1)
+        rest = a[..., part].swapaxes(2, 3) - lower[..., part, :start] @ solved[:, :, :start]
+        solved[:, :, part] = np.linalg.solve(lower[..., part, part], rest)
+    return solved.swapaxes(2, 3)
 
 
 def _matmul(a: Any, b: Any) -> Any:
@@ -154,8 +157,12 @@ class Evaluator:
             return np.take_along_axis(args[0], args[1].reshape(len(args[1]), -1).astype(int), 1)
         if node.op == "smallest":
             return np.argsort(args[0], -1, kind="stable")[..., : node.shape[-1]]
+        if node.op == "cholesky":
+            return np.linalg.cholesky(args[0])[..., np.tri(args[0].shape[-1], dtype=bool)]
         if node.op == "solve":
-            if index not in self.triangles:
-                self.triangles[index] = unpack_triangles(args[1][0], node.shape[-1])
-            return _solve(self.triangles[index], args[0])
+            if (lower := self.triangles.get(index)) is None:
+                lower = unpack_triangles(args[1], node.shape[-1])
+            if self.nodes[node.args[1].node].op == "constant":
+                self.triangles[index] = lower
+            return _solve(lower, args[0])
         return _matmul(*args)

@@ -36,6 +36,9 @@ class _Builder:
         self.constants.append(numpy_helper.from_array(np.asarray(data), f"c{len(self.constants)}"))
         return self.constants[-1].name
 
+    def whole(self, *numbers: int) -> str:
+        return self.constant(np.array(numbers, np.int64))
+
     def add(self, op: str, *inputs: str, name: str = "", **attributes: Any) -> str:
         from onnx import helper
 
@@ -45,7 +48,7 @@ class _Builder:
         return name
 
     def reshaped(self, value: str, shape: Any, name: str = "") -> str:
-        return self.add("Reshape", value, self.constant(np.array([0, *shape], np.int64)), name=name)
+        return self.add("Reshape", value, self.whole(0, *shape), name=name)
 
     def _positions(self, view: View) -> Any:
         grid = np.indices(view.shape, np.int64, sparse=True)
@@ -57,9 +60,8 @@ class _Builder:
             return self.constant(node.data[self._positions(view)][None])
         flat, size = self.values[view.node], math.prod(view.shape)
         if view.strides == strides_of(view.shape):
-            ends = (np.array([k], np.int64) for k in (view.offset, view.offset + size, 1))
             whole = size == math.prod(node.shape)
-            part = flat if whole else self.add("Slice", flat, *map(self.constant, ends))
+            part = flat if whole else self._part(flat, (view.offset, view.offset + size))
             return self.reshaped(part, view.shape)
         return self.add(
             "Gather", flat, self.constant(self._positions(view).astype(np.int32)), axis=1
@@ -69,7 +71,7 @@ class _Builder:
         if self.nodes[view.node].op != "constant":
             return self.read(view)
         points = self.add("Shape", "X", end=1)
-        shape = self.add("Concat", points, self.constant(np.ones(1, np.int64)), axis=0)
+        shape = self.add("Concat", points, self.whole(1), axis=0)
         return self.add("Expand", self.read(view), shape)
 
     def _elementwise(self, op: str, *args: str) -> str:
@@ -85,8 +87,42 @@ class _Builder:
             return self.add("Sin", self.add("Add", *args, self.constant(math.pi / 2)))
         return self.add(op.capitalize(), *args)
 
+    def _part(self, value: str, *ends: tuple[int, int]) -> str:
+        """A slice of the last axes."""
+        limits = [*zip(*ends, strict=True), range(-len(ends), 0)]
+        return self.add("Slice", value, *(self.whole(*each) for each in limits))
+
+    def _cholesky(self, a: str, n: int) -> str:
+        """ONNX has no linear algebra but products, so the columns are eliminated one by one."""
+        columns = []
+        for size in range(n, 0, -1):
+            pivot = self.add("Sqrt", self._part(a, (0, 1), (0, 1)))
+            columns.append(self.add("Div", self._part(a, (0, 1), (0, size)), pivot))
+            if size > 1:
+                row = self._part(columns[-1], (1, size))
+                outer = self.add("Mul", row, self.add("Transpose", row, perm=[0, 1, 3, 2]))
+                a = self.add("Sub", self._part(a, (1, size), (1, size)), outer)
+        by_rows = np.lexsort(np.triu_indices(n))
+        return self.add(
+            "Gather", self.add("Concat", *columns, axis=3), self.whole(*by_rows), axis=3
+        )
+
+    def _substitute(self, packed: str, rows: str, n: int) -> str:
+        solved = []
+        for k in range(n):
+            below = np.arange(k, n)
+            column = self.add(
+                "Gather", packed, self.constant((below * (below + 1) // 2 + k)[None]), axis=2
+            )
+            solved.append(self.add("Div", self._part(rows, (0, 1)), self._part(column, (0, 1))))
+            if k + 1 < n:
+                rows = self._part(
+                    self.add("Sub", rows, self.add("Mul", column, solved[-1])), (1, n - k)
+                )
+        return self.add("Concat", *solved, axis=3)
+
     def _solve(self, lower: Any, rows: str) -> str:
-        """ONNX has no solver. One correction restores the digits that a product with L⁻¹ loses."""
+        """For fixed factors. One correction restores the digits that a product with L⁻¹ loses."""
         identity = np.eye(lower.shape[-1])
         inverses = np.array([linalg.solve_triangular(m, identity, lower=True) for m in lower])
         factor, inverse = self.constant(lower.mT), self.constant(inverses.mT)
@@ -99,7 +135,7 @@ class _Builder:
         if op in ELEMENTWISE:
             return self._elementwise(op, *map(self.read, views))
         if op in REDUCTIONS:
-            last = self.constant(np.array([-1], np.int64))
+            last = self.whole(-1)
             return self.add(_REDUCTIONS[op.removeprefix("reduce_")], self.read(views[0]), last)
         if op == "gather":
             joined = self.add("Concat", *map(self._for_each_point, views), axis=1)
@@ -115,13 +151,17 @@ class _Builder:
                 return self.add(
                     "Squeeze",
                     self.add("Gather", source, picked, axis=1),
-                    self.constant(np.zeros(1, np.int64)),
+                    self.whole(0),
                 )
             return self.add("GatherElements", source, picked, axis=1)
         if op == "smallest":
-            count = self.constant(np.array(shape[-1:], np.int64))
+            count = self.whole(shape[-1])
             order = self.add("TopK", self.read(views[0]), count, largest=0)
             return self.add("Cast", order, to=_DOUBLE)
+        if op == "cholesky":
+            return self._cholesky(self.read(views[0]), views[0].shape[-1])
+        if op == "solve" and self.nodes[views[1].node].op != "constant":
+            return self._substitute(self.read(views[1]), self.read(views[0]), shape[-1])
         if op == "solve":
             packed = self.nodes[views[1].node].data.reshape(views[1].shape)
             return self._solve(unpack_triangles(packed, shape[-1]), self.read(views[0]))

@@ -12,6 +12,7 @@ SAVED = Path(__file__).parents[1] / "io/format1"
 RNG = np.random.default_rng(0)
 X = RNG.random((40, 2))
 Y = np.exp(np.sin(4 * X[:, 0]) + X[:, 1])
+FINE = 1 * (np.arange(40) < 10)
 
 
 def assert_exports(model, folder):
@@ -35,8 +36,18 @@ def test_a_saved_model_exports(name, tmp_path):
     assert_exports(suq.load(SAVED / f"{name}.h5")["model"], tmp_path)
 
 
-def test_a_constant_output_exports(tmp_path):
-    assert_exports(suq.ExactGP().fit(X, np.full(40, 3.0)), tmp_path)
+FITS = {
+    "chaos": lambda: suq.PolynomialChaos().fit(X, Y),
+    "vecchia": lambda: suq.VecchiaGP(12).fit(X, Y),
+    "fidelity": lambda: suq.MultiFidelityGP("map").fit(X, Y + X[:, 0] * FINE, fidelity=FINE),
+    "two bounds": lambda: suq.BoundedOutput(suq.ExactGP(hyperparameters="map"), 0, 9).fit(X, Y),
+    "constant": lambda: suq.ExactGP().fit(X, np.full(40, 3.0)),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_fitted_model_exports(name, tmp_path):
+    assert_exports(FITS[name](), tmp_path)
 
 
 def test_what_is_no_fitted_surrogate_is_refused(tmp_path):
