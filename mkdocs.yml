@@ -2,6 +2,7 @@ site_name: surrogate_uq
 site_dir: out/site
 strict: true
 use_directory_urls: false
+not_in_nav: repository/
 hooks:
   - experiments/manual/website.py # adds the front page and the API reference, and orders the pages
 theme:

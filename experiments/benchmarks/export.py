@@ -53,7 +53,8 @@ slider.dispatchEvent(new Event("input"));
 requestAnimationFrame(() => {
   document.body.getBoundingClientRect();
   const drawn = performance.now() - start;
-  const wait = () => surrogate.pending ? setTimeout(wait) : done([drawn, performance.now() - start]);
+  const finish = () => done([drawn, performance.now() - start]);
+  const wait = () => (surrogate.pending ? setTimeout(wait) : finish());
   wait();
 });
 """

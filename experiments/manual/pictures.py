@@ -28,6 +28,11 @@ GALLERY: dict[str, tuple[str, str, Callable[[Any], Any]]] = {
     "step": ("step", "step/study.h5", lambda study: study.model.plot()),
     "four-branch": ("closed_loop", "four_branch/results.h5", lambda outcome: outcome.plot()),
     "cooling": ("closed_loop", "cooling/results.h5", lambda found: found.plot()),
+    "trajectories": (
+        "fields.trajectories",
+        "trajectories/results.h5",
+        lambda found: found["variance"].plot(),
+    ),
     "palladium": ("eos", "eos/pd/results.h5", lambda found: found.plot()),
 }
 

@@ -21,15 +21,13 @@ def _reference() -> dict[str, Any]:
     """The public functions and classes, and then the results that only they construct."""
     import_records()
     public = {name: getattr(suq, name) for name in sorted(suq.__all__, key=str.lower)}
-    public |= {f"eos.{name}": getattr(suq.eos, name) for name in suq.eos.__all__}
-    results = {
-        kind.__name__: kind for kind in Result.__subclasses__() if kind not in public.values()
-    }
-    return {
-        name: each
-        for name, each in (public | dict(sorted(results.items()))).items()
-        if callable(each)
-    }
+    eos = {f"eos.{name}": getattr(suq.eos, name) for name in suq.eos.__all__}
+    results = sorted(Result.__subclasses__(), key=lambda kind: kind.__name__)
+    first_names: dict[Any, str] = {}
+    for name, each in [*public.items(), *eos.items(), *((kind.__name__, kind) for kind in results)]:
+        if callable(each):
+            first_names.setdefault(each, name)
+    return {name: each for each, name in first_names.items()}
 
 
 def _place(file: Path) -> str:
