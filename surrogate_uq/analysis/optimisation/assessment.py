@@ -1,21 +1,18 @@
-"""What sample paths say of a design that has been found, on samples that the search never saw."""
+"""What sample paths say of a design that has been found."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
 from surrogate_uq.analysis.columns import moments, path_values
 from surrogate_uq.analysis.optimisation.problem import Criterion, Problem
 from surrogate_uq.analysis.optimisation.scatter import (
     Scenarios,
-    plain_scores,
-    tail_proposal,
     weighted_quantile,
 )
-from surrogate_uq.analysis.reliability.limit_state import weighted_scores
+from surrogate_uq.analysis.optimisation.solver import Solution
 from surrogate_uq.analysis.statistics.monte_carlo import path_estimate
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.paths import Paths
@@ -56,11 +53,10 @@ def _over_samples(criterion: Criterion, plain: Array, y: Array, weights: Array) 
     return Assessed(mean, quantile, reliability)
 
 
-def assess(
-    problem: Problem, paths: Paths, point: Array, count: int, rng: Generator
-) -> list[Assessed]:
-    """Each criterion, from `count` samples of any uncertain inputs."""
-    if not problem.is_uncertain:
+def assess(problem: Problem, paths: Paths, solution: Solution) -> list[Assessed]:
+    """Each criterion. Uncertain inputs take the samples that the search ended with."""
+    point, _, anchored = solution
+    if anchored is None:
         row = problem.rows(point[None])
         draws = path_values(paths, row, problem.columns)[:, 0].T
         exact = moments(problem.model, row, problem.columns)[0][0]
@@ -75,15 +71,11 @@ def assess(
 
     def outputs(scores: Array) -> Array:
         rows = (tried := Scenarios.at(problem, scores)).rows(point[None])
-        return path_values(paths, rows, problem.columns) + tried.noise(rows)
+        noise = tried.noise(problem.noise_std(rows)) if problem.is_noisy else 0
+        return path_values(paths, rows, problem.columns) + noise
 
-    tails = problem.wanted.needs_tails
-    plain = outputs(plain_scores(problem, count // 4 if tails else count, rng))
-    y, weights = plain, np.ones(plain.shape[1])
-    if tails:
-        proposal = tail_proposal(problem, problem.response(), point, rng)
-        scores, weights = weighted_scores(proposal, count, rng)
-        y = outputs(scores)
+    plain, (scores, weights) = outputs(anchored.plain), anchored.tails
+    y = plain if scores is anchored.plain else outputs(scores)
     return [
         _over_samples(each, plain[..., k], y[..., k], weights)
         for k, each in enumerate(problem.criteria)

@@ -25,10 +25,11 @@ from surrogate_uq.numerics.tensors import Array
 
 _STARTS = 6  # of the local search, for one objective
 _PATHS, _PATHS_UNCERTAIN = 512, 128  # the latter are each integrated over the uncertain inputs
-_SAMPLES = 2048  # of the uncertain inputs, for one design; each design of a front has a quarter
 _FRONT, _FRONT_UNCERTAIN = 32, 10  # designs; with uncertain inputs, each takes seconds
 _ALTERNATIVES = 39  # the fewest functions whose optima span a 95% interval
-_OTHER_STARTS = 48  # surveyed designs, apart from each other, at which a function may be better
+# Surveyed designs, apart from each other, at which a function may be better.
+_OTHER_STARTS, _OTHER_STARTS_UNCERTAIN = 48, 8
+_ALTERNATIVE_EVALUATIONS = 10  # from so near a start, they fix an optimum far within its spread
 
 
 def optimize(
@@ -122,8 +123,7 @@ def best_designs(
     solver = Solver(problem, problem.response(), rng, effort=0.5 if uncertain and k > 1 else 1)
     found = solver.front(size) if k > 1 else [solver.solve(starts=_STARTS)]
     paths = model.sample_paths(_PATHS_UNCERTAIN if uncertain else _PATHS, rng)
-    count = _SAMPLES if k == 1 else _SAMPLES // 4
-    assessed = [assess(problem, paths, each.point, count, rng) for each in found]
+    assessed = [assess(problem, paths, each) for each in found]
 
     designs = slice(None) if k > 1 else 0  # one optimum has no axis of designs
     X = problem.space.designs(np.array([each.point for each in found]))
@@ -214,7 +214,9 @@ def _alternatives(solver: Solver, best: Solution, rng: Generator) -> tuple[Array
     problem, search = solver.problem, solver.search
     if not solver.is_feasible(best):
         search = search.least_violation()
-    starts = np.vstack([best.point, search.starts(solver.U, solver.values, _OTHER_STARTS)])
+    search = replace(search, evaluations=_ALTERNATIVE_EVALUATIONS)
+    count = _OTHER_STARTS_UNCERTAIN if best.anchored else _OTHER_STARTS
+    starts = np.vstack([best.point, search.starts(solver.U, solver.values, count)])
     starts = np.vstack([starts, problem.space.neighbours(best.point)])
     points, values = [], []
     for _ in range(_ALTERNATIVES):

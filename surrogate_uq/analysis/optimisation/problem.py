@@ -16,11 +16,13 @@ from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.optimisation.requirements import Requirements
 from surrogate_uq.analysis.optimisation.space import DesignSpace
 from surrogate_uq.core.marginals import has_quantiles
+from surrogate_uq.core.points import Points
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.numerics.tensors import Array, to_numpy
 
-# From rows of inputs to each criterion's output, and the doubt that counts against it.
-Response = Callable[[Array], tuple[Array, Array]]
+# From rows of inputs to each criterion's output, the doubt that counts against it, and the
+# standard deviation of its noise, if that counts.
+Response = Callable[[Array], tuple[Array, Array, Array]]
 
 _VISIBLE_NOISE = 1e-3  # of an output's scale; less is a model's allowance for rounding
 _PROBED_RUNS = 64  # at which to look for that noise
@@ -119,9 +121,10 @@ class Problem:
         """The posterior. A `caution` replaces each criterion's own; a negative one is hopeful."""
         factors = [each.caution if caution is None else caution for each in self.criteria]
 
-        def respond(X: Array) -> tuple[Array, Array]:
+        def respond(X: Array) -> tuple[Array, Array, Array]:
             mean, variance = table.moments(self.model, X, self.columns)
-            return mean, np.sqrt(variance) * factors / self.scales
+            noise = self.noise_std(X, variance) if self.is_noisy else 0 * mean
+            return mean, np.sqrt(variance) * factors / self.scales, noise
 
         return respond
 
@@ -129,16 +132,20 @@ class Problem:
         """One function from the posterior, taken for the truth."""
         path = self.model.sample_paths(1, rng)
 
-        def respond(X: Array) -> tuple[Array, Array]:
+        def respond(X: Array) -> tuple[Array, Array, Array]:
             values = table.path_values(path, X, self.columns)[0]
-            return values, 0 * values
+            if not self.is_noisy:
+                return values, 0 * values, 0 * values
+            noise = to_numpy(path.draws.noise_std(self.model.pack(Points(X))))
+            every = np.broadcast_to(noise, (1, len(X), table.width(self.model)))
+            return values, 0 * values, every[0][:, self.columns]
 
         return respond
 
-    def noise_std(self, X: Array) -> Array:
-        """The scatter from run to run, of each criterion's output."""
-        noisy, plain = (table.moments(self.model, X, self.columns, n)[1] for n in (True, False))
-        return np.sqrt((noisy - plain).clip(0))
+    def noise_std(self, X: Array, variance: Array | None = None) -> Array:
+        """The scatter from run to run. `variance` is that of the function, if it is at hand."""
+        plain = table.moments(self.model, X, self.columns)[1] if variance is None else variance
+        return np.sqrt((table.moments(self.model, X, self.columns, True)[1] - plain).clip(0))
 
     @cached_property
     def is_noisy(self) -> bool:

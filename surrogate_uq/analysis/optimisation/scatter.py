@@ -66,15 +66,15 @@ class Scenarios(NamedTuple):
         """Every scenario of the first design, then of the second, and so on."""
         return (self.problem.space.designs(U)[:, None] + self.shifts).reshape(-1, U.shape[1])
 
-    def noise(self, rows: Array) -> Array | float:
-        if not self.problem.is_noisy:
-            return 0.0
-        return self.problem.noise_std(rows) * np.resize(self.scores[:, -1], len(rows))[:, None]
+    def noise(self, std: Array) -> Array:
+        """What a noise of this size adds at `rows`."""
+        scores = self.scores[:, -1] if self.problem.is_noisy else 0.0
+        return std * np.resize(scores, len(std))[:, None]
 
     def excess(self, response: Response, U: Array) -> Array:
         """(designs, scenarios, criteria), with the doubt added."""
-        y, doubt = response(rows := self.rows(U))
-        return (self.problem.excess(y + self.noise(rows)) + doubt).reshape(len(U), -1, y.shape[1])
+        y, doubt, std = response(self.rows(U))
+        return (self.problem.excess(y + self.noise(std)) + doubt).reshape(len(U), -1, y.shape[1])
 
 
 def rough_criteria(problem: Problem, response: Response, rng: Generator) -> Criteria:
@@ -131,6 +131,8 @@ class Anchored:
     rows: tuple[slice, ...]  # of each criterion's anchors
     widths: Array  # (criteria,)
     excess: Array  # (anchors, criteria), at that design
+    plain: Array  # the scores from which means were estimated
+    tails: tuple[Array, Array]  # the scores and weights from which quantiles were
 
     @classmethod
     def at(
@@ -143,14 +145,17 @@ class Anchored:
 
         levels = [each.level for each in problem.criteria]
         values, widths, anchors = np.zeros(len(levels)), np.zeros(len(levels)), []
+        plain = scores = plain_scores(problem, count // 4 if any(levels) else count, rng)
+        weights = np.ones(len(scores))
         if None in levels:
-            values = tried(plain_scores(problem, count // 4, rng)).mean(0)
+            means = tried(plain).reshape(BATCHES, -1, len(levels)).mean(1)
+            cautions = [each.caution for each in problem.criteria]
+            values = means.mean(0) + means.std(0, ddof=1) / np.sqrt(BATCHES) * cautions
             anchors.append(balanced_scores(problem, rng))
         rows = [slice(sum(map(len, anchors)))] * len(levels)
         if any(levels):
-            scores, weights = weighted_scores(
-                tail_proposal(problem, response, point, rng), count, rng
-            )
+            proposal = tail_proposal(problem, response, point, rng)
+            scores, weights = weighted_scores(proposal, count, rng)
             for k, (excess, level) in enumerate(zip(tried(scores).T, levels, strict=True)):
                 if level is None:
                     continue
@@ -167,7 +172,8 @@ class Anchored:
                 rows[k] = slice(first, first + _ANCHORS)
                 anchors.append(scores[_representatives(scores, near, rng)])
         chosen = Scenarios.at(problem, np.vstack(anchors))
-        return cls(values, chosen, tuple(rows), widths, chosen.excess(response, point[None])[0])
+        here = chosen.excess(response, point[None])[0]
+        return cls(values, chosen, tuple(rows), widths, here, plain, (scores, weights))
 
     def criteria(self, response: Response) -> Criteria:
         def moved(U: Array) -> Array:

@@ -22,8 +22,8 @@ Costs = Callable[[Array], Array]  # from criteria to the numbers of which the la
 
 _STEP = 1e-4  # of the finite differences; a posterior's rounding error would swamp a shorter one
 _MARGIN = 1e-6  # inside each constraint, so that SLSQP's own tolerance does not cross it
-_TOLERANCE, _EVALUATIONS = 1e-8, 60
-_STILL = 3  # evaluations running that move less than a step, after which a descent has settled
+_TOLERANCE = 1e-8
+_STILL = 2  # evaluations running that move less than a step, after which a descent has settled
 _INFEASIBLE = 1e12  # added to a violation, to rank it after every feasible design
 _PENALTY = 3.0  # on the violation of a start, which SLSQP will remove
 _APART = 0.2  # in some coordinate of the cube, for two starts to count as different
@@ -43,6 +43,7 @@ class Search:
     criteria: Criteria
     objectives: int
     costs: Costs = first_objective
+    evaluations: int = 60  # the most that one descent makes
 
     def violation(self, values: Array) -> Array:
         return values[:, self.objectives :].max(1, initial=0)
@@ -95,6 +96,8 @@ class Search:
 
     def local(self, point: Array) -> Array:
         """A local optimum in all the variables, and no worse than `point`."""
+        if not self.space.values:
+            return self.polished(point)
         point = self.best(np.array([point, self._rounded(point)]))
         while len(others := self.space.neighbours(point)):
             values = self.criteria(others)
@@ -123,7 +126,7 @@ class Search:
     def polished(self, point: Array) -> Array:
         """A local optimum in the real variables alone, and no worse than `point`."""
         end = self.space.repaired(self._descend(point, self.space.real)[None])
-        return self.best(np.vstack([point, end]))
+        return end[0] if len(end) else point
 
     def _descend(self, start: Array, free: Mask) -> Array:
         return _Descent(self, start, free).best() if free.any() else start
@@ -159,7 +162,7 @@ class _Descent:
                     {"type": kind, "fun": partial(self._part, k), "jac": partial(self._part, k + 1)}
                     for kind, k in (("ineq", 0), ("eq", 2))
                 ],
-                options={"maxiter": _EVALUATIONS, "ftol": _TOLERANCE},
+                options={"maxiter": self.search.evaluations, "ftol": _TOLERANCE},
             )
         return min(self.visited, key=lambda each: each[:2])[2] if self.visited else self.start
 
@@ -171,7 +174,7 @@ class _Descent:
 
     def _linearised(self, point: Array, t: float) -> list[Array]:
         search, space = self.search, self.search.space
-        if len(self.visited) >= _EVALUATIONS or self.still >= _STILL or np.isnan(point).any():
+        if len(self.visited) >= search.evaluations or self.still >= _STILL or np.isnan(point).any():
             raise _Settled
         steps = np.where(point > 0.5, -_STEP, _STEP)
         U = np.tile(self.start, (len(point) + 1, 1))
