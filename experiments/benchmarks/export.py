@@ -73,9 +73,9 @@ def _exported(*suffixes: str) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _compiled(folder: Path, *options: str) -> Any:
+def _compiled(folder: Path) -> Any:
     (folder / "main.c").write_text(_DRIVER)
-    build = ["cc", "-std=c99", *options, f"-DPOINTS={POINTS}", "model.c", "main.c", "-lm"]
+    build = ["cc", "-std=c99", "-O2", f"-DPOINTS={POINTS}", "model.c", "main.c", "-lm"]
     subprocess.run(build, cwd=folder, check=True)
     printed = subprocess.check_output([folder / "a.out"], input=X_NEW.tobytes())
     return np.loadtxt(printed.decode().splitlines())
@@ -89,7 +89,7 @@ def agreement() -> None:
     model, found = _model(), dict[str, Any]()
     with _exported(".py", ".c", ".onnx", ".fmu", ".html") as folder, chromium() as browser:
         found[".py"] = runpy.run_path(str(folder / "model.py"))["predict"](X_NEW)
-        found[".c"] = _compiled(folder, "-O2")[:-1].T
+        found[".c"] = _compiled(folder)[:-1].T
         session = onnxruntime.InferenceSession(folder / "model.onnx")
         found[".onnx"] = session.run(["mean", "std"], {"X": X_NEW})
         signals = np.rec.fromarrays(
@@ -129,9 +129,7 @@ def _scikit_learn() -> list[str]:
 def times() -> None:
     with _exported(".py", ".c", ".html") as folder:
         rows = [["scikit-learn, one GP", *_scikit_learn()]]
-        for options in ("-O2", "-O2 -fno-math-errno"):
-            taken = _compiled(folder, *options.split())[-1]
-            rows.append([f"The C export, `{options}`", *(f"{each:.0f}" for each in taken)])
+        rows.append(["The C export", *(f"{each:.0f}" for each in _compiled(folder)[-1])])
         write_table("export", "point", ["One point", "Mean (μs)", "With its std (μs)"], rows)
 
         program = f"import model; model.predict([{X_NEW[0].tolist()}])"

@@ -30,7 +30,8 @@ _FORMULAS = {
     "exp2": "two_to({0})",
 }
 # A loop that may call the C library is not vectorised, so these keep out of the others' loops.
-_CALLS = ("pow", "floor", "sqrt", "rsqrt", "log", "sin", "cos", "tanh")
+_CALLS = ("pow", "floor", "log", "sin", "cos", "tanh")
+_SUM_PARTS = 8  # which fill the widest vectors
 
 
 class Dialect(NamedTuple):
@@ -123,14 +124,16 @@ class _Writer:
         return self.over(node.shape, body)
 
     def _sum(self, term: Callable[[str], str], count: object) -> list[str]:
-        """In four parts, so that each addition need not wait for the one before."""
+        """In several parts, so that each addition need not wait for the one before."""
+        parts, real = range(_SUM_PARTS), self.dialect.real
         return [
-            f"{self.dialect.real} t0 = 0, t1 = 0, t2 = 0, t3 = 0;",
-            f"for ({self.dialect.whole} k = 0; k + 3 < {count}; k += 4) {{",
-            *(f"    t{j} += {term(f'(k + {j})')};" for j in range(4)),
+            f"{real} {', '.join(f't{j} = 0' for j in parts)};",
+            f"{self.dialect.whole} k = 0;",
+            f"for (; k + {_SUM_PARTS - 1} < {count}; k += {_SUM_PARTS}) {{",
+            *(f"    t{j} += {term(f'(k + {j})')};" for j in parts),
             "}",
-            *self.loop("k", count, [f"t0 += {term('k')};"], f"{count} & ~3"),
-            f"{self.dialect.real} sum = (t0 + t1) + (t2 + t3);",
+            f"for (; k < {count}; k++) t0 += {term('k')};",
+            f"{real} sum = {' + '.join(f'(t{j} + t{j + 1})' for j in parts[::2])};",
         ]
 
     def matmul(self, node: Node) -> list[str]:
@@ -165,16 +168,19 @@ class _Writer:
         return self.over(view.shape[:2], body)
 
     def solve(self, node: Node) -> list[str]:
+        """The systems advance together, so that one's division overlaps the next one's sum."""
         given, lower = node.args
 
-        def body(counters: list[str], flat: str) -> list[str]:
-            batch, _, row = counters
+        def body(loops: list[str], _: str) -> list[str]:
+            row, batch, system = loops
+            counters = [batch, system, row]
+            flat = _index(0, strides_of(node.shape), counters)
 
             def entry(k: str) -> str:
                 return self.element(lower, [batch, f"(start + {k})"])
 
             def term(k: str) -> str:
-                return f"{entry(k)} * out[{_index(0, strides_of(node.shape), [*counters[:2], k])}]"
+                return f"{entry(k)} * out[{_index(0, strides_of(node.shape), [batch, system, k])}]"
 
             return [
                 f"{self.dialect.whole} start = {row} * ({row} + 1) / 2;",
@@ -182,7 +188,7 @@ class _Writer:
                 f"out[{flat}] = ({self.element(given, counters)} - sum) / {entry(row)};",
             ]
 
-        return self.over(node.shape, body)
+        return self.over((node.shape[2], *node.shape[:2]), body)
 
     def gather(self, node: Node) -> list[str]:
         choices, start = [], 0

@@ -43,10 +43,11 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 // As many digits as a change of `step` shows in.
-function format(value, step) {
+function format(value, step, trailingZeros = false) {
   const digits = floor(Math.log10(fabs(value))) - floor(Math.log10(step)) + 1;
-  const rounded = Number(value.toPrecision(Math.min(Math.max(digits || 1, 1), 12)));
-  return rounded && (fabs(rounded) >= 1e6 || fabs(rounded) < 1e-3) ? rounded.toExponential() : String(rounded);
+  const text = value.toPrecision(Math.min(Math.max(digits || 1, 1), 12)), rounded = Number(text);
+  if (rounded && (fabs(rounded) >= 1e6 || fabs(rounded) < 1e-3)) return rounded.toExponential();
+  return trailingZeros && !text.includes("e") ? text : String(rounded);
 }
 
 function ticks(low, high, count) {
@@ -74,7 +75,7 @@ function axisOf({ grid, levels = [], log: logarithmic = false, kind = "real" }) 
 
 // Samples are { at, mean, std, outside }, in order along the axis.
 function chart(svg, title, axis, [low, high], samples, here) {
-  const { width, height } = svg.getBoundingClientRect(), { left, right, top, bottom } = MARGIN;
+  const { width, height } = svg.size, { left, right, top, bottom } = MARGIN;
   const x = (t) => left + (width - left - right) * ((t - axis.low) / (axis.high - axis.low) || 0);
   const y = (v) => height - bottom - (height - top - bottom) * Math.min(Math.max((v - low) / (high - low), 0), 1);
   const path = (points, spread) => points.map((s) => `${x(s.at)},${y(s.mean + spread * s.std)}`).join(" ");
@@ -84,7 +85,9 @@ function chart(svg, title, axis, [low, high], samples, here) {
     add(svg, "line", { class: "rule", x1: left, x2: width - right, y1: y(value), y2: y(value) });
     add(svg, "text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, text);
   }
-  const marks = axis.marks(Math.max(Math.round(width / 55), 2)), room = Math.max(floor(width / 9 / marks.length), 4);
+  let marks = axis.marks(Math.max(Math.round(width / 55), 2));
+  const room = Math.max(floor((width - left) / 7.5 / marks.length), 4);
+  if (!axis.separate && marks.some(([, text]) => text.length >= room)) marks = marks.filter((_, k) => k % 2 === 0);
   for (const [t, text] of marks) {
     const shown = axis.separate && text.length > room ? `${text.slice(0, room - 1)}…` : text;
     const anchor = x(t) + 3.3 * shown.length > width ? "end" : "middle";
@@ -150,6 +153,8 @@ const panels = DATA.inputs.map((input, column) => {
 function draw() {
   const { current, point } = surrogate, answer = document.getElementById("answer");
   const sample = (at, found, k) => ({ at, mean: found.mean[k], std: found.std[k], outside: found.extrapolating });
+  // Sizes are read first, since reading one after each change would lay the page out again.
+  for (const svg of document.querySelectorAll("svg")) svg.size = svg.getBoundingClientRect();
   answer.replaceChildren();
   DATA.curves.forEach((curve, k) => {
     const samples = curve.places.map((place, j) => sample(curve.grid[j], current, place));
@@ -158,11 +163,14 @@ function draw() {
   });
   (DATA.curves.length ? [] : DATA.outputs).forEach((name, k) => {
     const mean = current.mean[k], std = current.std[k];
-    add(add(answer, "span", {}, name), "b", {}, `${format(mean, std / 10)} ± ${format(2 * std, std / 5)}`);
+    add(add(answer, "span", {}, name), "b", {}, `${format(mean, std / 5, true)} ± ${format(2 * std, std / 5, true)}`);
     const along = panels.map((p) => p.found.flatMap((found, j) => sample(p.axis.to(p.grid[j]), found, k)));
     const limits = range([k], along.flat().map((s) => s.mean));
-    for (const { column, axis, charts } of panels)
-      chart(charts[k], name, axis, limits, along[column], sample(axis.to(point[column]), current, k));
+    for (const { column, axis, charts } of panels) {
+      const here = sample(axis.to(point[column]), current, k), samples = along[column];
+      if (!axis.separate && axis.low < here.at && here.at < axis.high) samples.push(here);
+      chart(charts[k], name, axis, limits, samples.sort((a, b) => a.at - b.at), here);
+    }
   });
   const outside = current.extrapolating;
   add(answer, "small", { class: outside ? "warning" : "" }, outside ? "Outside the runs" : "Among the runs");
@@ -170,14 +178,14 @@ function draw() {
 
 // A costly model's curves are drawn from fewer points at first, and filled in between events.
 let timer;
-function refine(started = performance.now()) {
+function refine(started = performance.now(), rounds = 1) {
   do {
     for (const { column, grid, found, waiting } of panels.filter((panel) => panel.waiting.length)) {
       const place = waiting.shift();
       found[place] = surrogate.predict(surrogate.point.map((value, k) => (k === column ? grid[place] : value)));
     }
     surrogate.pending = panels.reduce((total, panel) => total + panel.waiting.length, 0);
-  } while (surrogate.pending && performance.now() - started < SLICE_MS);
+  } while (surrogate.pending && (--rounds > 0 || performance.now() - started < SLICE_MS));
   draw();
   clearTimeout(timer);
   if (surrogate.pending) timer = setTimeout(() => refine());
@@ -189,7 +197,7 @@ function update(moved) {
   surrogate.current = surrogate.predict(surrogate.point);
   for (const panel of panels.filter(({ column, charts }) => column !== moved && charts.length))
     [panel.found, panel.waiting] = [[], coarseFirst(panel.grid.length)];
-  refine(started);
+  refine(started, 2); // both ends of each curve
 }
 
 const agrees = surrogate.check();

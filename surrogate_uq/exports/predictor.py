@@ -95,8 +95,8 @@ class Predictor:
 
         def predict(x: Tensor) -> list[Tensor]:
             packed = model._with_extras(x, Points(x)).packed() if model.extras else x
-            found = model.process_.marginals(packed, True)
-            return [found.mean, found.variance.sqrt(), model.outside(x)]
+            std = model.process_.marginals(packed, True).variance.sqrt()
+            return [model.process_.mean(packed), std, model.outside(x)]
 
         graph = Graph(model.X_train_.shape[1])
         try:
