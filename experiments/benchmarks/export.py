@@ -92,9 +92,8 @@ def agreement() -> None:
         found[".c"] = _compiled(folder)[:-1].T
         session = onnxruntime.InferenceSession(folder / "model.onnx")
         found[".onnx"] = session.run(["mean", "std"], {"X": X_NEW})
-        signals = np.rec.fromarrays(
-            [np.arange(float(POINTS)), *X_NEW.T], names=["time", *model.input_names_]
-        )
+        timed_rows = np.column_stack([np.arange(POINTS), X_NEW]).copy(order="C")
+        signals = timed_rows.view([(name, float) for name in ("time", *model.input_names_)])[:, 0]
         steps = {"stop_time": POINTS, "output_interval": 1, "fmi_type": "CoSimulation"}
         result = fmpy.simulate_fmu(str(folder / "model.fmu"), input=signals, **steps)
         found[".fmu"] = result["y"][1:], result["y_std"][1:]  # recorded at the end of each step

@@ -70,7 +70,7 @@ def pages() -> None:
     with chromium() as browser:
         views = [_screenshot(browser, report, 760, 860, top) for top in ("body", "#section-3")]
         _write(_screenshot(browser, sliders, 1100, 660), "borehole")
-    _write(Image.fromarray(np.hstack(views)), "report")
+    _write(Image.fromarray(np.hstack([np.asarray(view) for view in views])), "report")
 
 
 def gallery() -> None:

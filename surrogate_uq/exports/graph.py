@@ -94,7 +94,7 @@ class Graph:
         node = int(self._owners(first))
         units = np.eye(value.ndim, dtype=int) * (np.array(value.shape) > 1)
         strides = tuple(int(value[tuple(unit)]) - first for unit in units)
-        grid = np.indices(value.shape, sparse=True)
+        grid: Sequence[Value] = np.indices(value.shape, sparse=True)
         strided = first + sum(stride * steps for stride, steps in zip(strides, grid, strict=True))
         inside = min(strides, default=0) >= 0 and value.flat[-1] < self._starts[node + 1]
         if not (inside and (value == strided).all()):

@@ -41,7 +41,7 @@ def _table(name: str, data: Any) -> str:
     )
 
 
-def _power_series() -> list[float]:
+def _power_series() -> list[Any]:
     """Interpolation of the Taylor series at Chebyshev's nodes, which needs fewer terms than it."""
     taylor = [math.log(2) ** k / math.factorial(k) for k in range(1, 2 * _POWER_TERMS)]
     series = np.polynomial.Polynomial(taylor).convert([-0.5, 0.5], np.polynomial.Chebyshev)

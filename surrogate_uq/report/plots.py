@@ -79,7 +79,7 @@ def _series_chart(
     return Chart(draw, "Estimates with their 95% intervals.", size)
 
 
-def _field_chart(value: Any, std: Any, low: Any, high: Any, name: str) -> Chart:
+def _field_chart(name: str, value: Any, std: Any, low: Any, high: Any) -> Chart:
     if np.ndim(value) == 1:
         return _series_chart({name: (value, low, high)}, "position")
     return maps.map_chart(
@@ -120,7 +120,7 @@ def _estimate(estimate: Estimate, output: Output) -> Chart:
         return _first_chart(estimate) or _draws_chart({"value": estimate})
     if np.ndim(value) == 1:
         return _series_chart({"value": (value, low, high)}, "", estimate.labels)
-    return _field_chart(value, estimate.std, low, high, "Value")
+    return _field_chart("Value", value, estimate.std, low, high)
 
 
 @chart_for.register
@@ -128,7 +128,7 @@ def _posterior(posterior: Posterior, output: Output) -> Chart:
     """Against the input if only one varies, and else by row. Of fields, the first is drawn."""
     parts = posterior.mean, posterior.std, *posterior.interval()
     if maps.is_field(posterior.output_shape):
-        return _field_chart(*(part[0] for part in parts), "Mean")
+        return _field_chart("Mean", *(part[0] for part in parts))
     k = _chosen(numbered_outputs(posterior.output_shape), output)
     mean, _, low, high = (part.reshape(len(part), -1)[:, k] for part in parts)
     points = posterior.x.numpy(force=True)

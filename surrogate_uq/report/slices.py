@@ -87,7 +87,7 @@ def surface_chart(
                 image = axes.pcolormesh(x, y, z, cmap=colours, rasterized=True)
             if outside.any():
                 axes.contourf(x, y, outside, [0.5, 1.5], colors="none", hatches=["//"])
-            axes.scatter(*dots, 9, "white", edgecolors=INK, lw=0.5)
+            axes.scatter(dots[0], dots[1], 9, "white", edgecolors=INK, lw=0.5)
             figure.colorbar(image, ax=axes, pad=0.02).ax.locator_params(nbins=6)
             across, up = (charts.short_label(label(column.name)) for column in columns)
             axes.locator_params(nbins=5)
