@@ -1,7 +1,7 @@
 """Predict the outputs, with error bars, for a table of inputs.
 
 Prints CSV: the inputs; each output's mean, std, lower and upper; and whether the row lies outside
-the region that the training runs cover.
+the region that the training runs cover. A model of curves gives a row for each input and time.
 """
 
 import argparse
@@ -60,6 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import numpy as np
+
     from surrogate_uq.core.messages import rows_in_words
     from surrogate_uq.io.ownership import refuse_sources
     from surrogate_uq.io.predictions import Predictions, predicted_table
@@ -71,10 +73,11 @@ def run(arguments: argparse.Namespace) -> None:
     if target := arguments.output:
         refuse_sources(target, arguments.archive, arguments.table)
     table = open_table(arguments.table, arguments, verbatim=arguments.keep)
-    suffix = table_format(target, arguments.json, len(table.rows))
+    table_format(target, arguments.json, len(table.rows))
 
     content, model = open_model(arguments.archive, arguments.device)
-    fields.refuse_table(model, arguments.archive)
+    model, table = fields.for_table(model, table, arguments)
+    suffix = table_format(target, arguments.json, len(table.rows))
     noise, units = not arguments.no_noise, getattr(content, "units", None)
     result = Predictions(model, table, arguments.level, noise, arguments.keep, units)
     kind = predicted_table(result.header)
@@ -90,6 +93,6 @@ def run(arguments: argparse.Namespace) -> None:
     for sentence in [*table.notes, *(guess.text for guess in table.guesses)]:
         note(sentence)
     if not result.complete.all():
-        note(f"An input is missing in {rows_in_words(table.rows[~result.complete])}.")
+        note(f"An input is missing in {rows_in_words(np.unique(table.rows[~result.complete]))}.")
     if result.extrapolating:
         note(f"{result.extrapolating:,} of {len(table.rows):,} rows lie outside the runs.")

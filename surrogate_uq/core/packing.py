@@ -26,6 +26,7 @@ class Packing:
 
     blank: dict[str, NDArray[np.bool_]]  # of one run's shape: where no run has a value
     spread_numbers: bool = False
+    as_channels: bool = False  # however short the arrays are
 
     @classmethod
     def of(cls, arrays: Mapping[str, Array], spread_numbers: bool = False) -> Self:
@@ -46,7 +47,8 @@ class Packing:
             {()} if self.spread_numbers else set()
         )
         shape = shapes.pop() if len(shapes) == 1 else ()
-        return shape if len(shape) > 1 or math.prod(shape) > _LONGEST_VECTOR else None
+        long = len(shape) > 1 or math.prod(shape) > _LONGEST_VECTOR
+        return shape if long or self.as_channels else None
 
     def pack(self, arrays: Sequence[Array]) -> Array:
         for (name, mask), values in zip(self.blank.items(), arrays, strict=True):

@@ -1,7 +1,7 @@
 """The ways to build a field model from runs."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,14 +11,16 @@ from torch import Tensor
 
 from surrogate_uq.core.process import Process, ZeroProcess
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.fields.basis import patterns
+from surrogate_uq.fields.bands import calibrated
+from surrogate_uq.fields.basis import REST_PATTERNS, beyond_modes, patterns, single_precision
 from surrogate_uq.fields.data import TrainingFields
 from surrogate_uq.fields.features import Features, PrincipalScores, RawValues, Spectrum
+from surrogate_uq.fields.gaps import completed
 from surrogate_uq.fields.latent import LatentPoint, joint_model
 from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.low_fidelity import LowFidelity
 from surrogate_uq.fields.process import FieldProcess, FrontEnd
-from surrogate_uq.fields.shared_gp import SharedGP
+from surrogate_uq.fields.shared_gp import Band, SharedGP
 from surrogate_uq.fields.sweeps import Sweeps, can_sweep
 from surrogate_uq.models.exact.estimator import ExactGP
 from surrogate_uq.numerics.linalg import identity_like
@@ -26,7 +28,6 @@ from surrogate_uq.numerics.pca import principal_axes
 from surrogate_uq.numerics.tensors import to_numpy
 
 METHODS = ("auto", "two_stage", "joint")
-REST_PATTERNS = 16  # random fields that represent what the output modes cannot express
 SHORT_INPUT = 16  # values; there is nothing to gain from reducing so few
 
 _FEW_OUTPUTS = 3  # each gets an ExactGP of its own
@@ -35,6 +36,7 @@ _BAND_STARTS = (1, 4, 12, 32)  # the output modes at which a new kernel starts
 # (most, share of the variance left out): a user's regressor is fitted once for each output mode.
 _OUTPUT_MODES = {"shared": (64, 1e-12), "swept": (32, 1e-6), "own": (16, 1e-6)}
 _INPUT_SCORES = {"shared": (128, 1e-4), "own": (24, 1e-3)}
+_COMPLETING_MODES, _NUGGET = 8, 1e-8  # of the GP that continues short runs
 _EXACT_RESIDUAL = 1e-11  # a standardised residual below this is rounding
 
 Kind = Literal["sweeps", "spectrum", "values", "linear", "gplvm", "joint"]
@@ -48,13 +50,13 @@ _NAMES = {
 }
 
 
-def suitable_kinds(method: str, runs: TrainingFields) -> list[Kind]:
+def suitable_kinds(method: str, runs: TrainingFields, has_levels: bool = False) -> list[Kind]:
     """The kinds of architecture that suit these runs, the likeliest first."""
     inputs = runs.inputs
     varies = runs.outputs.scaling.varies.any() and inputs.scaling.varies.any()
     if varies and method == "joint":
         return ["joint"]
-    if inputs.size <= SHORT_INPUT:
+    if inputs.size <= SHORT_INPUT or has_levels:
         return ["values"]
     if not varies:
         return ["linear"]
@@ -69,6 +71,9 @@ def suitable_kinds(method: str, runs: TrainingFields) -> list[Kind]:
 @dataclass(frozen=True, eq=False)
 class Architecture:
     """One kind of field model, with the user's `n_components` and `regressor`."""
+
+    handicap: ClassVar[float] = 1.0
+    calibrated = staticmethod(calibrated)
 
     kind: Kind
     components: int | None
@@ -99,9 +104,32 @@ class Architecture:
             return replace(front, sweeps=Sweeps.of(runs.inputs, runs.outputs, runs.u, y, guess))
         return front
 
+    def _completed(
+        self, runs: TrainingFields, reached: Tensor, rng: np.random.Generator
+    ) -> TrainingFields:
+        """The runs with predictions where they do not reach."""
+        features, layout = self._features(runs, rng), runs.outputs
+        z = features(runs.u)[0]
+
+        def kernel(rows: Tensor, values: Tensor) -> Tensor:
+            values = values - values.mean(0)
+            scores = values @ principal_axes(values, _COMPLETING_MODES).T
+            if not scores.any():
+                return identity_like(z.T) + 1
+            unit = Band.of(z[rows], scores, z.new_tensor(features.ties(z.shape[1]))).unit
+            covariance = unit.covariance(z, z)[0]
+            return covariance + covariance.mean() + (unit.new_noise + _NUGGET) * identity_like(z.T)
+
+        scale = layout.arranged(layout.scaling.scale[None]).amax(2, True).clamp_min(1e-300)
+        curves = completed(layout.arranged(runs.y) / scale, layout.arranged(reached), kernel)
+        y = torch.where(reached, runs.y, layout.flat(curves * scale))
+        return replace(runs, y=y, outputs=layout.rescaled(y), reached=None)
+
     def fit(self, runs: TrainingFields, rng: np.random.Generator) -> FieldProcess:
         if self.kind not in ("values", "linear") and not runs.inputs.scaling.varies.any():
             return replace(self, kind="linear").fit(runs, rng)  # one input has no latent space
+        if runs.reached is not None:
+            runs = self._completed(runs, runs.reached, rng)
         y = runs.outputs.scaling.standardise(runs.y)
         front = self._front(runs, y, rng)
         at = front(runs.points.packed())
@@ -136,6 +164,7 @@ class Architecture:
         else:
             limits = _OUTPUT_MODES["own" if regressor else "shared"]
             modes, starts = principal_axes(y, *limits), _BAND_STARTS
+        modes = single_precision(modes)
         if regressor is not None:
             seed = int(rng.integers(2**32))
             model = clone(regressor).set_params(device=z.device, random_state=seed)
@@ -152,8 +181,3 @@ def _noise_in_modes(fitted: Tensor, observed: Tensor, outputs: FieldLayout) -> f
         return 0.0
     estimated = 1 + int(((observed - fitted).square().sum(0) < observed.square().sum(0) / 2).sum())
     return estimated / (estimated + len(observed))
-
-
-def beyond_modes(fields: Tensor, modes: Tensor) -> Tensor:
-    """The part of each field that no sum of the modes can give."""
-    return fields - fields @ modes.T @ torch.linalg.pinv(modes @ modes.T, hermitian=True) @ modes

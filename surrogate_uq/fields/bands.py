@@ -3,16 +3,14 @@
 import math
 from dataclasses import replace
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows
-from surrogate_uq.fields.architectures import REST_PATTERNS, beyond_modes
-from surrogate_uq.fields.basis import patterns
+from surrogate_uq.fields.basis import REST_PATTERNS, beyond_modes, patterns
 from surrogate_uq.fields.data import TrainingFields
 from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.process import FieldProcess
@@ -33,7 +31,7 @@ _TO_SHAPE = 15  # likewise the runs, for the differences between outputs
 class FoldFit(NamedTuple):
     """One architecture, fitted on one fold."""
 
-    process: FieldProcess  # fitted without `rows`
+    process: Any  # the kind of `FieldModel` that the architecture gives, fitted without `rows`
     rows: Rows
     errors: Array  # each held-out run's root mean square, in units of the outputs' spread
 
@@ -47,24 +45,48 @@ def _noise_share(outputs: FieldLayout, fields: Tensor) -> float:
     return float((1 - 2 * correlation).clamp(0, 1))
 
 
-def _spread(errors: Tensor, std: Tensor) -> Tensor:
-    """For each output, the factor on `std` that fits these (runs, P) errors, as far as they tell.
+def rescaling(scores: Tensor, weights: Tensor | None = None) -> float:
+    """The factor on the bands that these (runs, P) errors, in standard deviations, ask for.
 
-    The outputs' factors follow their mean standard scores. Their common level then makes 95%
-    bands hold 95% of the errors.
+    It makes 95% bands hold 95% of them, as far as so many runs tell. NaN marks no score.
     """
-    scores, runs = torch.where(std > 0, errors.abs() / std, 0), len(errors)
-    uncertain = scores.amax(0) > 0
-    if not uncertain.any():
-        return torch.ones_like(std[0])
-    typical = scores.mean(0) / scores[:, uncertain].mean()
-    shape = torch.where(uncertain, typical.clamp(1e-2, 1e2) ** (runs / (runs + _TO_SHAPE)), 1)
-    reach = np.quantile(to_numpy((scores / shape)[:, uncertain]), _LEVEL)
+    known = scores.isfinite()
+    if not known.any():
+        return 1.0
+    mass = to_numpy(weights[known]) if weights is not None and weights[known].any() else None
+    method: Any = "linear" if mass is None else "inverted_cdf"
+    reach = np.quantile(to_numpy(scores[known]), _LEVEL, method=method, weights=mass)
     ratio = np.clip(
         reach / NormalDist().inv_cdf((1 + _LEVEL) / 2), 1 / _MOST_RESCALING, _MOST_RESCALING
     )
-    values = runs * min(errors.shape[1], _VALUES_IN_A_FIELD)
-    return shape * ratio ** (values / (values + (_TO_WIDEN if ratio > 1 else _TO_NARROW)))
+    values = len(scores) * min(scores.shape[1], _VALUES_IN_A_FIELD)
+    return float(ratio ** (values / (values + (_TO_WIDEN if ratio > 1 else _TO_NARROW))))
+
+
+def _spread(errors: Tensor, std: Tensor) -> Tensor:
+    """For each output, the factor on `std` that fits these (runs, P) errors, as far as they tell.
+
+    The outputs' factors follow their mean standard scores, and `rescaling` sets their level.
+    """
+    scores, runs = torch.where(std > 0, errors.abs() / std, 0 * errors), errors.isfinite().sum(0)
+    uncertain = (scores > 0).any(0)
+    if not uncertain.any():
+        return torch.ones_like(std[0])
+    typical = scores.nanmean(0) / scores[:, uncertain].nanmean()
+    power = runs.double() / (runs + _TO_SHAPE)
+    shape = torch.where(uncertain, typical.clamp(1e-2, 1e2) ** power, 1)
+    return shape * rescaling((scores / shape)[:, uncertain])
+
+
+def held_out(fits: list[FoldFit], runs: TrainingFields) -> Mixture:
+    """What each fold predicts for the runs that it left out."""
+    parts = [f.process.marginals(runs.points.take(f.rows.tolist()).packed(), True) for f in fits]
+    return Mixture(
+        *(
+            torch.cat(each)[None]
+            for each in zip(*((p.mean, p.variance) for p in parts), strict=True)
+        )
+    )
 
 
 def _narrowing(process: FieldProcess, fits: list[FoldFit], x: Tensor) -> float:
@@ -80,35 +102,37 @@ def _narrowing(process: FieldProcess, fits: list[FoldFit], x: Tensor) -> float:
 
 
 def calibrated(
-    process: FieldProcess, fits: list[FoldFit], runs: TrainingFields, method: str
-) -> tuple[FieldProcess, Validation]:
-    """`process` with bands that fit the held-out errors, and those runs' scores under such bands.
+    process: FieldProcess, fits: list[FoldFit], runs: TrainingFields, noise: Tensor | None = None
+) -> tuple[FieldProcess, Mixture]:
+    """`process` with bands that fit the held-out errors, and those runs' predictions in such bands.
 
     What the output modes miss is measured on the held-out runs: on its own runs a basis looks
-    better than it is. A factor on each output's deviations then sets the coverage.
+    better than it is. A factor on each output's deviations then sets the coverage. Resampled
+    runs hide their `noise`, so its standard deviation is then given.
     """
     scaling, parts = process.outputs.scaling, []
     for fitted, rows, _ in fits:
-        x, y = runs.points.take(rows.tolist()).packed(), runs.y[rows.tolist()]
+        x, y = runs.points.take(rows.tolist()).packed(), runs.y_with_gaps[rows.tolist()]
         bare = replace(fitted, rest=0 * fitted.rest).marginals(x, True)
         amplitude = fitted.prepare(x).amplitude
         modes = fitted.modes * fitted.outputs.scaling.scale * scaling.inverse_scale
-        missed = beyond_modes((y - bare.mean) * scaling.inverse_scale / amplitude, modes)
+        error = ((y - bare.mean) * scaling.inverse_scale / amplitude).nan_to_num(0)
+        missed = beyond_modes(error, modes)
         parts.append((y, bare.mean, bare.variance, amplitude, missed))
     y, mean, variance, amplitude, missed = map(torch.cat, zip(*parts, strict=True))
     rest = patterns(missed, REST_PATTERNS)
     variance = variance + amplitude.square() * (rest * scaling.scale).square().sum(0)
     spread = _spread(y - mean, variance.sqrt())
-    validation = Validation.of_mixture(
-        Mixture(mean[None], spread**2 * variance[None]),
-        to_numpy(y).reshape(len(y), *process.outputs.shape),
-        np.concatenate([fit.rows for fit in fits]),
-        method,
-    )
+    predictions = Mixture(mean[None], spread**2 * variance[None])
     if process.unresolved == 1:  # its width comes from training residuals, maybe small by chance
         spread = spread * max(
             _narrowing(process, fits, runs.points.packed()) / _EARNED_NARROWING, 1
         )
     in_modes = process.unresolved if process.unresolved < 1 else _USEFUL_MODES / len(runs.y)
-    noise_share = _noise_share(process.outputs, missed) * max(1 - in_modes, 0)
-    return replace(process, rest=rest, noise_share=noise_share, spread=spread), validation
+    if noise is None:
+        share = _noise_share(process.outputs, missed)
+    else:
+        typical = (spread * rest).square().sum(0).median().clamp_min(1e-300)
+        share = float(((noise * scaling.inverse_scale).square().median() / typical).clamp_max(1))
+    noise_share = share * max(1 - in_modes, 0)
+    return replace(process, rest=rest, noise_share=noise_share, spread=spread), predictions

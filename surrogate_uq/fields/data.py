@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from surrogate_uq.analysis.validation import Rows
@@ -54,12 +55,26 @@ class TrainingFields:
     inputs: FieldLayout
     outputs: FieldLayout
     low_shape: tuple[int, ...] | None  # of one run's low-fidelity output
+    positions: Rows  # of these runs, among all
+    reached: Tensor | None = None  # false beyond the ends of a short curve, where `y` is held
+
+    @property
+    def y_with_gaps(self) -> Tensor:
+        return self.y if self.reached is None else self.y.where(self.reached, torch.nan)
+
+    def with_outputs(self, curves: Tensor, reached: Tensor) -> Self:
+        """The same inputs, with (runs, channels, points) curves as their outputs."""
+        y = curves.flatten(1)
+        outputs = FieldLayout.of(y, tuple(curves.shape[1:]), grid_axes=(1,))
+        gaps = None if reached.all() else reached.flatten(1)
+        return replace(self, y=y, outputs=outputs, reached=gaps)
 
     def take(self, rows: list[int]) -> Self:
         """Some of the runs, with offsets and scales of their own."""
         points, y = self.points.take(rows), self.y[rows]
         inputs, outputs = self.inputs.rescaled(points.inputs), self.outputs.rescaled(y)
-        return replace(self, points=points, y=y, inputs=inputs, outputs=outputs)
+        reached = None if self.reached is None else self.reached[rows]
+        return type(self)(points, y, inputs, outputs, self.low_shape, self.positions[rows], reached)
 
     @cached_property
     def u(self) -> Tensor:
@@ -89,8 +104,15 @@ def distinct_runs(
     cheap_function: Any,
     rng: np.random.Generator,
     device: torch.device,
+    grid_axes: tuple[int, ...] | None = None,
+    reached: NDArray[np.bool_] | None = None,
 ) -> DistinctRuns:
-    """`arrays` are the inputs, the outputs and any low-fidelity outputs."""
+    """`arrays` are the inputs, the outputs and any low-fidelity outputs.
+
+    Without `grid_axes`, the outputs show which of their axes are a grid.
+    """
+    if reached is not None and symmetries:
+        raise ValueError("symmetries need curves that all cover the same range")
     rows = rng.permutation(_equal_runs(*arrays)[0])
     X, *outputs = (each[rows] for each in arrays)
     if callable(cheap_function):
@@ -103,7 +125,9 @@ def distinct_runs(
         for parts in zip(*copies, strict=True)
     )
     points = Points(x, low_fidelity=low[0] if low else None)
-    layouts = FieldLayout.of(x, X.shape[1:]), FieldLayout.of(y, outputs[0].shape[1:])
-    runs = TrainingFields(points, y, *layouts, outputs[1].shape[1:] if low else None)
+    layouts = FieldLayout.of(x, X.shape[1:]), FieldLayout.of(y, outputs[0].shape[1:], grid_axes)
+    low_shape = outputs[1].shape[1:] if low else None
+    known = None if reached is None else to_tensor(reached[rows], device).flatten(1) > 0
+    runs = TrainingFields(points, y, *layouts, low_shape, np.arange(len(y)), known)
     first, sets = _equal_runs(X)
     return DistinctRuns(runs, rows, first[sets])

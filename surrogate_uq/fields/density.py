@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.fields.basis import cosines, patterns
+from surrogate_uq.fields.basis import cosines, patterns, single_precision
 from surrogate_uq.fields.layout import FieldLayout, along
 from surrogate_uq.numerics.distances import squared_distance
 from surrogate_uq.numerics.pca import principal_axes
@@ -115,7 +115,8 @@ class InputDensity:
             means, factors, nearby = _kernels(scores, scores[neighbours])
             missed = u[rows] - nearby @ axes
         rest = patterns(missed, _REST_PATTERNS)
-        return cls(layout.scaling.offset, axes * scale, rest * scale, means, factors)
+        modes, rest = single_precision(axes * scale), single_precision(rest * scale)
+        return cls(layout.scaling.offset, modes, rest, means, factors)
 
     def inputs(self, scores: Tensor, rest: Tensor | None = None) -> Tensor:
         fields = (scores @ self.modes).add_(self.offset)

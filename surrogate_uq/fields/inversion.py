@@ -19,7 +19,7 @@ from torch import Tensor
 
 from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.fields.density import InputDensity
-from surrogate_uq.fields.process import FieldProcess
+from surrogate_uq.fields.process import FieldModel
 from surrogate_uq.numerics.linalg import cholesky, diagonal, log_determinant, solve_upper
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import normal
@@ -82,16 +82,21 @@ def _strata(log_weights: list[float]) -> list[int]:
 
 
 class Inverter:
-    """`complete` turns flat inputs into the packed points that `process` takes."""
+    """`complete` turns flat inputs into the packed points that `process` takes.
+
+    `scale` is the spread of each of its outputs.
+    """
 
     def __init__(
         self,
-        process: FieldProcess,
+        process: FieldModel,
+        scale: Tensor,
         density: InputDensity,
         complete: Callable[[Tensor], Tensor],
         rng: np.random.Generator,
     ) -> None:
         self._process, self._density, self._complete = process, density, complete
+        self._scale = scale
         sizes, like = [density.factors.shape[2], len(density.rest)], density.modes
         half = normal(rng, (min(max(2 * sizes[0], 16), 48), sum(sizes)), like)
         half /= half.square().mean(0).sqrt()
@@ -132,7 +137,7 @@ class Inverter:
 
     def _invert(self, readings: Tensor, noise: Tensor | None) -> list[tuple[int, _Belief]]:
         """Equally likely components. Only those still likely after a first update are iterated."""
-        scale = self._process.outputs.scaling.scale
+        scale = self._scale
         # An output that never varies says nothing about the input.
         sensors = (~readings.isnan() & (scale > 0)).nonzero()[:, 0].tolist()
 

@@ -12,10 +12,11 @@ from torch import Tensor
 from surrogate_uq.core.scaling import Scaling
 from surrogate_uq.records import record
 
-_SHORTEST_GRID = 5  # a shorter axis holds channels, such as the components of a velocity
+SHORTEST_GRID = 5  # a shorter axis holds channels, such as the components of a velocity
 _LONGEST_VECTOR = 12  # a single axis up to this length lists separate quantities
 _ALIKE_CORRELATION = 0.5  # neighbours on a grid have a median correlation above this,
 _ALIKE_LOG_SPREAD = 0.35  # and standard deviations within a factor of about 1.4
+_LIVELY = 0.01  # of the largest standard deviation along an axis
 
 
 def along(values: Tensor, matrices: Sequence[Tensor], first: int) -> Tensor:
@@ -38,12 +39,15 @@ def _is_grid(standard: Tensor, spread: Tensor, axis: int) -> bool:
     They must vary by like amounts, and also vary together unless the field has other axes.
     """
     length, alone = spread.shape[axis], spread.ndim == 1
-    if length < _SHORTEST_GRID or (alone and length <= _LONGEST_VECTOR):
+    if length < SHORTEST_GRID or (alone and length <= _LONGEST_VECTOR):
         return False
     here, beside = (spread.narrow(axis, start, length - 1) for start in (0, 1))
     both = (here > 0) & (beside > 0)
     if not both.any():
         return True
+    # The tails of a pulse fall by decades from point to point, and say nothing against a grid.
+    lively = here.minimum(beside) > _LIVELY * spread.amax(axis, True)
+    both = lively if lively.sum() > _LONGEST_VECTOR * spread.numel() / length else both
     if (here[both] / beside[both]).log().abs().median() > _ALIKE_LOG_SPREAD:
         return False
     products = standard.narrow(axis + 1, 0, length - 1) * standard.narrow(axis + 1, 1, length - 1)
@@ -68,11 +72,14 @@ class FieldLayout:
     scaling: Scaling
 
     @classmethod
-    def of(cls, values: Tensor, shape: tuple[int, ...]) -> Self:
+    def of(
+        cls, values: Tensor, shape: tuple[int, ...], grid_axes: tuple[int, ...] | None = None
+    ) -> Self:
         each = Scaling.of(values)
-        spread, standard = each.scale.view(shape), each.standardise(values).view(-1, *shape)
-        axes = tuple(axis for axis in range(len(shape)) if _is_grid(standard, spread, axis))
-        return cls(shape, axes, _pooled(each, shape, axes))
+        if grid_axes is None:
+            spread, standard = each.scale.view(shape), each.standardise(values).view(-1, *shape)
+            grid_axes = tuple(k for k in range(len(shape)) if _is_grid(standard, spread, k))
+        return cls(shape, grid_axes, _pooled(each, shape, grid_axes))
 
     def rescaled(self, values: Tensor) -> Self:
         """The same arrangement, with the offsets and scales of other runs."""

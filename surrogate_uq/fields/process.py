@@ -6,6 +6,7 @@ The guess comes from a low-fidelity model and from sweeps. The coefficients are 
 features z. ξ is standard normal, and `rest` holds patterns of what the modes cannot express.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from surrogate_uq.records import record
 _MIXED_OUTPUTS = 16  # with more outputs, a mixture is replaced by a Gaussian of the same moments
 _BLOCK, _BLOCK_VALUES = 128, 2**20  # rows and output values evaluated together, to bound memory
 _ROUGH_FREQUENCIES = 64  # Fourier features that make ξ a fixed, rough function of the input
+_ERROR_PATHS = 64  # they stand for the covariance of an error that has no closed form
 _ROUGHNESS = 5.0  # the spread of the features, in lengthscales of ξ
 
 
@@ -64,9 +66,43 @@ class FrontEnd:
         return Prepared(z, z_std, guess, amplitude)
 
 
+class FieldModel(Process):
+    """What a `FieldSurrogate` holds: a `FieldProcess`, or a process built around one."""
+
+    @property
+    @abstractmethod
+    def core(self) -> "FieldProcess":
+        """The regression inside."""
+
+    @property
+    def block_rows(self) -> int:
+        """The fewest rows worth evaluating together."""
+        return min(max(_BLOCK_VALUES // self.core.outputs.size, 16), _BLOCK)
+
+    def error_factor(self, x: Tensor, columns: list[int]) -> Tensor:
+        """F, with FᵀF the covariance of the function's error at one point, in these columns."""
+        values = self._some_paths.values(x[None])[:, 0, columns]
+        return (values - values.mean(0)) / (len(values) - 1) ** 0.5
+
+    @cached_property
+    def _some_paths(self) -> Draws:
+        return self.draw(_ERROR_PATHS, np.random.default_rng(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapper(FieldModel):
+    """A model that changes what goes into another, or what comes out."""
+
+    inner: FieldModel
+
+    @property
+    def core(self) -> "FieldProcess":
+        return self.inner.core
+
+
 @record("field_process")
 @dataclass(frozen=True, eq=False)
-class FieldProcess(Process):
+class FieldProcess(FieldModel):
     front: FrontEnd
     outputs: FieldLayout
     coefficients: Process
@@ -78,9 +114,8 @@ class FieldProcess(Process):
     spread: Tensor | float = 1.0  # (P,): multiplies every deviation from the mean
 
     @property
-    def block_rows(self) -> int:
-        """The fewest rows worth evaluating together."""
-        return min(max(_BLOCK_VALUES // self.outputs.size, 16), _BLOCK)
+    def core(self) -> "FieldProcess":
+        return self
 
     def prepare(self, x: Tensor) -> Prepared:
         at = self.front(x)
@@ -137,7 +172,6 @@ class FieldProcess(Process):
         return Mixture(means, variances * scale.square())
 
     def error_factor(self, x: Tensor, columns: list[int]) -> Tensor:
-        """F, with FᵀF the covariance of the function's error at one point, in these columns."""
         at, modes = self.prepare(x[None]), self.modes[:, columns]
         std = self._regression(at.z, False).variance.sqrt()
         rest = self.rest[:, columns] * (1 - self.noise_share) ** 0.5

@@ -1,26 +1,44 @@
-"""Choosing among field architectures on held-out runs."""
+"""Choosing among field architectures, and the scale of their inputs, on held-out runs."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from surrogate_uq.analysis.validation import Rows
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.progress import Progress
-from surrogate_uq.fields.architectures import Architecture
 from surrogate_uq.fields.bands import FoldFit
-from surrogate_uq.fields.data import DistinctRuns
+from surrogate_uq.fields.data import DistinctRuns, TrainingFields
+from surrogate_uq.fields.process import FieldModel
+from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import to_numpy
 
 _ENOUGH_HELD_OUT = 100  # runs; after so many, another fold is not worth its time
 _MOST_HELD_OUT = 250  # in one fold, which bounds the memory that their fields take
 _CONTENDING = 1.25  # times the lowest error, and more on few runs: these go on to the next fold
 _BROKEN_SYMMETRY = 1.3  # times the error without the symmetries; a little more may be chance
+_CLEARLY_BETTER = 0.9  # the share of the error that a change of the inputs' scale must get below
+
+
+class Candidate(Protocol):
+    """One way to build a field model."""
+
+    handicap: ClassVar[float]  # a factor on its error, so that a simpler one wins a close race
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def calibrated(self) -> Callable[[Any, list[FoldFit], TrainingFields], tuple[Any, Mixture]]:
+        """Gives a model of its own the bands that fit its folds, as `bands.calibrated` does."""
+
+    def fit(self, runs: TrainingFields, rng: np.random.Generator) -> FieldModel: ...
 
 
 class Choice(NamedTuple):
-    architecture: Architecture
+    architecture: Candidate
     sample: DistinctRuns  # without its images, if the symmetries did harm
     fits: list[FoldFit]  # of that architecture on that sample
     comparison: dict[str, Estimate]  # each architecture's error on the first fold
@@ -30,15 +48,21 @@ def _mean_error(fits: list[FoldFit]) -> float:
     return float(np.concatenate([fit.errors for fit in fits]).mean())
 
 
-@dataclass(frozen=True)
+def _margin(fits: list[FoldFit]) -> float:
+    """How many times the lowest error another may be, and still be the better one."""
+    return _CONTENDING + 2 / sum(len(fit.rows) for fit in fits)
+
+
+@dataclass(frozen=True, eq=False)
 class ArchitectureSearch:
     """`folds` split the sample's distinct runs. A run's images are held out with it."""
 
     sample: DistinctRuns
     folds: list[tuple[Rows, Rows]]
     seed: int
+    _fits: dict[str, list[FoldFit]] = field(default_factory=dict, init=False)
 
-    def _fit_fold(self, architecture: Architecture, fold: int, images: bool = True) -> FoldFit:
+    def _fit_fold(self, architecture: Candidate, fold: int, images: bool = True) -> FoldFit:
         runs, (train, test) = self.sample.runs, self.folds[fold]
         origin = np.arange(len(runs.y)) % len(self.sample.rows)  # the run behind each image
         index = np.flatnonzero(np.isin(origin, train)) if images else train
@@ -46,27 +70,51 @@ class ArchitectureSearch:
         process = architecture.fit(runs.take(index.tolist()), rng)
         if len(test) > _MOST_HELD_OUT:
             test = np.sort(rng.permutation(test)[:_MOST_HELD_OUT])
-        error = process.mean(runs.points.take(test.tolist()).packed()) - runs.y[test.tolist()]
-        relative = error * runs.outputs.scaling.inverse_scale
-        return FoldFit(process, test, to_numpy(relative.square().mean(1).sqrt().nan_to_num(np.inf)))
+        rows = test.tolist()
+        error = process.mean(runs.points.take(rows).packed()) - runs.y[rows]
+        squares = (error * runs.outputs.scaling.inverse_scale).square().nan_to_num(np.inf)
+        squares = squares if runs.reached is None else squares.where(runs.reached[rows], np.nan)
+        return FoldFit(process, test, to_numpy(squares.nanmean(1).sqrt()))
 
-    def choose(self, candidates: list[Architecture], announce: Progress) -> Choice:
+    def _first_folds(self, architecture: Candidate, count: int) -> list[FoldFit]:
+        """No fold is fitted twice."""
+        fits = self._fits.setdefault(architecture.name, [])
+        fits += [self._fit_fold(architecture, fold) for fold in range(len(fits), count)]
+        return fits[:count]
+
+    def _counts(self) -> range:
+        """The numbers of folds, up to the one that holds out enough runs."""
+        held_out = np.cumsum([min(len(test), _MOST_HELD_OUT) for _, test in self.folds])
+        return range(
+            1, min(int(np.searchsorted(held_out, _ENOUGH_HELD_OUT)) + 1, len(held_out)) + 1
+        )
+
+    def beats(self, own: Candidate, other: "ArchitectureSearch", theirs: Candidate) -> bool:
+        """Whether a candidate here is clearly better than one on other forms of the same runs."""
+        for count in self._counts():
+            here, there = self._first_folds(own, count), other._first_folds(theirs, count)
+            errors = _mean_error(here), _CLEARLY_BETTER * _mean_error(there)
+            if max(errors) > _margin(here) * min(errors):
+                break
+        return errors[0] < errors[1]
+
+    def choose(self, candidates: list[Candidate], announce: Progress) -> Choice:
         """The best candidate; without folds, the first. Those far behind leave after each fold."""
         if not self.folds:
             return Choice(candidates[0], self.sample, [], {})
-        fits: dict[Architecture, list[FoldFit]] = {each: [] for each in candidates}
-        for fold in range(len(self.folds)):
+        offered = candidates
+        for count in self._counts():
+            fits = {}
             for place, each in enumerate(candidates):
-                done = 0.6 + 0.2 * fold / len(self.folds) if fold else 0.6 * place / len(candidates)
-                announce(f"validating {each.name}", done)
-                fits[each].append(self._fit_fold(each, fold))
-            error = {each: _mean_error(fits[each]) for each in candidates}
-            held_out = sum(len(fit.rows) for fit in fits[candidates[0]])
-            limit = min(error.values()) * (_CONTENDING + 2 / held_out)
+                later = 0.6 + 0.2 * (count - 1) / len(self.folds)
+                announce(
+                    f"validating {each.name}", later if count > 1 else 0.6 * place / len(offered)
+                )
+                fits[each] = self._first_folds(each, count)
+            error = {each: each.handicap * _mean_error(fits[each]) for each in candidates}
+            limit = min(error.values()) * _margin(fits[candidates[0]])
             candidates = sorted((c for c in candidates if error[c] <= limit), key=error.__getitem__)
-            if held_out >= _ENOUGH_HELD_OUT:
-                break
-        comparison = {each.name: Estimate.of_mean(fits[each][0].errors) for each in fits}
+        comparison = {c.name: Estimate.of_mean(self._first_folds(c, 1)[0].errors) for c in offered}
         best = candidates[0]
         choice = Choice(best, self.sample, fits[best], comparison)
         if self.sample.forms > 1:

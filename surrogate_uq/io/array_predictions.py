@@ -28,8 +28,11 @@ PREDICTED_ARRAYS = FileKind("a file of predicted arrays", SUFFIXES, _are_predict
 def _packings(content: Surrogate) -> dict[str, Packing]:
     """A model that was saved on its own calls its arrays x, y and low_fidelity."""
     shapes = {"inputs": ("x", content.X_train_.shape[1:]), "outputs": ("y", content.output_shape_)}
-    if isinstance(content, FieldSurrogate) and content.process_.front.low_fidelity is not None:
-        shapes["low_fidelity"] = "low_fidelity", content.process_.front.low_fidelity.layout.shape
+    if isinstance(content, FieldSurrogate) and content.process_.core.front.low_fidelity is not None:
+        shapes["low_fidelity"] = (
+            "low_fidelity",
+            content.process_.core.front.low_fidelity.layout.shape,
+        )
     return {role: Packing({name: np.zeros(shape, bool)}) for role, (name, shape) in shapes.items()}
 
 

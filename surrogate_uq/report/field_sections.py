@@ -5,15 +5,19 @@ from numpy.typing import NDArray
 
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.fields.coordinates import Coordinates
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.report.formats import estimate_table
 from surrogate_uq.report.maps import Map, map_chart, prediction_maps
 from surrogate_uq.report.page import Block, DataTable
-from surrogate_uq.studies.field_study import PooledScores
+from surrogate_uq.studies.field_verdict import PooledScores
 
 
 def held_out_charts(
-    validation: Validation, blank: NDArray[np.bool_], X: Array | None = None
+    validation: Validation,
+    blank: NDArray[np.bool_],
+    X: Array | None = None,
+    where: Coordinates | None = None,
 ) -> list[Block]:
     """Maps of held-out runs. `blank` marks the points of a field that lie outside the domain."""
     v, order = validation, np.argsort(PooledScores(validation).run_errors)
@@ -33,8 +37,8 @@ def held_out_charts(
         Map("Share outside the band", 1 - inside.mean(0), "size", np.array([0, 0.25])),
     ]
     return [
-        map_chart(rows, "The held-out runs with the median error (top) and the largest."),
-        map_chart([pooled], "Over all held-out runs, at each point."),
+        map_chart(rows, "The held-out runs with the median error (top) and the largest.", where),
+        map_chart([pooled], "Over all held-out runs, at each point.", where),
     ]
 
 

@@ -1,102 +1,120 @@
-"""The study of runs that are arrays: a field surrogate, its pooled scores and its statistics."""
+"""The study of runs whose outputs are curves or fields: a field surrogate and its statistics."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import torch
 
-from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.analysis.statistics.monte_carlo import BATCHES
+from surrogate_uq.analysis.reliability.probability import FailureProbability, failure_probability
+from surrogate_uq.analysis.statistics.monte_carlo import BATCHES, MOST_VALUES
 from surrogate_uq.analysis.statistics.propagation import propagate
+from surrogate_uq.analysis.statistics.sensitivity import SobolIndices, separable, sobol
 from surrogate_uq.core.estimate import Estimate
-from surrogate_uq.core.messages import Guess, Level, number, percent
+from surrogate_uq.core.messages import Guess, listing, percent
 from surrogate_uq.core.packing import Packing
 from surrogate_uq.core.progress import Progress
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.runs import Runs
+from surrogate_uq.core.units import Units
+from surrogate_uq.fields.basis import single_precision
 from surrogate_uq.fields.estimator import FieldSurrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
+from surrogate_uq.studies.field_questions import FieldQuestions
+from surrogate_uq.studies.field_verdict import PooledScores as PooledScores
+from surrogate_uq.studies.field_verdict import judge_predictions
+from surrogate_uq.studies.questions import QUANTILES
+from surrogate_uq.studies.study import OutputStatistics, output_statistics
 from surrogate_uq.studies.verdict import Finding, Verdict, guessed
 
-_POINTS = 2048
+_POINTS, _PATHS = 2048, 48  # a sampling error of 1% of the spread; the paths' spread to 10%
+_RANKING_POINTS, _RANKING_PATHS = 512, 24  # in each of the d + 2 sets
+_FEWEST_POINTS = 256
+_KEPT_DRAWS = 2
+_OUTSIDE = 0.05, 0.25  # shares of the input distribution beyond the runs: for care, and for none
 
 
-@dataclass(frozen=True, eq=False)
-class PooledScores:
-    """A validation of fields, pooled over the points that vary."""
+def _compact(estimate: Estimate) -> Estimate:
+    """With Student's interval in the place of its draws, which are dozens of whole fields."""
+    parts = estimate.value, estimate.std, estimate.draws[:_KEPT_DRAWS], estimate.monte_carlo_std
+    value, std, draws, sampling = (single_precision(torch.tensor(p)).numpy()[()] for p in parts)
+    dof = 2 * (BATCHES - 1.0)  # between that of the batches of points and that of the paths
+    return Estimate(
+        estimate.value if np.any(std < 1e-5 * abs(value)) else value,
+        std,
+        draws,
+        sampling,
+        dof,
+        estimate.labels,
+    )
 
-    validation: Validation
 
-    @cached_property
-    def _varying(self) -> tuple[Array, Array, Array]:
-        """Errors, deviations from the mean and band membership, as (runs, points that vary)."""
-        v = self.validation
-        arrays = v.observed, v.mean, v.inside.astype(np.float64)
-        observed, mean, inside = (each.reshape(len(v.rows), -1) for each in arrays)
-        varies = np.ptp(observed, axis=0) > 0
-        varies = varies if varies.any() else ~varies
-        parts = mean - observed, observed - observed.mean(0), inside
-        return parts[0][:, varies], parts[1][:, varies], parts[2][:, varies]
-
-    @cached_property
-    def run_errors(self) -> Array:
-        return np.sqrt((self._varying[0] ** 2).mean(1))
-
-    @cached_property
-    def scores(self) -> dict[str, float]:
-        """R² is the median over the points, so it does not depend on their units."""
-        error, deviation, inside = self._varying
-        unexplained = (error**2).sum(0) / np.maximum((deviation**2).sum(0), 1e-300)
-        return {
-            "runs": len(error),
-            "rmse": float(self.run_errors.mean()),
-            "r2": float(1 - np.median(unexplained)),
-            "coverage": float(inside.mean()),
-        }
-
-    def findings(self, bands_were_set: bool) -> list[Finding]:
-        scores = self.scores
-        level: Level = (
-            "good" if scores["r2"] >= 0.9 else "caution" if scores["r2"] >= 0.5 else "poor"
+def _cell_sizes(model: FieldSurrogate) -> Array:
+    """The weight of each place in a sum over the field. The nodes of a mesh count alike."""
+    where, sizes = model.coordinates_, np.ones(())
+    assert where is not None
+    for axis in where.axes:
+        sizes = np.multiply.outer(
+            sizes, np.abs(np.diff(axis, prepend=axis[0]) + np.diff(axis, append=axis[-1]))
         )
-        accuracy = (
-            f"On {scores['runs']:,} held-out runs it explains {percent(max(scores['r2'], 0))} of "
-            f"the variance at a typical point. A run's RMSE is {number(scores['rmse'], digits=2)} "
-            f"on average, and {number(self.run_errors.max(), digits=2)} at worst."
-        )
-        bands = f"The 95% bands hold {percent(scores['coverage'])} of those runs' values"
-        bands += "; their width was set on these runs." if bands_were_set else "."
-        trust: Level = (
-            "caution" if scores["coverage"] < 0.9 else "note" if bands_were_set else "good"
-        )
-        return [Finding(level, accuracy), Finding(trust, bands)]
+    return np.broadcast_to(sizes, where.shape).ravel()
 
 
-def judge_fields(model: FieldSurrogate, guesses: tuple[Guess, ...] = ()) -> Verdict:
-    """Check a field surrogate's accuracy and bands."""
-    findings = [Finding("caution", "No runs were held out to test it.")]
-    if model.validation_ is not None:
-        findings = PooledScores(model.validation_).findings(bands_were_set=True)
-    return Verdict([*findings, *guessed(guesses)], [])
+def overall_indices(model: FieldSurrogate, indices: SobolIndices, std: Array) -> SobolIndices:
+    """Each input's share of the variance of each whole output (Lamboni et al., 2011).
+
+    It is the mean of the indices over the field, weighted by the variance at each place.
+    """
+    channels = model.channel_names
+    weights = np.nan_to_num(std.reshape(-1, len(channels)) ** 2) * _cell_sizes(model)[:, None]
+    weights /= weights.sum(0).clip(1e-300)
+
+    def pooled(index: Estimate) -> Estimate:
+        def mean(values: Array) -> Array:
+            flat = values.reshape(*values.shape[: values.ndim - std.ndim], *weights.shape)
+            return (flat * weights).sum(-2)[..., slice(None) if len(channels) > 1 else 0]
+
+        found = Estimate.from_draws(mean(index.draws), index.labels)
+        return replace(
+            found,
+            value=mean(index.value),
+            monte_carlo_std=np.minimum(mean(index.monte_carlo_std), found.std),
+        )
+
+    return replace(
+        indices, first=pooled(indices.first), total=pooled(indices.total), output_names=channels
+    )
 
 
 @record("field_study")
 @dataclass(frozen=True, eq=False, repr=False)
-class FieldStudy:
-    """Everything that `run_study` finds for a file of arrays.
+class FieldStudy(Result):
+    """Everything that `run_study` finds for curves, meshes or a file of arrays.
 
     Attributes
     ----------
     verdict
-        Whether to trust the predictions, and why.
+        Whether to trust the predictions and the statistics, and why.
     model
-        The fitted `FieldSurrogate`, with its validation.
-    mean, std
-        Of the output, for inputs like the runs'. None until it is analysed, or with too few runs.
-    source, packings, notes, guesses
-        As in the `Runs` that were studied.
+        The fitted `FieldSurrogate`, with its validation and its `coordinates_`.
+    mean, std, quantiles
+        Of the output at each point; the last by level, and for curves. Their intervals are
+        Student's, and they keep only two `draws`.
+    sobol, overall
+        The Sobol indices at each point, and of each output as a whole. None unless the inputs
+        have independent distributions.
+    summaries, summary_sobol, probabilities
+        The statistics of numbers such as "peak(v)", their Sobol indices, and the probability of
+        passing each threshold.
+    asked
+        The `inputs`, those of them that were `assumed` uniform, and the other questions.
+    extrapolating
+        The share of the input distribution that lies outside the runs.
+    source, packings, failed, units, notes, guesses
+        As in the `Runs` that were studied; `failed` is their number.
     """
 
     source: str
@@ -106,27 +124,107 @@ class FieldStudy:
     guesses: tuple[Guess, ...] = ()
     mean: Estimate | None = None
     std: Estimate | None = None
+    asked: FieldQuestions = field(default_factory=FieldQuestions)
+    units: Units = field(default_factory=Units)
+    failed: int = 0
+    extrapolating: float = 0.0
+    quantiles: dict[str, Estimate] = field(default_factory=dict)
+    sobol: SobolIndices | None = None
+    overall: SobolIndices | None = None
+    summaries: dict[str, OutputStatistics] = field(default_factory=dict)
+    summary_sobol: SobolIndices | None = None
+    probabilities: dict[str, FailureProbability] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, runs: Runs, model: FieldSurrogate) -> Self:
+    def of(cls, runs: Runs, model: FieldSurrogate, asked: FieldQuestions | None = None) -> Self:
         """The study of a fitted model, without its statistics."""
-        return cls(runs.source, runs.notes, runs.packings, model, runs.guesses)
+        known = runs.source, runs.notes, runs.packings, model, runs.guesses
+        asked = asked or FieldQuestions.of(runs)
+        return cls(*known, asked=asked, units=runs.units, failed=len(runs.failed))
+
+    def _points(self, wanted: int, copies: int) -> int:
+        """A power of two that keeps so many copies of the paths' values within memory."""
+        most = MOST_VALUES // (copies * self.model.sample_paths(2).width)
+        return 2 ** (max(min(wanted, most), _FEWEST_POINTS // 2).bit_length() - 1)
 
     def analysed(self, runs: Runs, progress: Progress) -> Self:
         """The study with its statistics."""
-        model, seed, low = self.model, self.model.seed_, runs.low_fidelity
+        model, inputs, levels = self.model, self.asked.inputs, self.asked.questions.quantiles
         progress("propagating the inputs", 0.0)
-        if low is None:
-            found = propagate(model, n=_POINTS, random_state=seed)
+        options: Any = {"paths": _PATHS, "random_state": model.seed_}
+        if runs.low_fidelity is None:
+            found = propagate(model, inputs, n=self._points(_POINTS, _PATHS), **options)
         elif len(runs.X) >= 2 * BATCHES:  # the cheap outputs are known at the runs' inputs alone
-            found = propagate(model, runs.X, low_fidelity=low, random_state=seed)
+            found = propagate(model, runs.X, low_fidelity=runs.low_fidelity, **options)
         else:
             return self
-        return replace(self, mean=found.mean, std=found.std)
+        is_curve = model.coordinates_ is not None and model.coordinates_.is_curve
+        tail = 2 / found.values.shape[1]
+        shown = [q for q in levels if tail <= min(q, 1 - q)] * (is_curve or levels != QUANTILES)
+        study = replace(
+            self,
+            mean=_compact(found.mean),
+            std=_compact(found.std),
+            quantiles={f"{100 * q:g}%": _compact(found.quantile(q)) for q in shown},
+            extrapolating=found.extrapolating if inputs else 0.0,
+        )
+        del found
+        progress("ranking the inputs", 0.3)
+        if (indices := study._indices(model, 4 * _RANKING_PATHS)) is not None and study.std:
+            overall = (
+                overall_indices(model, indices, study.std.value) if model.coordinates_ else None
+            )
+            indices = replace(indices, first=_compact(indices.first), total=_compact(indices.total))
+            study = replace(study, sobol=indices, overall=overall)
+        progress("summarising the outputs", 0.6)
+        return (
+            study._with_summaries() if self.asked.summaries and runs.low_fidelity is None else study
+        )
+
+    def _indices(self, model: FieldSurrogate, copies: int) -> SobolIndices | None:
+        inputs, groups = self.asked.inputs, self.asked.questions.groups
+        if inputs is None or not separable(inputs, groups):
+            return None
+        n = self._points(_RANKING_POINTS, copies)
+        return sobol(
+            model, inputs, groups=groups, n=n, paths=_RANKING_PATHS, random_state=model.seed_
+        )
+
+    def _with_summaries(self) -> Self:
+        inputs, questions, seed = self.asked.inputs, self.asked.questions, self.model.seed_
+        model = self.model.summary(*self.asked.summaries)
+        found = propagate(model, inputs, n=_POINTS, paths=_PATHS, random_state=seed)
+        probabilities = {}
+        for event in questions.thresholds:
+            side: Any = {event.side: event.value, "n": 2 * _POINTS, "paths": 2 * _PATHS}
+            one = self.model.summary(event.output)
+            probabilities[str(event)] = failure_probability(one, inputs, random_state=seed, **side)
+        return replace(
+            self,
+            summaries=output_statistics(found, questions.quantiles),
+            summary_sobol=self._indices(model, 1),
+            probabilities=probabilities,
+        )
+
+    def _about_statistics(self) -> Iterator[Finding]:
+        if self.asked.assumed:
+            yield Finding(
+                "note",
+                f"No distribution was given for {listing(self.asked.assumed)}, so each is taken as "
+                "uniform over its range in the runs. Give the real ones with --inputs.",
+            )
+        if self.extrapolating > _OUTSIDE[0]:
+            text = f"{percent(self.extrapolating)} of the input distribution lies outside the runs."
+            yield Finding("poor" if self.extrapolating > _OUTSIDE[1] else "caution", text)
+        if self.failed:
+            attempted = self.failed + len(self.model.X_train_)
+            text = f"{self.failed:,} of {attempted:,} runs failed, and the others fill in for them."
+            yield Finding("caution" if self.failed > max(1, attempted / 5) else "note", text)
 
     @cached_property
     def verdict(self) -> Verdict:
-        return judge_fields(self.model, self.guesses)
+        predictions = judge_predictions(self.model, self.asked.questions.tolerance)
+        return Verdict([*predictions, *guessed(self.guesses)], list(self._about_statistics()))
 
     def __repr__(self) -> str:
         return f"FieldStudy({self.source!r}: {self.model.design_})"

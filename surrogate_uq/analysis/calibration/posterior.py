@@ -21,6 +21,7 @@ from surrogate_uq.analysis.calibration.sampling import draw_posterior
 from surrogate_uq.analysis.columns import width
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.core.estimate import Estimate, student_nodes
+from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.numerics.linalg import cholesky, diagonal, solve_lower
 from surrogate_uq.numerics.random import RandomState, resolve_seed
@@ -37,7 +38,7 @@ _MOST_OUTSIDE = 0.1  # the share of the posterior that may leave the runs withou
 
 @record("calibration")
 @dataclass(frozen=True, eq=False, repr=False)
-class Calibration:
+class Calibration(Result):
     """The posterior that `calibrate` returns. Draws of all its Estimates correspond.
 
     Attributes
