@@ -1,11 +1,15 @@
-"""Replacing a file in one step."""
+"""Replacing a file in one step, and holding a file against other processes."""
 
+import errno
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_LEASE = 30.0  # seconds without a renewal; cluster file systems cache a file's state for a while
 
 
 @contextmanager
@@ -25,3 +29,20 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def lock(path: Path, wait: bool) -> AbstractContextManager[object]:
+    """Hold `path` until the context ends, or this process dies. Without `wait`, TimeoutError.
+
+    On a file system without locks, as some Lustre mounts are, it is a lease that its holder keeps
+    renewing. Telling a dead holder on another host from a live one then takes `_LEASE` seconds.
+    """
+    from filelock import FileLock, SoftFileLease
+
+    try:
+        return FileLock(path, fallback_to_soft=False).acquire(timeout=-1 if wait else 0)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+    lease = SoftFileLease(f"{path}.lease", lease_duration=_LEASE)
+    return lease.acquire(timeout=-1 if wait else 1.5 * _LEASE)

@@ -272,6 +272,11 @@ class Campaign:
         """
         if self.simulator is None or self.budget is None:
             raise ValueError("running a campaign needs a simulator and a budget")
+        if not hasattr(os, "killpg"):
+            raise OSError(
+                "running a simulator needs a POSIX system, such as Linux, macOS or WSL; here, "
+                "`surrogate-uq suggest` can plan the runs for you to make by other means"
+            )
         _if_given(require_count, workers=workers)
         names = self.columns.names
         self.simulator.check(names, self._varying + names[len(self.inputs.names) :], self.outputs)

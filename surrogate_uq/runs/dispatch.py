@@ -1,14 +1,16 @@
 """Handing runs to an executor."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
+from joblib import cpu_count  # which allows for CPU affinity and a container's quota
+
 from surrogate_uq.runs.supervisor import Job, execute
 
 _ATTEMPTS = 3
+_MOST_WORKERS = 8  # by default; simulators are often parallel themselves
 
 
 @contextmanager
@@ -16,7 +18,7 @@ def executor_for(executor: Executor | str | None, workers: int | None) -> Iterat
     """The given executor, that of the Dask scheduler at an address, or local processes."""
     if executor is None:
         # Each run is a process of its own; these threads only start them and wait.
-        with ThreadPoolExecutor(workers or min(os.cpu_count() or 1, 8)) as pool:
+        with ThreadPoolExecutor(workers or min(cpu_count(), _MOST_WORKERS)) as pool:
             yield pool
     elif isinstance(executor, str):
         try:
@@ -42,6 +44,11 @@ def run_all(executor: Executor, jobs: Sequence[Job]) -> Iterator[Job]:
                 job = futures.pop(future)
                 if job.ledger.result(job.run) is not None:
                     yield job
+                elif future.cancelled():
+                    raise ChildProcessError(
+                        f"run {job.run} was cancelled, as happens when the scheduler is lost; the "
+                        "finished runs are kept, and the campaign can be resumed"
+                    )
                 elif (error := future.exception()) is None:  # the worker has a disk of its own
                     job.ledger.record(job.run, future.result())
                     yield job

@@ -15,9 +15,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from surrogate_uq.atomic import replacing
+from surrogate_uq.atomic import lock, replacing
 
 FORMAT = 1
 
@@ -59,16 +57,16 @@ class Ledger:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the campaign. The system frees the lock when its holder dies."""
+        """Hold the campaign. The lock is freed when its holder dies."""
         self._refuse_foreign_files()
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.folder / "campaign.lock").acquire(timeout=0)
-        except Timeout:
+            held = lock(self.folder / "campaign.lock", wait=False)
+        except TimeoutError:
             raise ValueError(
                 f"another command is working on {self.folder}; wait for it, or stop it"
             ) from None
-        with lock:
+        with held:
             yield
 
     def _refuse_foreign_files(self) -> None:

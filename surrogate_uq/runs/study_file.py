@@ -156,7 +156,8 @@ def _at_levels(model: Any, saved: object, costs: Sequence[float]) -> tuple[Any, 
         raise ValueError(f"there are {len(costs)} costs, and the model uses {count} level(s)")
     if list(costs) != sorted(costs):
         raise ValueError(f"give the costs from the coarsest level to the finest, not as {costs}")
-    labels = [label for label, *_ in getattr(saved, "levels", ())]
+    labels = [label for label, *_ in getattr(saved, "levels", ())]  # a campaign's, or a study's
+    labels = labels or list(getattr(getattr(saved, "fidelity", None), "labels", ()))
     if len(labels) != len(costs):
         labels = list(map(as_level, model.fidelities_))
     of_runs = [labels[place] for place in model.fidelities_.searchsorted(model.runs_.fidelity)]

@@ -20,10 +20,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
+from surrogate_uq.atomic import lock
 from surrogate_uq.runs.ledger import Ledger, Result
 from surrogate_uq.runs.printed import read_outputs
+from surrogate_uq.runs.processes import adopt_orphans, end_run, environment, own_thread_counts
 
 STDOUT, STDERR = "stdout.log", "stderr.log"
 _CLOCK_SLACK = 2.0  # seconds: some file systems keep times no more finely
@@ -46,6 +46,7 @@ class Job:
     copied: tuple[Path, ...] = ()
     curve: str | None = None  # a further file that the run must write
     stdin: bytes = b""
+    threads: dict[str, str] = field(default_factory=own_thread_counts)
 
 
 def python_command(module: str) -> list[str]:
@@ -61,6 +62,7 @@ def execute(job: Job) -> Result:
         input=pickle.dumps(job),
         capture_output=True,
         start_new_session=True,
+        env=environment(job.threads),
     )
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -71,9 +73,10 @@ def execute(job: Job) -> Result:
 def main() -> None:
     job: Job = pickle.load(sys.stdin.buffer)  # from `execute`, through a pipe
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was terminated"))
+    adopt_orphans()
     folder = job.ledger.run_folder(job.run)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
+    with lock(folder.with_name(f".{folder.name}.lock"), wait=True):
         result = job.ledger.result(job.run)
         if result is None:
             _prepare(job, folder)
@@ -104,9 +107,7 @@ def _simulate(job: Job, folder: Path) -> Result:
     try:
         in_time = _wait(process, job)
     finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)  # and whatever it has started
-        process.wait()
+        end_run(process)
     if not in_time:
         return Result("timed out", job.inputs, reason=f"it ran for more than {job.timeout:g} s")
     if status := process.returncode:

@@ -17,12 +17,11 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 from numpy.lib.npyio import NpzFile
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
-from surrogate_uq.atomic import replacing
+from surrogate_uq.atomic import lock, replacing
 from surrogate_uq.numerics.runtime.ranks import Ranks
 from surrogate_uq.numerics.tensors import to_numpy
 
@@ -162,8 +161,8 @@ class DiskCheckpoint(Checkpoint):
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
             path = self._folder / f"checkpoint-rank{self._ranks.index}.lock"
-            return FileLock(path).acquire(timeout=0)
-        except Timeout:
+            return lock(path, wait=False)
+        except TimeoutError:
             raise ValueError(f"another fit is using the checkpoint in {self._folder}") from None
 
     def _read(self, path: Path) -> tuple[int, tuple[int, dict[int, Stage]]]:
