@@ -133,6 +133,8 @@ def run(arguments: argparse.Namespace) -> None:
             inputs=arguments.inputs,
             fidelity=arguments.fidelity,
             group=arguments.group,
+            over=arguments.over,
+            summaries=arguments.summaries,
             low_fidelity=arguments.low_fidelity,
             quantiles=arguments.quantiles,
             thresholds=arguments.threshold,

@@ -23,8 +23,10 @@ from surrogate_uq.io.distributions import described_names, read_inputs, read_que
 from surrogate_uq.io.field_runs import select_fields
 from surrogate_uq.io.ownership import archive_of
 from surrogate_uq.io.runs import select_runs
+from surrogate_uq.io.series.runs import select_series
 from surrogate_uq.io.tables import Table, read_table, table_of
 from surrogate_uq.studies.fidelities import at_finest_level
+from surrogate_uq.studies.field_questions import FieldQuestions, field_model
 from surrogate_uq.studies.field_study import FieldStudy
 from surrogate_uq.studies.questions import Questions
 from surrogate_uq.studies.study import Study
@@ -44,6 +46,8 @@ def run_study(
     categorical: Sequence[str] = (),
     fidelity: str | None = None,
     group: str | None = None,
+    over: str | Sequence[str] = (),
+    summaries: str | Sequence[str] = (),
     low_fidelity: Sequence[str] = (),
     quantiles: Sequence[float] = (),
     thresholds: str | Sequence[str] = (),
@@ -77,6 +81,11 @@ def run_study(
     group
         A column whose value the rows of one design, or of one curve, have in common. They are held
         out together. By default such groups are found in the data.
+    over
+        The time, or the other coordinates, of outputs that are curves or fields. By default long
+        tables, wide ones and those that name a file for each run are recognised.
+    summaries
+        Numbers to report of each curve, such as "peak(v)" or "first_crossing(v, 0.5)".
     low_fidelity
         The arrays that hold a cheap model's outputs for the same runs.
     quantiles, thresholds
@@ -118,16 +127,14 @@ def run_study(
     is_path = isinstance(source, str | os.PathLike)
     for path in [Path(folder, name) for name in (ARCHIVE, UNFINISHED)] if folder else []:
         archive_of("study", "field_study").check(path, *[Path(source)] if is_path else [])
-    outputs = [outputs] if isinstance(outputs, str) else outputs
+    outputs, over = ([names] if isinstance(names, str) else names for names in (outputs, over))
     declared: dict[str, Any] = {"failed_values": failed_values, "real_values": real_values}
     if isinstance(source, Runs):
         runs = source
     elif is_path and holds_arrays(Path(source)):
-        if ignore or finished or categorical or fidelity or group or inputs is not None:
-            raise ValueError(
-                "inputs, ignore, finished, categorical, fidelity and group are for tables"
-            )
-        runs = select_fields(ArrayFile(Path(source)), outputs, use, low_fidelity, **declared)
+        if ignore or finished or categorical or fidelity or group:
+            raise ValueError("ignore, finished, categorical, fidelity and group are for tables")
+        runs = select_fields(ArrayFile(Path(source)), outputs, use, low_fidelity, over, **declared)
     elif low_fidelity:
         raise ValueError("low_fidelity is for files of arrays, not for tables")
     else:
@@ -135,7 +142,9 @@ def run_study(
         table = source if isinstance(source, Table) else read(source)
         declared |= {"finished": finished, "described": described_names(inputs)}
         declared |= {"categorical": categorical, "fidelity": fidelity, "group": group}
-        runs = select_runs(table, outputs, use=use, ignore=ignore, **declared)
+        declared |= {"use": use, "ignore": ignore}
+        curves = select_series(table, outputs, over=over, **declared)
+        runs = curves or select_runs(table, outputs, **declared)
 
     distributions = None if runs.packings else read_inputs(inputs, runs)
     if levels := runs.fidelity:
@@ -143,7 +152,16 @@ def run_study(
     names = runs.input_names, runs.output_names
     stated = read_questions(inputs)
     asked = quantiles or stated.quantiles, thresholds or stated.thresholds
-    questions = Questions.of(*names, *asked, input_groups or stated.groups, tolerance)
+    judged = input_groups or stated.groups, tolerance
+    if runs.packings:
+        model = field_model(model)
+        of_fields = FieldQuestions.of(runs, inputs, summaries, *asked, *judged)
+    elif summaries:
+        raise ValueError(
+            f"summaries are for curves, and {runs.source} has none; name them with over"
+        )
+    else:
+        questions = Questions.of(*names, *asked, *judged)
     start = time.monotonic()
     held_together = {"groups": _groups(runs, *distributions)} if distributions else {}
     model = _fitted(model, runs, first_part(progress, _FITTING_SHARE), **held_together)
@@ -156,7 +174,7 @@ def run_study(
             study.analysed, seconds=max(left, (1 - _FITTING_SHARE) * model.time_budget)
         )
     else:
-        study = FieldStudy.of(runs, model)
+        study = FieldStudy.of(runs, model, of_fields)
         analyse = study.analysed
 
     def analysing(label: str, fraction: float) -> None:
