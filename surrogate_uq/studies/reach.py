@@ -34,7 +34,7 @@ class Reach:
     def __init__(self, study: Study, validations: Mapping[str, Validation]) -> None:
         self.study, self.model, self.validations = study, study.model, validations
         self.sample = study.inputs.sample(_QUESTIONS)
-        self.points, self.support = self.model.checked_inputs(self.sample), self.model.region_
+        self.points, self.support = self.model.checked_inputs(self.sample), self.model.best_.region_
 
     def _in_words(self, point: Array) -> str:
         """Its values of the inputs that matter most, as in "a = 0.3, b = 12"."""
