@@ -28,7 +28,7 @@ _DECAY = (0.05, 0.5)  # least and most variance of one degree's terms, relative 
 _PROBES = 128  # points at which the fitted response is measured, beyond one for each input
 
 _REACHES = (0.125, 0.5, 2.0, 8.0, 32.0, 128.0, 512.0)  # past the runs, in units of their range
-_STILL_SURE = 0.05  # a model's own form holds while its std is under this share of its change
+_STILL_SURE = 0.01  # a model's own form holds while its std is under this many spreads per range
 _LEAD_IN = 0.25  # of the range; the slope is measured from this much nearer than half the reach
 _BASES = 4  # runs from which the slope along each input is measured
 
@@ -119,18 +119,18 @@ class Continued(Process):
             places = (edges + ranges * steps)[..., None]
             return torch.where(along, places, points[:, None, None]).flatten(0, 2)
 
-        ranges = x.new_tensor((-0.5, *_REACHES))[:, None]
+        ranges = x.new_tensor(_REACHES)[:, None]
         far = process.marginals(moved(x.median(0).values[None], ranges), False)
-        mean, std = (v.view(len(ranges), len(edges), -1) for v in (far.mean, far.variance.sqrt()))
-        sure = (std <= _STILL_SURE * (mean - mean[0]).abs().maximum(scale)).all(-1)
-        reach = ranges[1:, 0][sure[2:].long().cumprod(0).sum(0)]
+        std = far.variance.sqrt().view(len(ranges), len(edges), -1)
+        sure = (std <= _STILL_SURE * (1 + ranges[..., None]) * scale).all(-1)
+        reach = ranges[:, 0][sure[1:].long().cumprod(0).sum(0)]
 
         ranges = torch.stack([-torch.ones_like(reach), reach / 2 - _LEAD_IN, reach])
         values = process.mean(moved(bases, ranges)).view(_BASES, *ranges.shape, -1)
         lengths = (ranges.diff(dim=0) * steps.abs())[..., None]
         overall, last = (values.diff(dim=1) / lengths).unbind(1)
         span = lengths.sum(0)
-        doubts = last.var(0) + (std[1] / ((1 + _REACHES[0]) * steps[:, None])).square()
+        doubts = last.var(0) + (std[0] / ((1 + _REACHES[0]) * steps[:, None])).square()
         bends = (last - overall).square().mean(0) / span
 
         def by_face(found: Tensor, otherwise: Tensor) -> Tensor:

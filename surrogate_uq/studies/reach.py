@@ -19,10 +19,12 @@ from surrogate_uq.studies.verdict import Finding, Remark, merged
 if TYPE_CHECKING:
     from surrogate_uq.studies.study import Study
 
-_QUESTIONS = 512
+_QUESTIONS = 1024
 _DECAY = 0.1  # of the unseen terms' variance with each degree, for a fairly smooth response
 _BLIND = 0.005  # their variance under the input distribution, as a share of the output's
-_WIDER = 2.0  # bands this many times those of the held-out runs mean that other errors apply
+# The held-out error does not apply where the bands are this many times as wide as those of the
+# held-out runs, and also this many times that error.
+_WIDER, _ABOVE_ERROR = 1.4, 2.5
 _NEGLIGIBLE = 0.015  # an error, as a share of the output's spread
 _CHANCE = 0.02
 _NAMED_INPUTS = 6
@@ -133,10 +135,11 @@ class Reach:
         for (name, validation), variance in zip(
             self.validations.items(), variances.T, strict=False
         ):
-            tested = float(np.mean(validation.std**2))
-            if not variance.mean() > _WIDER**2 * tested > 0:
+            rmse, tested = float(validation.rmse.value), np.sqrt(np.mean(validation.std**2))
+            band = np.sqrt(variance.mean())
+            if not (band > _WIDER * tested > 0 and band > _ABOVE_ERROR * rmse):
                 continue
-            expected = float(validation.rmse.value) * np.sqrt(variance.mean() / tested)
+            expected = rmse * band / tested
             tolerance = self.study.questions.tolerance.get(name)
             if expected > (tolerance / 2 if tolerance else _NEGLIGIBLE * validation.observed.std()):
                 sentence = (

@@ -23,10 +23,11 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
     path_estimate,
     products,
 )
-from surrogate_uq.analysis.statistics.tails import TailMoments, outside_share
+from surrogate_uq.analysis.statistics.tails import Moments, outside_share
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.expansion import BasisExpansion
 from surrogate_uq.core.options import require_count
+from surrogate_uq.core.paths import MOST_PLAIN_OUTPUTS
 from surrogate_uq.core.points import Points
 from surrogate_uq.core.result import Result
 from surrogate_uq.core.surrogate import Surrogate
@@ -60,8 +61,9 @@ class Propagation(Result):
         The `random_state` that gives this result again.
     points_per_run : float
         Points over training runs, if the input density was learned from those runs; otherwise 0.
-    tails : TailMoments or None
-        If an input has a heavy tail, the moments with extra points far out in it.
+    moments : Moments or None
+        What `mean` and `std` come from, with extra points far out in any heavy tail. For a field,
+        or for samples of the inputs, they come from `values`.
     """
 
     values: PathValues
@@ -69,7 +71,7 @@ class Propagation(Result):
     extrapolating: float
     seed: int
     points_per_run: float = 0.0
-    tails: TailMoments | None = None
+    moments: Moments | None = None
 
     def _estimate(
         self, statistic: Callable[[Array], Array], values: PathValues | None = None, **options: Any
@@ -87,8 +89,10 @@ class Propagation(Result):
     @cached_property
     def mean(self) -> Estimate:
         """The mean of each output."""
-        if self.tails:
-            return self._estimate(lambda part: part.mean(1), self.tails.means, labels=self._labels)
+        if self.moments:
+            return self._estimate(
+                lambda part: part.mean(1), self.moments.means, labels=self._labels
+            )
         means = batch_means(self.values) if isinstance(self.values, BasisExpansion) else None
         return self._estimate(lambda values: values.mean(1), means)
 
@@ -100,9 +104,9 @@ class Propagation(Result):
         return products(centred, centred).clip(0) * points / (points - 1)
 
     def _of_variance(self, f: Callable[[Array], Array]) -> Estimate:
-        if self.tails:
+        if self.moments:
             options = {"bounds": (0, np.inf), "labels": self._labels}
-            return self._estimate(lambda part: f(part.mean(1)), self.tails.squares, **options)
+            return self._estimate(lambda part: f(part.mean(1)), self.moments.squares, **options)
         if isinstance(self.values, BasisExpansion):
             return self._estimate(lambda part: f(part.mean(1)), self._squares, bounds=(0, np.inf))
         return self._estimate(lambda values: f(values.var(1, ddof=1)), bounds=(0, np.inf))
@@ -140,8 +144,8 @@ class Propagation(Result):
         else:
             values = self.values.reshape(*self.values.shape[:2], -1)[..., column]
         name = self._labels[column] if self._labels else f"{self.output_names[0]}{list(index)}"
-        tails = self.tails and self.tails.at(index)
-        return replace(self, values=values, output_names=(name,), tails=tails)
+        moments = self.moments and self.moments.at(index)
+        return replace(self, values=values, output_names=(name,), moments=moments)
 
     def quantile(self, q: float) -> Estimate:
         """The value that the output stays below with probability `q`.
@@ -381,14 +385,15 @@ def propagate(
             return observed.reshape(-1, len(at), *model.output_shape_)
         return functions.compact(at)
 
-    values, tails = evaluated(x), None
-    if distribution is not None and isinstance(values, np.ndarray):
-        tails = TailMoments.of(
-            lambda X: np.asarray(evaluated(model.pack(Points(X)))), distribution, unit, values, rng
-        )
+    def at_inputs(X: Array) -> Array:
+        return np.asarray(evaluated(model.pack(Points(X))))
+
+    values, moments = evaluated(x), None
+    if distribution and isinstance(values, np.ndarray) and width(model) <= MOST_PLAIN_OUTPUTS:
+        moments = Moments.of(at_inputs, distribution, unit, values, rng, noise)
     if noise and isinstance(values, BasisExpansion):  # the paths share one draw of the noise
         std = functions.draws.noise_std(x)[0]
         values = replace(values, shift=values.shift + std * normal(rng, std.shape, std))
-    outside = outside_share(model.extrapolating(points.inputs), values, tails)
+    outside = outside_share(model.extrapolating(points.inputs), values, moments)
     points_per_run = len(x) / len(model.X_train_) if inputs is None else 0.0
-    return Propagation(values, model.output_names_, outside, seed, points_per_run, tails)
+    return Propagation(values, model.output_names_, outside, seed, points_per_run, moments)
