@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import special
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from surrogate_uq.records import record
 
 MAX_DEGREE = 64  # in one input
 _USUAL_DEGREE = 24  # the limit for up to 256 runs
+_LARGEST = 1e50  # of a term far outside the runs, so that its variance can still be squared
 _SCORES = np.linspace(-8, 8, 2049)  # normal scores; beyond 8, float64 cannot tell Φ from 1
 _FAR_SCORE = 7.5
 _FAR_SHARE = 1e-3  # a polynomial with more of its variance beyond that score has not converged
@@ -36,7 +38,7 @@ class Measure(NamedTuple):
 
     nodes: Array
     weights: Array
-    far: Array  # one at the nodes in the last part of a tail, and zero elsewhere
+    far: NDArray[np.bool_]  # whether each node is in the last part of a tail
 
     @classmethod
     def of(cls, marginal: Any) -> "Measure":
@@ -45,24 +47,24 @@ class Measure(NamedTuple):
         if hasattr(marginal, "pmf") and not is_continuous(marginal):
             nodes, first = np.unique(nodes, return_index=True)
             weights = marginal.pmf(nodes)
-            return cls(nodes, weights / weights.sum(), 1.0 * (_SCORES[first] > _FAR_SCORE))
+            return cls(nodes, weights / weights.sum(), _SCORES[first] > _FAR_SCORE)
         kept = np.isfinite(nodes)
         nodes, weights = nodes[kept], weights[kept]
-        return cls(nodes, weights / weights.sum(), 1.0 * (np.abs(_SCORES[kept]) > _FAR_SCORE))
+        return cls(nodes, weights / weights.sum(), np.abs(_SCORES[kept]) > _FAR_SCORE)
 
     @classmethod
     def of_runs(cls, values: Array) -> "Measure":
         """The runs' own distribution: their levels if they repeat, or else spread between them."""
         levels, counts = np.unique(values, return_counts=True)
         if 2 * len(levels) <= len(values) or len(levels) < 3:
-            return cls(levels, counts / len(values), np.zeros(len(levels)))
+            return cls(levels, counts / len(values), np.zeros(len(levels), bool))
         middles = (counts.cumsum() - counts / 2) / len(values)
         reach = (levels[-1] - levels[0]) / (2 * len(levels) - 2)  # half of the mean gap
         ends = np.r_[levels[0] - reach, levels, levels[-1] + reach]
         scores = _SCORES[512:-512:4]
         nodes = np.interp(special.ndtr(scores), np.r_[0, middles, 1], ends)
         weights = np.exp(-0.5 * scores**2)
-        return cls(nodes, weights / weights.sum(), np.zeros(len(nodes)))
+        return cls(nodes, weights / weights.sum(), np.zeros(len(nodes), bool))
 
     def recurrence(self, degree: int) -> tuple[Array, Array]:
         """The aₖ and bₖ of `Polynomials`, by Lanczos's method, up to at most `degree`.
@@ -140,7 +142,6 @@ class Basis:
 
     polynomials: Polynomials
     terms: Tensor  # (M, d) integers
-    limits: Tensor | None = None  # (M,) bounds on |ψ|, which act only well outside the runs
 
     @classmethod
     def of(cls, polynomials: Polynomials, terms: Any) -> Self:
@@ -160,4 +161,4 @@ class Basis:
         product = table[self._factors[0]]
         for factor in self._factors[1:]:
             product = product * table[factor]
-        return product.T if self.limits is None else product.T.clamp(-self.limits, self.limits)
+        return product.T.clamp(-_LARGEST, _LARGEST)

@@ -1,24 +1,18 @@
-"""Fitting one output: the terms, their posterior, and bands that are checked on held-out runs.
-
-Terms that were chosen to fit the runs fit them too well. So the search is repeated without each
-fold, and the bands are widened until they suit its errors on those folds.
-"""
+"""Fitting one output: the terms, their posterior, and bands that are checked on held-out runs."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from surrogate_uq.core.scaling import snap
 from surrogate_uq.models.chaos.basis import Polynomials
-from surrogate_uq.models.chaos.posterior import SEARCHED_ROWS, Conditioned, amplitudes
+from surrogate_uq.models.chaos.folds import search_with_folds
+from surrogate_uq.models.chaos.posterior import Conditioned, amplitudes
 from surrogate_uq.models.chaos.process import ChaosProcess
-from surrogate_uq.models.chaos.search import Selection, select_terms
-from surrogate_uq.numerics.random import permutation
+from surrogate_uq.models.chaos.search import select_terms
+from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.numerics.tensors import to_numpy
 
-_FOLDS = 8
-_HELD_OUT_ROWS = 240  # enough to place a 95% band; further folds are skipped
-_RESTARTS = 2  # the search on all runs also goes on from the terms of this many folds
+_QUICK_ROWS, _QUICK_DEGREE, _QUICK_TERMS = 256, 6, 48  # the reach of `is_polynomial`
 
 # The arguments of `Conditioned.widened`, on a grid, and the rates of their exponential priors.
 _LOG_TRUNCATIONS = np.arange(-0.5, 8, 0.5)
@@ -41,35 +35,27 @@ def _held_out_fit(conditioned: Conditioned, x: Tensor, y: Tensor) -> Tensor:
     return (-0.5 * (total.log() + square[:, None] / total)).logsumexp(-1).flatten(0, -2)
 
 
-def _rank(selection: Selection) -> float:
-    return -round(selection.score, 3)  # so that rounding does not decide between equals
+def is_polynomial(x: Tensor, y: Tensor) -> bool:
+    """Whether one quick search finds a few terms that fit standardised runs to six digits."""
+    rows = distinct_rows(x, y)[0]
+    rows = rows[:: -(-len(rows) // _QUICK_ROWS)]
+    polynomials = Polynomials.of_runs(x[rows], _QUICK_DEGREE)
+    table, degrees = polynomials.table(x[rows]), to_numpy(polynomials.degrees)
+    return select_terms(table, degrees, to_numpy(y[rows]), most=_QUICK_TERMS).error < 1e-6
 
 
 def fit_chaos(
     polynomials: Polynomials, x: Tensor, y: Tensor, rng: np.random.Generator
 ) -> ChaosProcess:
     """The process of distinct runs, which are sorted by their inputs."""
-    _, sites, repeats = snap(x).unique_consecutive(dim=0, return_inverse=True, return_counts=True)
-    order = permutation(rng, len(y), x)
-    sample = order[:SEARCHED_ROWS]
-    folds = permutation(rng, len(repeats), x)[sites[sample]] % _FOLDS  # repeats share a fold
-    table = polynomials.table(x[sample])
-    degrees, targets = to_numpy(polynomials.degrees), to_numpy(y[sample])
-
+    searches = search_with_folds(polynomials, x, y, rng)
     grid = torch.cartesian_prod(*map(x.new_tensor, (_LOG_TRUNCATIONS, _SPREADS, _LOG_OVERALL)))
     log_chances = -grid.abs() @ x.new_tensor(_PRIOR_RATES)
-    # The scatter among repeats is noise that no choice of terms can have hidden.
-    log_chances -= 0.5 * (len(y) - len(repeats)) * (grid[:, 2] + (-grid[:, 2]).exp())
-    selections, weights = [], 1 / repeats[sites].to(x.dtype)
-    for fold in range(_FOLDS):
-        kept, out = to_numpy(folds != fold), sample[folds == fold]
-        if len(out) and kept.sum() > 1 and (folds < fold).sum() < _HELD_OUT_ROWS:
-            selections.append(select_terms(table[..., kept], degrees, targets[kept]))
-            rows = sample[folds != fold]
-            conditioned = Conditioned.of(polynomials, selections[-1], x[rows], y[rows])
-            log_chances += _held_out_fit(conditioned, x[out], y[out]) @ weights[out]
-    starts = [None, *(each.chosen for each in sorted(selections, key=_rank)[:_RESTARTS])]
-    found = min((select_terms(table, degrees, targets, start) for start in starts), key=_rank)
+    log_chances += searches.log_chance_of_more_noise(grid[:, 2])
+    for found, kept, out in searches.folds:
+        conditioned = Conditioned.of(polynomials, found, x[kept], y[kept])
+        log_chances += _held_out_fit(conditioned, x[out], y[out]) @ searches.weights[out]
     truncation, spread, overall = log_chances.softmax(0) @ grid
-    conditioned = Conditioned.of(polynomials, found, x[order], y[order])
-    return conditioned.widened(truncation.exp(), spread, overall.exp()).tamed(x[sample])
+    x, y = x[searches.order], y[searches.order]
+    conditioned = Conditioned.of(polynomials, searches.found, x, y)
+    return conditioned.widened(truncation.exp(), spread, overall.exp())

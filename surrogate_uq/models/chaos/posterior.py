@@ -40,11 +40,10 @@ def _triangle(basis: Basis, chosen: int, x: Tensor, y: Tensor) -> Tensor:
     size = len(basis.terms) + 1
     if len(y) <= SEARCHED_ROWS:
         return torch.linalg.qr(torch.cat([basis(x), y[:, None]], 1), mode="r").R
-    gram, first = x.new_zeros(size, size), None
+    terms, gram = basis(x[:SEARCHED_ROWS])[:, :chosen], x.new_zeros(size, size)
+    first = torch.linalg.lstsq(terms, y[:SEARCHED_ROWS, None], driver="gels").solution
     for rows in row_blocks(x, size, at_least=SEARCHED_ROWS):
         block = torch.cat([basis(x[rows]), y[rows, None]], 1)
-        if first is None:
-            first = torch.linalg.lstsq(block[:, :chosen], block[:, -1:], driver="gels").solution
         block[:, -1:] -= block[:, :chosen] @ first
         gram.addmm_(block.T, block)
     diagonal(gram).add_(_ROUNDING**2)

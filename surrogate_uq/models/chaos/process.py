@@ -1,8 +1,7 @@
 """A polynomial whose coefficients are uncertain."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
@@ -15,9 +14,6 @@ from surrogate_uq.numerics.random import normal, permutation
 from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
-_LARGEST_PART = 0.3  # of the output's spread: what one doubtful term may add outside the runs
-_DOUBTFUL = 100  # a coefficient under this many times the fit's error may stand for other terms
-_HEADROOM = 4  # times a term's largest value at the runs, within which it is always left alone
 _MIN_BLOCK = 256  # points per block: with fewer, the recurrence's small steps take the time
 
 
@@ -36,23 +32,6 @@ class ChaosProcess(Process):
     @cached_property
     def mean_coefficients(self) -> Tensor:
         return self.axes @ self.centres.mean(0)
-
-    @property
-    def coefficient_variances(self) -> Tensor:
-        return self.axes.square() @ self.variances.mean(0)
-
-    def tamed(self, x: Tensor) -> Self:
-        """With a limit on each term past degree two, for the standardised runs at `x`.
-
-        Just outside the runs, a term of high degree grows by orders of magnitude, and a negligible
-        coefficient would take over. The terms of an exact fit have no limit in practice.
-        """
-        variances = self.coefficient_variances
-        error = self.noise_variance.mean() + variances[self.chosen :].sum()
-        doubts = variances + self.mean_coefficients.square().minimum(_DOUBTFUL**2 * error)
-        limits = (_LARGEST_PART * doubts.rsqrt()).maximum(_HEADROOM * self.basis(x).abs().amax(0))
-        limits[self.basis.terms.sum(1) <= 2] = torch.finfo(x.dtype).max
-        return replace(self, basis=replace(self.basis, limits=limits))
 
     def mean(self, x: Tensor) -> Tensor:
         weights = self.mean_coefficients[:, None]

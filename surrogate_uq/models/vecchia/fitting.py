@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.core.process import Process
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.models.chaos.basis import Polynomials
 from surrogate_uq.models.chaos.posterior import SEARCHED_ROWS, Conditioned, amplitudes
 from surrogate_uq.models.chaos.process import ChaosProcess
+from surrogate_uq.models.chaos.restrained import Restrained
 from surrogate_uq.models.chaos.search import MAX_TERMS, select_terms
 from surrogate_uq.models.vecchia.likelihood import LEAST_SIGNAL, Conditionals, prior
 from surrogate_uq.models.vecchia.local import Sites
@@ -51,9 +53,7 @@ def _trend(sites: Sites) -> ChaosProcess:
     x, y = sites.x[:SEARCHED_ROWS], to_numpy(sites.y[:SEARCHED_ROWS])
     polynomials, most = Polynomials.of_runs(x), min(MAX_TERMS, len(sites.y) // _SITES_PER_TERM)
     found = select_terms(polynomials.table(x), to_numpy(polynomials.degrees), y, most=most)
-    return Conditioned.of(polynomials, found, sites.x, sites.y, 1 / _SITES_PER_TERM).process.tamed(
-        x
-    )
+    return Conditioned.of(polynomials, found, sites.x, sites.y, 1 / _SITES_PER_TERM).process
 
 
 def _local_fit(
@@ -114,7 +114,7 @@ def _calibrated(fit: LocalFit, scored: Tensor, count: int) -> NeighbourProcess:
 
 
 class Fitted(NamedTuple):
-    process: NeighbourProcess | TrendAndNeighbours
+    process: Process
     vector: Tensor  # (log ℓ, log g)
     hessian: Tensor  # of its negative log posterior
     signal: Tensor  # the signal variance of each of some neighbourhoods
@@ -136,10 +136,12 @@ def fit_vecchia(
     family, more = FAMILIES[fit.family], min(count, _TUNING_NEIGHBOURS[1])
     near = Conditionals.of(fit.sites, scored[:_TUNING_SITES], fit.vector, more)
     fit = fit._replace(vector=near.improved(family, fit.vector)[0])
-    process: NeighbourProcess | TrendAndNeighbours = _calibrated(fit, scored, count)
+    local = _calibrated(fit, scored, count)
+    process: Process = local
     signal = near.predictions(family, fit.vector)[2]
     if fit.trend is not None:
         noise = fit.vector[-1].exp() * (signal / near.own.counts).mean()
         share = (noise / fit.trend.noise_variance.mean()).clamp(1e-12, 1)
-        process = TrendAndNeighbours(fit.trend, process, share)
+        trend = Restrained.of(fit.trend, sites.x, sites.y)
+        process = TrendAndNeighbours(trend, local, share)
     return Fitted(process, fit.vector, near.evaluate(family, fit.vector)[2], signal)

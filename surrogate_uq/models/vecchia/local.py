@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from surrogate_uq.core.scaling import snap
 from surrogate_uq.kernels.covariance import MEAN_VARIANCE
+from surrogate_uq.models.replicates import pooled
 from surrogate_uq.numerics.linalg import diagonal, solve_lower
 from surrogate_uq.records import record
 
@@ -31,13 +31,8 @@ class Sites:
     @classmethod
     def of(cls, x: Tensor, y: Tensor) -> Self:
         """From runs that are sorted by their inputs."""
-        first = torch.ones_like(y, dtype=torch.bool)
-        first[1:] = snap(x).diff(dim=0).any(1)
-        site, zeros = first.cumsum(0) - 1, torch.zeros_like(y[first])
-        counts = zeros.index_put((site,), torch.ones_like(y), accumulate=True)
-        means = zeros.index_put((site,), y, accumulate=True) / counts
-        scatter = zeros.index_put((site,), (y - means[site]).square(), accumulate=True)
-        return cls(x[first], means, counts, scatter)
+        x, y, _, replicates = pooled(x, y)
+        return cls(x, y, *(replicates or (torch.ones_like(y), torch.zeros_like(y))))
 
     def take(self, rows: Tensor | slice) -> Self:
         return type(self)(self.x[rows], self.y[rows], self.counts[rows], self.scatter[rows])

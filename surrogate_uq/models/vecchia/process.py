@@ -14,7 +14,7 @@ from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.kernels.covariance import MEAN_VARIANCE
 from surrogate_uq.kernels.families import FAMILIES
 from surrogate_uq.kernels.fourier import fourier_features
-from surrogate_uq.models.chaos.process import ChaosProcess
+from surrogate_uq.models.chaos.restrained import Restrained
 from surrogate_uq.models.chaos.search import EXACT
 from surrogate_uq.models.vecchia.local import Kriging, Sites, around, krige, nugget
 from surrogate_uq.models.vecchia.neighbours import NeighbourSearch
@@ -122,14 +122,14 @@ class TrendAndNeighbours(Process):
     trend's leverage is high, as it is outside the runs.
     """
 
-    trend: ChaosProcess
+    trend: Restrained
     residual: NeighbourProcess
     noise_share: Tensor  # of the residuals' variance
 
     def _trend(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Its mean and variance, and the share of that variance which remains: each (n, 1)."""
         own = self.trend.marginals(x, False)
-        leverage = own.variance / self.trend.noise_variance.mean()
+        leverage = own.variance / self.trend.noise_variances.mean()
         return (
             own.mean,
             own.variance,
