@@ -50,10 +50,8 @@ def unresolved(state: LimitState, sample: FailureSample, draws: Array) -> tuple[
     if weights @ (chance * (1 - chance)) < _UNRESOLVED * (weights @ chance):
         return draws, []
     rare = np.abs(mostly - draws)
-    low, high = (
-        np.mean(weights * (index > _SURE)),
-        np.mean(weights * special.stdtr(_TAIL_DOF, index)),
-    )
+    low = float(np.mean(weights * (index > _SURE)))
+    high = float(np.mean(weights * special.stdtr(_TAIL_DOF, index)))
     cause = _OF_BANDS
     likeliest, runs = np.argsort(-weights * chance)[:_PROBED], training_data(state.model)[0]
     of_model = replace(state, noise=False).margin(sample.X[likeliest])[1]

@@ -88,7 +88,9 @@ def _chances(state: LimitState, paths: Paths, X: Array, rng: np.random.Generator
             return to_numpy(map_rows(block, x, width, dim=1, at_least=64))
 
     if state.noise and draws.observer is not None:
-        return 1.0 * (state.sign * (at_each(lambda at: draws.observe(at, rng)) - threshold) > 0)
+        return np.heaviside(
+            state.sign * (at_each(lambda at: draws.observe(at, rng)) - threshold), 0
+        )
     margin = state.sign * (path_values(paths, X, [column])[..., 0] - threshold)
     return special.ndtr(in_stds(margin, at_each(draws.noise_std) if state.noise else 0 * margin))
 

@@ -23,6 +23,7 @@ from surrogate_uq.kernels.ard import ArdModel
 from surrogate_uq.models.classifier.process import LatentProcess, ProbitProcess
 from surrogate_uq.models.classifier.propagation import ProbitEvidence, approximate
 from surrogate_uq.models.exact.summaries import mode_and_draws
+from surrogate_uq.models.features.learning import learn_features
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -56,12 +57,14 @@ class ProbabilityGP(Surrogate):
         self.device = device
         self.random_state = random_state
 
-    def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
+    def _fit(self, codes: Tensor, y: Tensor, rng: np.random.Generator) -> Process:
         require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
-        if len(x) > MAX_ROWS:
-            raise ValueError(f"GPClassifier takes at most {MAX_ROWS:,} runs, not {len(x):,}")
-        inputs = Scaling.of(x)
-        x, signs = snap(inputs.standardise(x)), 2 * y[:, 0] - 1
+        if len(codes) > MAX_ROWS:
+            raise ValueError(f"GPClassifier takes at most {MAX_ROWS:,} runs, not {len(codes):,}")
+        logs = any(column.scale == "log" for column in self.columns_)  # labels say little of scales
+        features = learn_features(codes, y, self.input_names_, self.levels_, logs=logs)
+        self.notices_ += features.notices
+        x, signs, inputs = snap(features(codes)), 2 * y[:, 0] - 1, features.scaling
         order = np.lexsort([to_numpy(signs), *to_numpy(x).T]).tolist()
         x, signs = x[order], signs[order]
         model, rows = ArdModel(("matern52",), x), _search_rows(to_numpy(signs), rng)
@@ -74,8 +77,9 @@ class ProbabilityGP(Surrogate):
         values, variances = approximate(covariance.matrix(x) * signal, signs).sites
         latent = LatentProcess(covariance, x, signal, values[..., None], variances / signal[:, 0])
         lengthscales = torch.cat([mode, vectors])[:, :-1].exp() * inputs.scale
-        self.hyperparameters_["lengthscale"] = mode_and_draws(lengthscales, self.input_names_)
-        return ProbitProcess(Rescaled(latent, inputs, Scaling(x.new_zeros(1), x.new_ones(1))))
+        self.hyperparameters_["lengthscale"] = mode_and_draws(lengthscales, features.names)
+        on_features = Rescaled(latent, inputs, Scaling(x.new_zeros(1), x.new_ones(1)))
+        return ProbitProcess(features.on_inputs(on_features, codes))
 
     def latent(self) -> Surrogate:
         """The model of a margin, whose noisy value is positive where the output is one."""
@@ -106,6 +110,8 @@ class GPClassifier(ClassifierMixin, Model):
     ----------
     classes_ : ndarray
         The two labels, sorted.
+    outcome_name_ : str
+        The name of `y`, if it was a Series.
     probability_ : Surrogate
         The probability of `classes_[1]` as a fitted model, with its own uncertainty. Analyses such
         as `sobol` and `main_effects` take it.
@@ -124,6 +130,7 @@ class GPClassifier(ClassifierMixin, Model):
 
     classes_: NDArray[Any]
     probability_: ProbabilityGP
+    outcome_name_: str
 
     def __init__(
         self,
@@ -171,7 +178,7 @@ class GPClassifier(ClassifierMixin, Model):
             name = getattr(y, "name", None)
             name = name if isinstance(name, str) else "y"
             model.output_names_ = (f"P({name} = {self.classes_[1]})",)
-            self.probability_, self.outcome_name_ = model, name
+            self.probability_, self.outcome_name_, self.notices_ = model, name, model.notices_
             self.n_features_in_ = model.n_features_in_
             if hasattr(model, "feature_names_in_"):
                 self.feature_names_in_ = model.feature_names_in_

@@ -24,7 +24,7 @@ from surrogate_uq.numerics.tensors import to_numpy
 
 _LOG_SIGNAL_PRIOR = (5.0, 4.0)  # of σ²: from outcomes that are mostly chance to a sharp boundary
 _DAMPING = 0.7  # the share of each update that is taken; undamped parallel updates can oscillate
-_MOST_SWEEPS, _SETTLED = 30, 0.01  # it has converged when no run's probability moves by this
+_MOST_SWEEPS, _SETTLED = 40, 1e-3  # it has converged when no run's probability moves by this
 _LEAST_WEIGHT = 1e-6  # of a site far from the boundary; less would be lost in rounding
 _TOLERANCE = 0.1  # the search stops on a gain in the log posterior below this
 _DRAWS_PER_SETTING = 2

@@ -1,5 +1,6 @@
 """The Gaussian process for runs at several levels of fidelity."""
 
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,13 +8,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surrogate_uq.core.columns import Columns
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.options import require_choice
 from surrogate_uq.core.points import Points
 from surrogate_uq.core.process import IndependentOutputs, Process
-from surrogate_uq.core.support import outside_data
+from surrogate_uq.core.scaling import Scaling
+from surrogate_uq.core.support import Support
 from surrogate_uq.core.surrogate import Surrogate
-from surrogate_uq.models.fidelity.process import FidelityProcess
+from surrogate_uq.models.blind_spots import with_blind_spots
+from surrogate_uq.models.exact.estimator import ExactGP
+from surrogate_uq.models.features.learning import Features, learn_features
+from surrogate_uq.models.fidelity.process import AnyLevel, FidelityProcess
 from surrogate_uq.models.fidelity.runs import CoarseRuns, checked_fidelity
 from surrogate_uq.models.fidelity.training import fit_levels
 from surrogate_uq.numerics.random import RandomState
@@ -55,6 +61,9 @@ class MultiFidelityGP(Surrogate):
     ----------
     fidelities_ : ndarray
         The distinct levels, with the finest last.
+    linked_ : bool
+        Whether the coarser runs help with the finest level. If not, its predictions are those of
+        `ExactGP` on the finest runs.
     X_train_, y_train_ : ndarray
         The runs at the finest level.
     runs_ : tuple of ndarray
@@ -78,6 +87,7 @@ class MultiFidelityGP(Surrogate):
     extras = ("fidelity",)
 
     coarse_: CoarseRuns
+    linked_: bool
 
     def __init__(
         self,
@@ -138,12 +148,45 @@ class MultiFidelityGP(Surrogate):
                 f"MultiFidelityGP takes at most {MAX_ROWS:,} runs, not {len(X):,}; leave out some "
                 "of the coarse ones"
             )
-        level, sample = self.fidelities_.searchsorted(fidelity), self.hyperparameters == "posterior"
-        processes = []
-        for name, column in zip(self.output_names_, self._tensor(outputs).T, strict=True):
-            processes.append(fit_levels(self._tensor(X), column, level, sample, rng))
-            self._describe(name, processes[-1])
-        return IndependentOutputs(tuple(processes))
+        runs, sample = self._tensor(X), self.hyperparameters == "posterior"
+        which = self._tensor(fidelity[:, None] == self.fidelities_)
+        features = self._features(runs, self._tensor(outputs), which)
+        mapped = runs if features.map is None else features.map(runs)
+        parts = [
+            fit_levels(mapped, features.scaling, column, which, sample, rng)
+            for column in self._tensor(outputs).T
+        ]
+        for name, part in zip(self.output_names_, parts, strict=True):
+            self._describe(name, part)
+        levels = IndependentOutputs(tuple(parts))
+        self.linked_ = any(part.linked[-1] for part in parts)
+        if self.linked_ or len(X) == len(x):
+            self.notices_ += features.notices
+            finest = features.on_inputs(levels, runs)
+            if sample:
+                finest = with_blind_spots(finest, runs, self._all_columns, Scaling.of(y).scale)
+        else:
+            alone = ExactGP(hyperparameters=self.hyperparameters, random_state=self.seed_)
+            finest = alone.set_params(device=self.device).fit_like(self).process_
+        return AnyLevel(finest, levels, features.map, x.shape[1], which.shape[1])
+
+    def _features(self, x: Tensor, y: Tensor, which: Tensor) -> Features:
+        """From the level with most runs, if it moves all that the others do, or else from all."""
+        alike = torch.empty_like(y)  # each level on the scale of the finest
+        for rows in which.T.bool():
+            alike[rows] = Scaling.of(y[rows]).standardise(y[rows])
+        alike = Scaling.of(y[which[:, -1].bool()]).restore(alike)
+        rows = which[:, which.sum(0).argmax()].bool()
+        for name, column in zip(self.input_names_, x.T, strict=True):
+            needed = len(column.unique()) if name in self.levels_ else min(len(column.unique()), 2)
+            rows |= len(column[rows].unique()) < needed
+        # A log that merely suits the coarse runs would leave the few fine ones badly spread.
+        logs = any(column.scale == "log" for column in self._all_columns)
+        return learn_features(x[rows], alike[rows], self.input_names_, self.levels_, logs=logs)
+
+    @property
+    def _all_columns(self) -> Columns:
+        return Columns.of_runs(self.input_names_, self.runs_.X, self.levels_)
 
     def _describe(self, name: str, process: FidelityProcess) -> None:
         noise = torch.stack([level.noise for level in process.levels], 1).sqrt()
@@ -168,21 +211,10 @@ class MultiFidelityGP(Surrogate):
             raise ValueError(f"no run has fidelity {unknown[0]:g}; the levels are {known.tolist()}")
         return Points(x, fidelity=self._tensor(known.searchsorted(levels))[:, None])
 
-    def outside(self, x: Tensor) -> Tensor:
-        """Whether each point is outside the runs that the finest level's predictions rest on.
-
-        Parameters
-        ----------
-        x : Tensor of shape (n, d)
-            Inputs from `checked_inputs`.
-
-        Returns
-        -------
-        Tensor of bool, of shape (n,)
-        """
-        parts: Any = self.process_
-        linked = all(process.linked[-1] for process in parts.processes)
-        return outside_data(x, self._tensor(self.runs_.X if linked else self.X_train_))
+    @cached_property
+    def region_(self) -> Support:
+        X = self.runs_.X if self.linked_ else self.X_train_
+        return Support.of(self._tensor(X), self._all_columns, self.process_.mean)
 
     def for_rows(self, rows: NDArray[np.intp]) -> Self:
         """An unfitted copy, to be fitted on some of the finest runs.

@@ -5,9 +5,11 @@ are fixed functions, so the levels are jointly Gaussian. Unrolled, fₗ = μₗ(
 with independent gⱼ. There are L levels, counted from the coarsest.
 """
 
+import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, partial, reduce
 from operator import add
 from typing import Self
 
@@ -20,6 +22,7 @@ from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.core.scaling import Scaling
 from surrogate_uq.kernels.covariance import Covariance
 from surrogate_uq.models.exact.process import ExactProcess
+from surrogate_uq.models.features.process import InputMap
 from surrogate_uq.models.fidelity.link import Expansion
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.random import permutation
@@ -124,7 +127,7 @@ def conditioned(
 @record("fidelity_process")
 @dataclass(frozen=True, eq=False)
 class FidelityProcess(Process):
-    """One output in the user's units. After the inputs, a column may give each point's level."""
+    """One output in the user's units. After the features, a column may give each point's level."""
 
     joint: ExactProcess
     levels: tuple[Level, ...]
@@ -170,3 +173,56 @@ class FidelityProcess(Process):
         inner, scale = self.joint.leave_one_out(), self.outputs.scale[-1]
         means = self.outputs.offset[-1] + scale * (inner.means + self.finest_mean)
         return Mixture(means, scale.square() * inner.variances)
+
+
+@record("any_level")
+@dataclass(frozen=True, eq=False)
+class AnyLevel(Process):
+    """The `finest` process on the inputs, unless a further column asks for a coarser level."""
+
+    finest: Process
+    levels: Process  # on the features, and then the level
+    features: InputMap | None
+    inputs: int
+    count: int  # of the levels
+
+    def _split(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The points of each process, and which rows are of the finest level."""
+        x, level = points[:, : self.inputs], points[:, self.inputs :]
+        mapped = x if self.features is None else self.features(x)
+        return x, torch.cat([mapped, level], 1), level == self.count - 1
+
+    def mean(self, x: Tensor) -> Tensor:
+        return self.finest.mean(x) if x.shape[1] == self.inputs else super().mean(x)
+
+    def marginals(self, x: Tensor, noise: bool) -> Mixture:
+        if x.shape[1] == self.inputs:
+            return self.finest.marginals(x, noise)
+        x, with_level, is_finest = self._split(x)
+        both = self.finest.marginals(x, noise), self.levels.marginals(with_level, noise)
+        common = math.lcm(*(len(each.means) for each in both))
+
+        def chosen(*parts: Tensor) -> Tensor:
+            fine, coarse = (part.repeat(common // len(part), 1, 1) for part in parts)
+            return torch.where(is_finest, fine, coarse)
+
+        return Mixture(chosen(*(m.means for m in both)), chosen(*(m.variances for m in both)))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        """Where `finest` wraps `levels`, equal generators make their paths joint."""
+        levels = cache(partial(self.levels.draw, count, copy.deepcopy(rng)))
+        finest = self.finest.draw(count, rng)
+
+        def by_level(of: Callable[[Draws, Tensor], Tensor], points: Tensor) -> Tensor:
+            if points.shape[1] == self.inputs:
+                return of(finest, points)
+            x, with_level, is_finest = self._split(points)
+            return torch.where(is_finest, of(finest, x), of(levels(), with_level))
+
+        return Draws(
+            partial(by_level, lambda draws, x: draws.values(x)),
+            partial(by_level, lambda draws, x: draws.noise_std(x)),
+        )
+
+    def leave_one_out(self) -> Mixture | None:
+        return self.finest.leave_one_out()

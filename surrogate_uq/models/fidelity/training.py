@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from surrogate_uq.core.scaling import Scaling, snap
@@ -81,17 +80,15 @@ def _linked(
 
 
 def fit_levels(
-    x: Tensor, y: Tensor, level: NDArray[np.intp], sample: bool, rng: np.random.Generator
+    x: Tensor, inputs: Scaling, y: Tensor, which: Tensor, sample: bool, rng: np.random.Generator
 ) -> FidelityProcess:
-    """The process of one output `y`. `level` counts each run's level from zero."""
-    count = int(level.max()) + 1
-    which = x.new_tensor(level[:, None] == np.arange(count))
-    inputs, outputs = Scaling.of(x), _level_scaling(y, which)
+    """The process of one output `y`. `which` is each run's level, one-hot."""
+    outputs = _level_scaling(y, which)
     x, y = inputs.standardise(x), (outputs.standardise(y[:, None]) * which).sum(1)
     settings = int(np.clip(_MOST_ENTRIES // len(x) ** 2, 1, _MOST_SETTINGS)) if sample else 1
     levels: list[Level] = []
     used = which.new_zeros(0, dtype=torch.int64)
-    for k in range(count):
+    for k in range(which.shape[1]):
         given = which[:, k].nonzero()[:, 0]
         kept, places = distinct_rows(x[given], y[given])
         own, found = (snap(x[given[kept]]), snap(y[given[kept]])), None
