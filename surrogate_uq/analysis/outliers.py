@@ -34,6 +34,7 @@ _GAUSSIAN_MARGIN = 1.2  # the largest of n Gaussian scores seldom passes √(2 l
 _GAP_IN_NOISE = 5.0  # Student's t with 3 degrees of freedom leaves such a gap under 1% of the time
 _LEAST_ERROR = 0.02  # of the output's spread; a smaller one bends nothing
 _NEIGHBOURS, _AROUND = 3, 8  # the runs that are next to one, and those in its part of the design
+_CLIFF = 3.0  # a fall of this many standard deviations of the output, between neighbours
 _SAME_STEP = 0.1  # runs beyond one jump have errors this alike
 _CORNER = 0.15  # the share of the runs, those that stick out most, that counts as the corners
 _EXTREME = 0.05  # the share of the runs at each end that counts as the tail
@@ -138,6 +139,7 @@ def _is_real(found: _Errors, x: Array, y: Array, rows: Rows) -> bool:
     alike = np.isin(nearest, rows) & (found.error[nearest] * error[:, None] > 0)
     as_wrong = ~np.isin(nearest, rows) & (_GAP * np.abs(found.error[nearest] / error[:, None]) > 1)
     real = (alike | as_wrong | np.isin(nearest, strained)).any(1)  # a spike, a kink or a jump
+    real |= np.ptp(y[nearest], axis=1) > np.maximum(_CLIFF, np.abs(error))  # it is on a cliff
     around = found.error[_nearest(x, rows, _AROUND)]
     real |= np.isclose(around, error[:, None], rtol=_SAME_STEP, atol=0).any(1)  # beyond one jump
     real |= np.where(error > 0, predicted > high, predicted < low)  # a steep tail
