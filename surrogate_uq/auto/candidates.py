@@ -20,8 +20,8 @@ _LARGE_ROWS = 1500  # past this, sparse and minibatch models replace a second ex
 _EXACT_UP_TO_ROWS = 12_000  # where one covariance matrix takes over a gigabyte
 _EXACT_AS_VECCHIA_ROWS = 5000  # whose factorisation takes about as long as a fit of VecchiaGP
 _MANY_INDUCING = 2048  # points of the sparse GP that then takes the exact GP's place
-_MOST_PRODUCT_INPUTS = 24  # the product kernel's cost grows with every input, idle or not
-_DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT = 20, 10  # fewer runs say too little about a hidden layer
+_MANY_INPUTS = 24  # past this, the product kernel takes five times as long as the first, and ties
+_DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT = 20, 5  # fewer runs say too little about a hidden layer
 _VARYING_NOISE_FROM_ROWS = 50  # fewer runs say too little about how the noise changes
 _VISIBLE_ERROR = 0.03  # of the output's spread; a jump or a kink leaves more than this
 _WORST_SHARE, _LOCAL_ERROR = 0.1, 0.55  # of the runs, and of the squared error: 0.44 if Gaussian
@@ -88,9 +88,10 @@ def default_candidates(runs: int, distinct: int, inputs: int, bounded: bool) -> 
     found = [exact] if distinct <= _LARGE_ROWS else _for_large_tables(exact, distinct)
     needs_all = distinct <= _EXACT_FROM_ALL_ROWS
     found.append(Candidate("PolynomialChaos", PolynomialChaos(), 0.5, may_be_exact=needs_all))
-    if distinct <= _LARGE_ROWS and 1 < inputs <= _MOST_PRODUCT_INPUTS:
+    if distinct <= _LARGE_ROWS and 1 < inputs <= _MANY_INPUTS:
         found.append(Candidate("ExactGP (product)", ExactGP("product", output_scale=scale), 1.5))
-    if max(_DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT * inputs) <= runs <= _LARGE_ROWS:
+    rows_per_input = _DEEP_ROWS_PER_INPUT * (1 if inputs <= _MANY_INPUTS else 2)
+    if max(_DEEP_FROM_ROWS, rows_per_input * inputs) <= runs <= _LARGE_ROWS:
         found.append(Candidate("DeepGP", DeepGP(inference="sampled"), 8, _errs_locally))
     if runs >= _VARYING_NOISE_FROM_ROWS and distinct <= MOST_SEARCH_ROWS:
         varying = ExactGP(noise="varying")

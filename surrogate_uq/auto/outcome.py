@@ -1,6 +1,6 @@
 """What a finished race says: the choice for each block, and the held-out scores to report."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,14 +11,13 @@ from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows
 from surrogate_uq.auto.blend import blended
 from surrogate_uq.auto.race import Entry, Race, Trial
-from surrogate_uq.auto.weights import Choice
+from surrogate_uq.auto.weights import Choice, choose, needed_width, stack
 from surrogate_uq.models.bounded.bounds import BoundedMixture, Bounds
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import Array
 
 _EXACT = 1e-6  # of an output's spread: a band this narrow leaves only rounding
 
-Chooser = Callable[[Mapping[str, Validation]], Choice]
 
 
 def claims_exactness(std: Array, y: Array) -> bool:
@@ -50,15 +49,30 @@ def _halves(trial: Trial) -> list[Trial]:
 @dataclass(frozen=True, eq=False)
 class Outcome:
     race: Race
-    chooser: Chooser
+    blends: bool  # or else one candidate is chosen, and kept as it is
     y: Array  # in the user's units; with `bounds`, the race saw their unbounded values
     bounds: Bounds | None
     groups: Rows
     fold_count: int  # of the cross-validation, whose first few folds were run
 
-    def choice(self, block: int) -> Choice:
-        """From all the held-out runs."""
-        return self.chooser({e.candidate.name: e.scores() for e in self.race.finishers(block)})
+    def _choose(self, trials: Mapping[str, Sequence[Trial]]) -> Choice:
+        """From each candidate's trials on the same folds."""
+        scores = {k: Validation.joined([t.scores for t in each], "") for k, each in trials.items()}
+        if not self.blends:
+            return Choice(choose(scores))
+        weights = stack(scores)
+        by_fold = list(zip(*(trials[name] for name in weights), strict=True))
+        blends = [blended([t.prediction for t in f], [*weights.values()], 1) for f in by_fold]
+        return Choice(weights, needed_width(blends, [f[0].scores.observed for f in by_fold]))
+
+    def _trials(self, block: int) -> dict[str, list[Trial]]:
+        folds = range(len(self.race.folds))
+        return {e.candidate.name: [e.trials[k] for k in folds] for e in self.race.finishers(block)}
+
+    def choice(self, block: int, without: Container[str] = ()) -> Choice | None:
+        """From all the held-out runs. None if no candidate is left."""
+        trials = {name: each for name, each in self._trials(block).items() if name not in without}
+        return self._choose(trials) if trials else None
 
     def _scored(self, block: int, prediction: Mixture, rows: Rows) -> Validation:
         if self.bounds:
@@ -68,26 +82,19 @@ class Outcome:
 
     def _cross_fitted(self, block: int) -> list[Validation]:
         """For each fold, the scores of the choice that the other folds would have made."""
-        finishers, folds = self.race.finishers(block), range(len(self.race.folds))
-        trials = {
-            e.candidate.name: [e.trials[k] for k in folds]
-            if len(folds) > 1
-            else _halves(e.trials[0])
-            for e in finishers
-        }
-        believed = [e.candidate.name for e in finishers if e.candidate.may_be_exact]
+        trials, lone = self._trials(block), len(self.race.folds) == 1
+        if lone:
+            trials = {name: _halves(trial) for name, (trial,) in trials.items()}
+        believed = [e.candidate.name for e in self.race.finishers(block) if e.candidate.may_be_exact]
         y, parts = self.race.blocks[block].y, []
         for k, first in enumerate(next(iter(trials.values()))):
-            others = {
-                name: Validation.joined([t.scores for t in each[:k] + each[k + 1 :] or each], "")
-                for name, each in trials.items()
-            }
+            others = {name: each[:k] + each[k + 1 :] or each for name, each in trials.items()}
             exact = [name for name in believed if claims_exactness(trials[name][k].scores.std, y)]
-            weights, width = Choice({exact[0]: 1.0}) if exact else self.chooser(others)
+            weights, width = Choice({exact[0]: 1.0}) if exact else self._choose(others)
             members = [trials[name][k].prediction for name in weights]
             prediction = blended(members, list(weights.values()), width)
             parts.append(self._scored(block, prediction, first.scores.rows))
-        return parts if len(folds) > 1 else [Validation.joined(parts, "")]
+        return [Validation.joined(parts, "")] if lone else parts
 
     def _joined(self, by_block: Sequence[Sequence[Validation]]) -> Validation:
         folds = len(by_block[0])

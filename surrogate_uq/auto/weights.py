@@ -1,7 +1,7 @@
 """From candidates' held-out predictions to how much each of them counts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.numerics.mixture import Mixture
+from surrogate_uq.numerics.tensors import Array, to_numpy
 
 _WEIGHT_STEPS = 8  # weights are tried in multiples of one over this
 _RESAMPLES = 64
@@ -19,8 +20,11 @@ _LEVEL = 0.95
 _MOST_WIDTH = 4.0  # bands that are further out than this fail at a few places, not everywhere
 
 
+Weights = dict[str, float]  # positive, summing to one, the largest first
+
+
 class Choice(NamedTuple):
-    weights: dict[str, float]  # positive, summing to one, the largest first
+    weights: Weights
     width: float = 1.0  # the factor on the bands
 
 
@@ -31,46 +35,52 @@ def relative_crps(validation: Validation) -> Array:
     return np.nan_to_num(scores.reshape(len(scores), -1).sum(1), nan=np.inf)
 
 
-def choose(comparison: Mapping[str, Validation]) -> Choice:
+def choose(comparison: Mapping[str, Validation]) -> Weights:
     """The lowest CRPS, if it beats the first candidate by a standard error; else the first."""
     scores = {name: relative_crps(validation) for name, validation in comparison.items()}
     first, lowest = next(iter(scores)), min(scores, key=lambda name: scores[name].mean())
     gain = scores[first] - scores[lowest]
-    return Choice({lowest if gain.mean() > gain.std() / np.sqrt(len(gain)) else first: 1.0})
+    return {lowest if gain.mean() > gain.std() / np.sqrt(len(gain)) else first: 1.0}
 
 
-def _blend_errors(weights: Array, errors: Array, stds: Array) -> tuple[Array, Array]:
-    """The standardised error and the standard deviation of each blend at each run."""
-    squares = weights**2
-    std = np.sqrt(squares @ stds**2 / squares.sum(-1, keepdims=True)).clip(np.finfo(float).eps)
-    return weights @ errors / std, std
+def _gaussian_crps(errors: Array, std: Array) -> Array:
+    z = errors / std
+    of_error = z * special.erf(z / math.sqrt(2)) + math.sqrt(2 / math.pi) * np.exp(-0.5 * z**2)
+    return std * (of_error - 1 / math.sqrt(math.pi))
 
 
-def stack(comparison: Mapping[str, Validation]) -> Choice:
-    """The blend of one output's candidates with the lowest held-out CRPS, and its width.
+def stack(comparison: Mapping[str, Validation]) -> Weights:
+    """The blend of one output's candidates with the lowest held-out CRPS.
 
     The best weights are averaged over Bayesian bootstraps of the runs, so that few runs give an
-    even blend. The width is the least at which the bands hold 95%, within a standard error.
+    even blend. Blends are scored as Gaussians, with the moments that `blended` gives them.
     """
     names, first = list(comparison), next(iter(comparison.values()))
     spread, rng = first.observed.std(), np.random.default_rng(0)
     if not spread > 0:
-        return Choice({names[0]: 1.0})
-    errors = np.array([(v.observed - v.mean).ravel() / spread for v in comparison.values()])
-    stds = np.array([v.std.ravel() / spread for v in comparison.values()])
+        return {names[0]: 1.0}
+    rows = rng.permutation(len(first.rows))[:_MOST_RUNS]
+    errors = np.array([(v.observed - v.mean).ravel()[rows] for v in comparison.values()]) / spread
+    stds = np.array([v.std.ravel()[rows] for v in comparison.values()]) / spread
     picks = combinations_with_replacement(range(len(names)), _WEIGHT_STEPS)
     grid = np.array([np.bincount(each, minlength=len(names)) for each in picks]) / _WEIGHT_STEPS
-    rows = rng.permutation(len(first.rows))[:_MOST_RUNS]
-    z, std = _blend_errors(grid, errors[:, rows], stds[:, rows])
-    crps = std * (z * special.erf(z / math.sqrt(2)) + math.sqrt(2 / math.pi) * np.exp(-0.5 * z**2))
-    crps -= std / math.sqrt(math.pi)
+    variances = grid**2 @ stds**2 / (grid**2).sum(1, keepdims=True)
+    crps = _gaussian_crps(grid @ errors, np.sqrt(variances).clip(np.finfo(float).eps))
     resampled = crps @ rng.dirichlet(np.ones(len(rows)), _RESAMPLES).T
     weights = grid[resampled.argmin(0)].mean(0)
     weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
-    weights /= weights.sum()
+    return {names[k]: float(weights[k] / weights.sum()) for k in np.argsort(-weights) if weights[k]}
 
-    z = _blend_errors(weights, errors, stds)[0]
-    level = _LEVEL - math.sqrt(_LEVEL * (1 - _LEVEL) / len(z))
-    needed = np.quantile(np.abs(z), level, method="lower") / special.ndtri((1 + _LEVEL) / 2)
-    members = {names[k]: float(weights[k]) for k in np.argsort(-weights) if weights[k]}
-    return Choice(members, float(np.clip(needed, 1, _MOST_WIDTH)))
+
+def needed_width(predictions: Sequence[Mixture], observed: Sequence[Array]) -> float:
+    """The least factor, from 1 up, at which the 95% bands hold 95% within half a standard error."""
+    factors = []
+    for prediction, y in zip(predictions, observed, strict=True):
+        ends = prediction.quantile((1 - _LEVEL) / 2), prediction.quantile((1 + _LEVEL) / 2)
+        mean, low, high = (to_numpy(each).ravel() for each in (prediction.mean, *ends))
+        error = y.ravel() - mean
+        reach = np.where(error > 0, high - mean, mean - low)
+        factors.append(np.divide(np.abs(error), reach, out=np.zeros_like(error), where=reach > 0))
+    needed = np.concatenate(factors)
+    level = _LEVEL - 0.5 * math.sqrt(_LEVEL * (1 - _LEVEL) / len(needed))
+    return float(np.clip(np.quantile(needed, level, method="lower"), 1, _MOST_WIDTH))

@@ -63,10 +63,10 @@ _PEERS: dict[str, Callable[[Any, Any, Any], dict[str, Any]]] = {
 }
 
 
-def on_tables(peer: str, count: int, **arrays: Any) -> dict[str, Any]:
+def on_tables(name: str, count: int, **arrays: Any) -> dict[str, Any]:
     """Table k is given as "X k", "y k" and "X_test k", and its results are named likewise."""
     results = {}
     for k in range(count):
-        found = _PEERS[peer](*(arrays[f"{name} {k}"] for name in ("X", "y", "X_test")))
-        results |= {f"{name} {k}": value for name, value in found.items()}
+        found = _PEERS[name](*(arrays[f"{part} {k}"] for part in ("X", "y", "X_test")))
+        results |= {f"{part} {k}": value for part, value in found.items()}
     return results
