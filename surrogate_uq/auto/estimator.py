@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -12,17 +13,20 @@ from torch import Tensor
 
 from surrogate_uq.analysis.groups import find_groups, same_rows
 from surrogate_uq.analysis.scores import Validation
-from surrogate_uq.analysis.validation import grouped_folds
+from surrogate_uq.analysis.validation import Rows, grouped_folds
 from surrogate_uq.auto.candidates import Candidate, default_candidates
 from surrogate_uq.auto.combined import Blend
+from surrogate_uq.auto.guard import wild_outputs
 from surrogate_uq.auto.outcome import Outcome, claims_exactness
+from surrogate_uq.auto.outliers import find_outliers
 from surrogate_uq.auto.race import Data, Fold, Race
-from surrogate_uq.auto.weights import Choice, choose, stack
+from surrogate_uq.auto.weights import Choice
 from surrogate_uq.core.options import require_positive
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.progress import Progress, first_part, silent
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.models.bounded.estimator import BoundedOutput, bounds_around
+from surrogate_uq.models.features.learning import learn_features
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -86,6 +90,9 @@ class AutoSurrogate(Surrogate):
     validation_ : Validation or None
         The scores of the whole procedure, perhaps on more runs: each is predicted by a choice that
         was made without it. None without two distinct runs.
+    outliers_ : ndarray of int
+        The positions of runs that disagree with all those around them, as unconverged ones do.
+        They are left out of every fit and score.
 
     Examples
     --------
@@ -104,6 +111,7 @@ class AutoSurrogate(Surrogate):
     comparison_: dict[str, Validation]
     validation_: Validation | None
     weights_: Mapping[str, Mapping[str, float]] = MappingProxyType({})
+    outliers_: Rows = np.empty(0, np.intp)
 
     def __init__(
         self,
@@ -169,29 +177,38 @@ class AutoSurrogate(Surrogate):
         deadline, announce = time.monotonic() + self.time_budget, self.progress or silent
         bounds = bounds_around(y, self.lower, self.upper) if self._bounded else None
         candidates = self._candidates()
-        blocks = self._blocks(to_numpy(bounds.unbound(y) if bounds else y))
         labels = find_groups(self.X_train_, self.columns_, groups)
-        count, wanted = _fold_plan(int(labels.max()) + 1, y.shape[1])
-        folds = [Fold(*each) for each in grouped_folds(labels, count, self.seed_, wanted)]
-        choices, outcome = [Choice({candidates[0].name: 1.0})] * len(blocks), None
+        modelled = bounds.unbound(y) if bounds else y
+        features = learn_features(x, modelled, self.input_names_, self.levels_)
+        self.outliers_ = find_outliers(features(x), modelled, rng)
+        blocks, (count, folds) = self._blocks(to_numpy(modelled)), self._folds(labels, y.shape[1])
         if folds:
             race = Race(blocks, folds, deadline, self.n_jobs, first_part(announce, _RACE_SHARE))
             race.run(candidates, give_up=self.candidates is None)
             self.notices_ += race.notices
-            chooser = stack if self.candidates is None else choose
-            outcome = Outcome(race, chooser, self.y_train_, bounds, labels, count)
-            choices = [self._exact(race, k) or outcome.choice(k) for k in range(len(blocks))]
-        self.best_name_, model = self._combined(candidates, choices)
-        self.comparison_ = outcome.comparison(self.best_name_) if outcome else {}
-        self.validation_ = outcome.validation() if outcome else None
-        each_output = choices * (y.shape[1] // len(blocks))
-        self.weights_ = {k: c.weights for k, c in zip(self.output_names_, each_output, strict=True)}
-        announce(f"fitting {self.best_name_} to all runs", _RACE_SHARE)
-        self.best_ = model.set_params(device=self.device, random_state=self.seed_).fit_like(self)
+            outcome = Outcome(race, self.candidates is None, self.y_train_, bounds, labels, count)
+            announce("fitting the best to all runs", _RACE_SHARE)
+            self._fit_best(candidates, outcome, rng)
+            self.comparison_ = outcome.comparison(self.best_name_)
+            self.validation_ = outcome.validation()
+        else:
+            self._fit_chosen(candidates, [Choice({candidates[0].name: 1.0})] * len(blocks))
+            self.comparison_, self.validation_ = {}, None
         announce("done", 1.0)
         self.notices_ += self.best_.notices_
         self.hyperparameters_ = self.best_.hyperparameters_
         return self.best_.process_
+
+    @property
+    def _kept(self) -> Rows:
+        return np.setdiff1d(np.arange(len(self.X_train_)), self.outliers_)
+
+    def _folds(self, labels: Rows, outputs: int) -> tuple[int, list[Fold]]:
+        """How many folds the runs are split into, and those that are to be run."""
+        kept = self._kept
+        count, wanted = _fold_plan(len(np.unique(labels[kept])), outputs)
+        splits = grouped_folds(labels[kept], count, self.seed_, wanted)
+        return count, [Fold(kept[train], kept[test]) for train, test in splits]
 
     @property
     def _bounded(self) -> bool:
@@ -217,26 +234,56 @@ class AutoSurrogate(Surrogate):
 
     def _exact(self, race: Race, block: int) -> Choice | None:
         """A polynomial may need all the runs to be found, and then no blend can improve on it."""
-        columns, X, y = race.blocks[block]
+        (columns, X, y), kept = race.blocks[block], self._kept
         between = np.random.default_rng(self.seed_).permuted(X, axis=0)
-        for name, model, *_ in (
-            e.candidate for e in race.finishers(block) if e.candidate.may_be_exact
-        ):
-            fitted = clone(model).fit(columns.decode(X), y)
-            if claims_exactness(fitted.posterior(between).std, y):
-                return Choice({name: 1.0})
+        for candidate in (entry.candidate for entry in race.finishers(block)):
+            if candidate.may_be_exact:
+                fitted = clone(candidate.model).fit(columns.decode(X[kept]), y[kept])
+                if claims_exactness(fitted.posterior(between).std, y):
+                    return Choice({candidate.name: 1.0})
         return None
 
-    def _combined(
-        self, candidates: Sequence[Candidate], choices: Sequence[Choice]
-    ) -> tuple[str, Surrogate]:
-        """The unfitted model that makes these choices, and its name."""
+    def _fit_best(
+        self, candidates: Sequence[Candidate], outcome: Outcome, rng: np.random.Generator
+    ) -> None:
+        """Fit what the race chose, and choose again for any output that then goes wild."""
+        blocks, first = range(len(outcome.race.blocks)), candidates[0].name
+        exact = [self._exact(outcome.race, block) for block in blocks]
+        choices = [exact[block] or outcome.choice(block) for block in blocks]
+        self._fit_chosen(candidates, choices)
+        suspects = [b for b in blocks if not exact[b] and list(choices[b].weights) != [first]]
+        if not (outcome.blends and suspects):
+            return
+        wild = np.intersect1d(suspects, wild_outputs(self.best_, rng))
+        for block in wild:
+            choices[block] = outcome.fallback(block, choices[block])
+            self.notices_.append(
+                f"The model that scored best for {self.output_names_[block]} made wild predictions "
+                "between the runs, so another was taken."
+            )
+        if len(wild):
+            self._fit_chosen(candidates, choices)
+
+    def _fit_chosen(self, candidates: Sequence[Candidate], choices: Sequence[Choice]) -> None:
+        """Set `best_`, its name and `weights_`, from a choice for each block."""
         used = {c.name: c.model for c in candidates if any(c.name in w for w, _ in choices)}
         *others, name = used
-        model = used[name]
-        if others or any(choice.width > 1 for choice in choices):
-            weights, widths = zip(*choices, strict=True)
-            model = Blend(used, weights, widths, self.n_jobs)
-        if others:
-            name = f"Blend of {', '.join(others)} and {name}"
-        return name, BoundedOutput(model, self.lower, self.upper) if self._bounded else model
+        weights, widths = zip(*choices, strict=True)
+        model = (
+            Blend(used, weights, widths, self.n_jobs) if others or max(widths) > 1 else used[name]
+        )
+        if self._bounded:
+            model = BoundedOutput(model, self.lower, self.upper)
+        self.best_ = self._fitted(model.set_params(device=self.device, random_state=self.seed_))
+        self.best_name_ = f"Blend of {', '.join(others)} and {name}" if others else name
+        self.weights_ = dict(zip(self.output_names_, cycle(weights)))
+
+    def _fitted(self, model: Surrogate) -> Surrogate:
+        if not len(self.outliers_):
+            return model.fit_like(self)
+        import pandas as pd
+
+        kept, names = self._kept, self.output_names_
+        y = pd.DataFrame(self.y_train_[kept], columns=names)
+        X = self.columns_.frame(self.X_train_[kept])
+        return model.for_rows(kept).fit(X, y if self.output_shape_ else y[names[0]])

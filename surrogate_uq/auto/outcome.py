@@ -1,6 +1,6 @@
 """What a finished race says: the choice for each block, and the held-out scores to report."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,6 @@ from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import Array
 
 _EXACT = 1e-6  # of an output's spread: a band this narrow leaves only rounding
-
 
 
 def claims_exactness(std: Array, y: Array) -> bool:
@@ -69,10 +68,16 @@ class Outcome:
         folds = range(len(self.race.folds))
         return {e.candidate.name: [e.trials[k] for k in folds] for e in self.race.finishers(block)}
 
-    def choice(self, block: int, without: Container[str] = ()) -> Choice | None:
-        """From all the held-out runs. None if no candidate is left."""
-        trials = {name: each for name, each in self._trials(block).items() if name not in without}
-        return self._choose(trials) if trials else None
+    def choice(self, block: int) -> Choice:
+        """From all the held-out runs."""
+        return self._choose(self._trials(block))
+
+    def fallback(self, block: int, failed: Choice) -> Choice:
+        """The choice without the members of one that failed, save the first, steadiest candidate."""
+        first = self.race.entries[block].candidate.name
+        trials = self._trials(block).items()
+        left = {name: each for name, each in trials if name == first or name not in failed.weights}
+        return self._choose(left) if left else Choice({first: 1.0})
 
     def _scored(self, block: int, prediction: Mixture, rows: Rows) -> Validation:
         if self.bounds:
@@ -85,7 +90,9 @@ class Outcome:
         trials, lone = self._trials(block), len(self.race.folds) == 1
         if lone:
             trials = {name: _halves(trial) for name, (trial,) in trials.items()}
-        believed = [e.candidate.name for e in self.race.finishers(block) if e.candidate.may_be_exact]
+        believed = [
+            e.candidate.name for e in self.race.finishers(block) if e.candidate.may_be_exact
+        ]
         y, parts = self.race.blocks[block].y, []
         for k, first in enumerate(next(iter(trials.values()))):
             others = {name: each[:k] + each[k + 1 :] or each for name, each in trials.items()}
