@@ -50,6 +50,7 @@ class Evidence:
     known: Tensor | None = None  # (n,) noise variances
     noise_basis: SmoothBasis | None = None  # the learned noise varies in its span
     replicates: Replicates | None = None  # where each y is a mean; `learned` is then 1 / count
+    least_noise: float = 0.0  # added to every g
 
     log_noise_prior: ClassVar = (-14.0, 8.0)  # from exact data to noise as large as the signal
 
@@ -106,6 +107,8 @@ class Evidence:
         learned = noise @ self.learned.T
         if (shape := self.noise_shape(vectors)) and self._noise_features is not None:
             learned = learned * noise_factor(shape.weights, self._noise_features)
+        if self.least_noise:
+            learned = learned + self.least_noise
         return learned if self.known is None else learned + self.known / signal
 
     def _noise_gradient(self, vectors: Tensor, by_noise: Tensor) -> Tensor:

@@ -27,6 +27,9 @@ from surrogate_uq.numerics.sampling.hmc import run_chains, start_chains
 _ROWS_PER_FUNCTION, _FEWEST_FUNCTIONS, _MOST_FUNCTIONS, _REACH = 7, 5, 24, 1.5
 _CANDIDATES_OF_EACH_KIND, _MODES = 32, 8  # starts that are scored, and optima that are kept
 _VISIBLE_NOISE = 1e-6  # as a share of the output's variance
+# Where many runs give one value, fitting those ever more closely raises the evidence without limit,
+# at the expense of all the others. A floor under the noise stops that.
+_PLATEAU_SHARE, _PLATEAU_NOISE = 0.1, 1e-7  # of the runs; relative to the signal variance
 _FIRST_STEPS, _SECOND_STEPS = 80, 150
 ANNEALING_STEPS = _FIRST_STEPS + _SECOND_STEPS
 _WARM_UP_STEPS = 5  # without noise, while Adam's running moments fill
@@ -161,7 +164,9 @@ def infer_layers(
     functions = min(max(len(x) // _ROWS_PER_FUNCTION, _FEWEST_FUNCTIONS), _MOST_FUNCTIONS)
     basis = SmoothBasis.of(x, pilot.lengthscales, _REACH, functions, rng)
     model = LayeredCovarianceModel(basis, layers, width)
-    evidence = Evidence(model, x, y, torch.ones_like(x[:, :1]))
+    plateau = y.unique(return_counts=True)[1].max() > max(2, _PLATEAU_SHARE * len(y))
+    least_noise = _PLATEAU_NOISE if plateau else 0.0
+    evidence = Evidence(model, x, y, torch.ones_like(x[:, :1]), least_noise=least_noise)
     if varying_noise:
         evidence = with_varying_noise(evidence, rng)
     small = evidence.rows(permutation(rng, len(x), x)[:_SEARCH_ROWS])
