@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import surrogate_uq as suq
+from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.auto import estimator
 from surrogate_uq.auto.blend import BlendedProcess
 from surrogate_uq.auto.candidates import Candidate, _errs_locally, _errs_unevenly
@@ -20,7 +21,7 @@ def gaussian(mean, std):
 
 
 def scores(y, mean, std):
-    return suq.Validation.of_mixture(gaussian(mean, std), y, np.arange(len(y)), "")
+    return Validation.of_mixture(gaussian(mean, std), y, np.arange(len(y)), "")
 
 
 @pytest.fixture

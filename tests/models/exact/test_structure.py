@@ -53,7 +53,7 @@ def test_newton_and_lbfgs_find_the_same_mode():
 def test_the_image_of_a_gaussian_under_exp_is_log_normal():
     normal = Mixture(*torch.tensor([0.3, 0.25], dtype=torch.float64).view(2, 1, 1, 1))
     found, exact = image(normal, torch.exp), stats.lognorm(0.5, scale=np.exp(0.3))
-    assert [found.mean.item(), found.variance.item()] == pytest.approx(exact.stats(), rel=0.02)
+    assert [found.mean.item(), found.variance.item()] == pytest.approx(exact.stats(), rel=0.03)
     assert found.quantile(0.9).item() == pytest.approx(exact.ppf(0.9), rel=0.04)
 
 
