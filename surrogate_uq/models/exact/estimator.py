@@ -21,6 +21,7 @@ from surrogate_uq.kernels.gpytorch_covariance import GPyTorchModel
 from surrogate_uq.kernels.product import ProductModel
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import Hyperparameters, infer_hyperparameters
+from surrogate_uq.models.exact.levels import scaled_levels_kernel
 from surrogate_uq.models.exact.pilot import with_varying_noise
 from surrogate_uq.models.exact.process import ExactProcess
 from surrogate_uq.models.exact.summaries import gp_estimates, on_output_scale
@@ -48,6 +49,8 @@ class Rows(NamedTuple):
 
 
 def _covariance_model(kernel: Any, x: Tensor) -> CovarianceModel:
+    if isinstance(kernel, CovarianceModel):
+        return kernel
     if not isinstance(kernel, str):
         return GPyTorchModel(kernel, x)
     return ProductModel(x) if kernel == "product" else ArdModel.named(kernel, x)
@@ -216,13 +219,15 @@ class ExactGP(StandardisedSurrogate):
     def _fit_output(
         self, data: StandardData, k: int, noise_std: Tensor | None, rng: np.random.Generator
     ) -> Process:
-        warp, start, modelled = None, None, data
+        warp, start, modelled, kernel = None, None, data, self.kernel
+        if kernel == "auto":
+            kernel = scaled_levels_kernel(data, k, rng) or kernel
         if self.output_scale == "learned":
-            warp, start = _learned_scale(data, k, self.kernel, rng)
+            warp, start = _learned_scale(data, k, kernel, rng)
         if warp:
             modelled = replace(data, y=warp.forward(data.y[:, k, None]).expand_as(data.y))
         options = noise_std, not self._plain, self._noise_varies, start
-        process, estimates = fit_exact(modelled, k, self.kernel, rng, *options)
+        process, estimates = fit_exact(modelled, k, kernel, rng, *options)
         self.jitter_ = max(self.jitter_, process.jitter)
         self._report(data.output_names[k], on_output_scale(estimates, warp, data, k))
         return WarpedProcess(process, warp) if warp else process
