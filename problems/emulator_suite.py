@@ -30,7 +30,9 @@ def real_split(name: str) -> Split:
     """A random fifth of the runs is for testing. There are several outputs."""
     header = None if name == "climate1" else 0
     X, y = (
-        pd.read_csv(data_file(f"simulators/{name}_{part}.csv", _REAL), header=header).to_numpy(float)
+        pd.read_csv(data_file(f"simulators/{name}_{part}.csv", _REAL), header=header).to_numpy(
+            float
+        )
         for part in ("inputs", "outputs")
     )
     test, train = np.split(np.random.default_rng(0).permutation(len(X)), [len(X) // _TEST_SHARE])

@@ -3,17 +3,11 @@
 The defaults were tuned on every other function of the suite, and on two outputs of each table.
 """
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-import surrogate_uq as suq
-from experiments.benchmarks.harness import peer, timed, write_table
-from experiments.benchmarks.scoring import gaussian_scores, our_scores
-from problems.emulator_suite import REAL_TABLES, real_split, recorded_scores, suite_split
+from experiments.benchmarks.harness import peer
+from experiments.benchmarks.scoring import gaussian_scores
 from problems.problem import Split
 
 PEERS = ("scikit-learn", "GPy", "BoTorch", "OpenTURNS")

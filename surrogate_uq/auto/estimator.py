@@ -18,7 +18,6 @@ from surrogate_uq.auto.candidates import Candidate, default_candidates
 from surrogate_uq.auto.combined import Blend
 from surrogate_uq.auto.guard import wild_outputs
 from surrogate_uq.auto.outcome import Outcome, claims_exactness
-from surrogate_uq.auto.outliers import find_outliers
 from surrogate_uq.auto.race import Data, Fold, Race
 from surrogate_uq.auto.weights import Choice
 from surrogate_uq.core.options import require_positive
@@ -26,7 +25,6 @@ from surrogate_uq.core.process import Process
 from surrogate_uq.core.progress import Progress, first_part, silent
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.models.bounded.estimator import BoundedOutput, bounds_around
-from surrogate_uq.models.features.learning import learn_features
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -179,8 +177,6 @@ class AutoSurrogate(Surrogate):
         candidates = self._candidates()
         labels = find_groups(self.X_train_, self.columns_, groups)
         modelled = bounds.unbound(y) if bounds else y
-        features = learn_features(x, modelled, self.input_names_, self.levels_)
-        self.outliers_ = find_outliers(features(x), modelled, rng)
         blocks, (count, folds) = self._blocks(to_numpy(modelled)), self._folds(labels, y.shape[1])
         if folds:
             race = Race(blocks, folds, deadline, self.n_jobs, first_part(announce, _RACE_SHARE))

@@ -73,7 +73,7 @@ class Outcome:
         return self._choose(self._trials(block))
 
     def fallback(self, block: int, failed: Choice) -> Choice:
-        """The choice without the members of one that failed, save the first, steadiest candidate."""
+        """The choice without the members of one that failed, except the first candidate."""
         first = self.race.entries[block].candidate.name
         trials = self._trials(block).items()
         left = {name: each for name, each in trials if name == first or name not in failed.weights}

@@ -170,7 +170,8 @@ class ArdModel(SlopedModel):
 
         def slopes(alpha: Tensor) -> Tensor:
             by_w = torch.cat([k @ alpha for k in terms.kernels], -1).transpose(0, 1)
-            by_a = terms.moved(bend(x), alpha).movedim(2, 0) if self.warped else None
-            return to_theta(terms.moved(-z, alpha).movedim(2, 0), by_w, by_a).transpose(0, 1)
+            moved = terms.moved(alpha, [bend(x).expand_as(z)] * self.warped)
+            by_a = moved[1].movedim(2, 0) if self.warped else None
+            return to_theta(-moved[0].movedim(2, 0), by_w, by_a).transpose(0, 1)
 
         return terms.matrix().add_(MEAN_VARIANCE), pullback, slopes

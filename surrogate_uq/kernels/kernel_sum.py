@@ -101,14 +101,19 @@ class TermMatrices:
         by_z = [point_gradient(s.mul_(back), z[:, t], z[:, t]) for t, s in enumerate(self.slopes)]
         return torch.stack(by_z, 1).mul_(2 * weights[:, :, None, None]), by_w
 
-    def moved(self, velocity: Tensor, alpha: Tensor) -> Tensor:
-        """dK α, (S, T, n, D), where one coordinate of one term at a time has this velocity v.
+    def moved(self, alpha: Tensor, velocities: Sequence[Tensor]) -> list[Tensor]:
+        """dK α, (S, T, n, D), as one coordinate of one term at a time moves: first at the
+        velocity v = z, which stretches it, and then at each of `velocities`.
 
         dKᵢⱼ = −w slopeᵢⱼ (zᵢ − zⱼ)(vᵢ − vⱼ), which expands into four products with the slope.
         """
         z, alpha = self.z, alpha[:, None].expand_as(self.z[..., :1])
-        right = torch.cat([alpha, alpha * z, alpha * velocity, alpha * z * velocity], -1)
+        fields = [z, *velocities]
+        right = torch.cat(
+            [alpha, *(each for v in fields for each in (alpha * v, alpha * v * z))], -1
+        )
         sums = torch.stack([slope @ right[:, t] for t, slope in enumerate(self.slopes)], 1)
-        plain, of_z, of_v, of_both = sums.split([1, *[z.shape[-1]] * 3], -1)
-        change = z * (of_v - velocity * plain) + velocity * of_z - of_both
-        return change * self.terms.weights[:, :, None, None]
+        sums *= self.terms.weights[:, :, None, None]
+        plain, *rest = sums.split([1, *[z.shape[-1]] * (2 * len(fields))], -1)
+        products = zip(fields, rest[::2], rest[1::2], strict=True)
+        return [z * (of_v - v * plain) + v * rest[0] - of_both for v, of_v, of_both in products]

@@ -149,7 +149,8 @@ class ExactGP(StandardisedSurrogate):
         The seed of the fit. None takes a fresh one, which `seed_` records.
     output_scale : {"linear", "learned"}, default "linear"
         "learned" models the logarithm of an output's distance from a learned origin, where the
-        runs favour that. Results stay in the output's own units. It needs a learned noise.
+        runs favour that. Results stay in the output's own units. It needs a kernel by name and
+        a learned noise.
 
     Attributes
     ----------
@@ -197,10 +198,12 @@ class ExactGP(StandardisedSurrogate):
             require_choice("kernel, unless it is a GPyTorch kernel,", self.kernel, names)
         require_choice("hyperparameters", self.hyperparameters, ("posterior", "map"))
         require_choice("output_scale", self.output_scale, ("linear", "learned"))
+        if self.output_scale == "learned" and (
+            self._noise_is_given or is_gpytorch_kernel(self.kernel)
+        ):
+            raise ValueError('output_scale="learned" needs a kernel by name, and noise left unset')
         if self._noise_is_given:
             noise_stds(self.noise, rows, outputs)
-            if self.output_scale == "learned":
-                raise ValueError('output_scale="learned" needs a learned noise; leave noise unset')
         elif rows > MAX_ROWS:
             rows = len(np.unique(self.X_train_, axis=0))
         if rows > MAX_ROWS:

@@ -77,10 +77,13 @@ def descend(
     return min(map(search, starts), key=lambda mode: mode.value)
 
 
+def newton_tolerance(evidence: Evidence, least: float = FIRST_TOLERANCE) -> float:
+    return max(least, _TOLERANCE_PER_PARAMETER * len(evidence.prior[0]))
+
+
 def newton_search(evidence: Evidence, starts: list[Tensor], tolerance: float) -> Mode:
     """The best end of Newton's method from each start, for a `SlopedModel`."""
-    scale = first_spread(evidence).diagonal()
-    tolerance = max(tolerance, _TOLERANCE_PER_PARAMETER * len(scale))
+    scale, tolerance = first_spread(evidence).diagonal(), newton_tolerance(evidence, tolerance)
     vector, value = minimise_damped(evidence.expansion, torch.stack(starts), scale, tolerance)
     return Mode(vector, value, evidence)
 

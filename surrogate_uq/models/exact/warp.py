@@ -11,7 +11,7 @@ from torch import Tensor
 from surrogate_uq.core.process import Draws, Process
 from surrogate_uq.models.bounded.bounds import HEADROOM, capped_exp
 from surrogate_uq.models.exact.evidence import Evidence
-from surrogate_uq.models.exact.hyperparameters import FIRST_TOLERANCE, find_mode, first_spread
+from surrogate_uq.models.exact.hyperparameters import find_mode, first_spread, newton_tolerance
 from surrogate_uq.models.exact.process import ExactProcess
 from surrogate_uq.numerics.mixture import Mixture, image
 from surrogate_uq.numerics.optimise.newton import Expansion, minimise_damped
@@ -112,7 +112,7 @@ def _search(
         return Expansion(value, gradient, curvature)
 
     scale = torch.cat([first_spread(plain).diagonal(), start.new_tensor([0.5])])
-    vector, value = minimise_damped(expand, start[None], scale, FIRST_TOLERANCE)
+    vector, value = minimise_damped(expand, start[None], scale, newton_tolerance(plain))
     return warp_at(vector), vector[:-1], value
 
 
