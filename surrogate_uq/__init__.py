@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from surrogate_uq.analysis.space_filling import space_filling as space_filling
     from surrogate_uq.analysis.statistics.main_effects import main_effects as main_effects
     from surrogate_uq.analysis.statistics.propagation import propagate as propagate
+    from surrogate_uq.analysis.statistics.scatter import scatter as scatter
     from surrogate_uq.analysis.statistics.sensitivity import sobol as sobol
     from surrogate_uq.analysis.statistics.shapley import shapley as shapley
     from surrogate_uq.analysis.validation import cross_validate as cross_validate
@@ -98,6 +99,7 @@ _MODULES = {
     "record": "records",
     "run_study": "studies.pipeline",
     "save": "io.archive",
+    "scatter": "analysis.statistics.scatter",
     "shapley": "analysis.statistics.shapley",
     "sobol": "analysis.statistics.sensitivity",
     "space_filling": "analysis.space_filling",

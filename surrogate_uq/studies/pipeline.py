@@ -1,39 +1,26 @@
 """From runs to a validated model, its statistics and a verdict: what `surrogate-uq fit` does."""
 
 import os
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from sklearn.base import clone
-
-from surrogate_uq.analysis.groups import find_groups
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.auto.estimator import AutoSurrogate
 from surrogate_uq.core.progress import Progress, first_part, silent
-from surrogate_uq.core.runs import FEWEST_RUNS, Runs
+from surrogate_uq.core.runs import Runs
 from surrogate_uq.fields.estimator import FieldSurrogate
 from surrogate_uq.io.archive import save
 from surrogate_uq.io.arrays import ArrayFile, holds_arrays
-from surrogate_uq.io.distributions import described_names, read_inputs, read_questions
+from surrogate_uq.io.distributions import described_names, read_questions
 from surrogate_uq.io.field_runs import select_fields
 from surrogate_uq.io.ownership import archive_of
 from surrogate_uq.io.runs import select_runs
 from surrogate_uq.io.series.runs import select_series
 from surrogate_uq.io.tables import Table, read_table, table_of
-from surrogate_uq.studies.fidelities import at_finest_level
-from surrogate_uq.studies.field_questions import FieldQuestions, field_model
-from surrogate_uq.studies.field_study import FieldStudy
-from surrogate_uq.studies.questions import Questions
-from surrogate_uq.studies.study import Study
+from surrogate_uq.studies.fitting import FITTING_SHARE, AnyStudy, Asked, of_fields, of_table
 
 ARCHIVE, UNFINISHED = "study.h5", "study-unfinished.h5"
-_ASKED_POINTS = 400  # enough for their mean distance from the runs
-_FITTING_SHARE = 0.7  # of the time budget, and of the progress bar
 
 
 def run_study(
@@ -59,7 +46,7 @@ def run_study(
     model: AutoSurrogate | FieldSurrogate | None = None,
     folder: str | os.PathLike[str] | None = None,
     progress: Progress = silent,
-) -> Study | FieldStudy:
+) -> AnyStudy:
     """Fit and validate a surrogate for some runs, compute its statistics, and judge it.
 
     Parameters
@@ -70,8 +57,8 @@ def run_study(
     outputs
         The columns or arrays to predict. By default, a table's last numeric column.
     inputs
-        For a table, the input distributions: a dict, an `Inputs`, or the path of a TOML file. An
-        input that a dict or a file leaves out is uniform over its range in the table.
+        The input distributions: a dict, an `Inputs`, or the path of a TOML or SALib file. An input
+        that a dict or a file leaves out is uniform over its range or its levels in the runs.
     use, ignore
         The inputs by name, or the columns to leave out. By default the data decide.
     categorical
@@ -110,8 +97,9 @@ def run_study(
 
     Returns
     -------
-    Study or FieldStudy
-        With the `model`, its statistics and a `verdict`.
+    Study, PassFailStudy or FieldStudy
+        With the `model`, its statistics and a `verdict`. The second is for one output with two
+        values, unless `model` names candidates or a question treats that output as a number.
 
     Examples
     --------
@@ -126,7 +114,9 @@ def run_study(
     """
     is_path = isinstance(source, str | os.PathLike)
     for path in [Path(folder, name) for name in (ARCHIVE, UNFINISHED)] if folder else []:
-        archive_of("study", "field_study").check(path, *[Path(source)] if is_path else [])
+        archive_of("study", "pass_fail_study", "field_study").check(
+            path, *[Path(source)] if is_path else []
+        )
     outputs, over = ([names] if isinstance(names, str) else names for names in (outputs, over))
     declared: dict[str, Any] = {"failed_values": failed_values, "real_values": real_values}
     if isinstance(source, Runs):
@@ -146,75 +136,30 @@ def run_study(
         curves = select_series(table, outputs, over=over, **declared)
         runs = curves or select_runs(table, outputs, **declared)
 
-    distributions = None if runs.packings else read_inputs(inputs, runs)
-    if levels := runs.fidelity:
-        runs, model = at_finest_level(runs, AutoSurrogate() if model is None else model)
-    names = runs.input_names, runs.output_names
-    stated = read_questions(inputs)
-    asked = quantiles or stated.quantiles, thresholds or stated.thresholds
-    judged = input_groups or stated.groups, tolerance
+    stated, fitting = read_questions(inputs), first_part(progress, FITTING_SHARE)
+    reported = tuple(quantiles) or stated.quantiles, thresholds or stated.thresholds
+    asked = Asked(*reported, input_groups or stated.groups, tolerance)
     if runs.packings:
-        model = field_model(model)
-        of_fields = FieldQuestions.of(runs, inputs, summaries, *asked, *judged)
+        study, analyse = of_fields(runs, inputs, asked, summaries, model, fitting)
     elif summaries:
         raise ValueError(
             f"summaries are for curves, and {runs.source} has none; name them with over"
         )
     else:
-        questions = Questions.of(*names, *asked, *judged)
-    start = time.monotonic()
-    held_together = {"groups": _groups(runs, *distributions)} if distributions else {}
-    model = _fitted(model, runs, first_part(progress, _FITTING_SHARE), **held_together)
-    study: Study | FieldStudy
-    analyse: Callable[[Runs, Progress], Study | FieldStudy]
-    if distributions:
-        study = replace(Study.of(runs, model, *distributions, questions), fidelity=levels)
-        left = model.time_budget - (time.monotonic() - start)
-        analyse = partial(
-            study.analysed, seconds=max(left, (1 - _FITTING_SHARE) * model.time_budget)
-        )
-    else:
-        study = FieldStudy.of(runs, model, of_fields)
-        analyse = study.analysed
+        study, analyse = of_table(runs, inputs, asked, model, fitting)
 
     def analysing(label: str, fraction: float) -> None:
-        progress(label, _FITTING_SHARE + (1 - _FITTING_SHARE) * fraction)
+        progress(label, FITTING_SHARE + (1 - FITTING_SHARE) * fraction)
 
     if not folder:
-        return analyse(runs, analysing)
+        return analyse(analysing)
     Path(folder).mkdir(parents=True, exist_ok=True)
     save(study, unfinished := Path(folder, UNFINISHED))
     try:
-        study = analyse(runs, analysing)
+        study = analyse(analysing)
         save(study, Path(folder, ARCHIVE))
     except BaseException as error:
         error.add_note(f"The fitted model is kept, without statistics, in {unfinished}.")
         raise
     unfinished.unlink()
     return study
-
-
-def _groups(runs: Runs, inputs: Inputs, assumed: tuple[str, ...]) -> Any:
-    """The runs to hold out together, so that they are as hard to predict as the inputs asked of."""
-    if not len(runs.X):
-        return None
-    questions = None if len(assumed) == len(inputs.names) else inputs.sample(_ASKED_POINTS)
-    return find_groups(runs.X, runs.columns, runs.group and runs.group.codes, questions)
-
-
-def _fitted(model: Any, runs: Runs, progress: Progress, **options: Any) -> Any:
-    kind = FieldSurrogate if runs.packings else AutoSurrogate
-    if not isinstance(model := kind() if model is None else model, kind):
-        raise ValueError(f"these runs need a {kind.__name__} as their model, not {model!r}")
-    distinct = len(np.unique(runs.X[:100_000], axis=0)) if runs.X.ndim == 2 else len(runs.X)
-    if distinct < FEWEST_RUNS:
-        raise ValueError(
-            f"{runs.source}: a surrogate needs at least {FEWEST_RUNS} completed runs at different "
-            f"inputs to be validated; there are {distinct}"
-        )
-    whole = {"time_budget": model.time_budget} if kind is AutoSurrogate else {}
-    part = {name: _FITTING_SHARE * seconds for name, seconds in whole.items()}
-    fitted = (
-        clone(model).set_params(progress=progress, **part).fit(*runs.training_data(), **options)
-    )
-    return fitted.set_params(progress=None, **whole)

@@ -21,6 +21,7 @@ from surrogate_uq.analysis.statistics.local_effects import (
 from surrogate_uq.analysis.statistics.main_effects import MainEffects, main_effects
 from surrogate_uq.analysis.statistics.monte_carlo import PATHS
 from surrogate_uq.analysis.statistics.propagation import Propagation, propagate
+from surrogate_uq.analysis.statistics.scatter import Scatter, scatter
 from surrogate_uq.analysis.statistics.sensitivity import SobolIndices, separable, sobol
 from surrogate_uq.analysis.statistics.shapley import ShapleyEffects, shapley
 from surrogate_uq.auto.estimator import AutoSurrogate
@@ -40,6 +41,7 @@ _PROPAGATED_POINTS, _RANKING_POINTS = 2**13, 2**15  # leave a sampling error nea
 _ALL_POINTS = 2**16  # about how many all the statistics take together
 _LEAST_EFFORT = 1 / 8  # of those points: with fewer, the ranking would be mostly sampling error
 _TIMED_POINTS = 256
+_SOME_NOISE = 0.002  # of the variance, which is well below what `Scatter.visible` needs
 _POINTS_IN_TAIL = 6  # beyond the rarest quantile
 _PAIRED_INPUTS = 5  # an interaction is no larger than the total index of either input
 _COARSE_EFFECTS = {"points": 7, "n": 8}
@@ -70,6 +72,8 @@ class Study(Result):
         The fitted `AutoSurrogate`, with its validation.
     statistics, probabilities
         Moments and quantiles by output, and the probability of passing each threshold.
+    scatter
+        For each output that shows run-to-run scatter, its size and the inputs that drive it.
     sobol, shapley
         The ranking of the inputs: Sobol indices, or Shapley effects if the inputs are correlated.
     main_effects, local_effects
@@ -105,6 +109,7 @@ class Study(Result):
     local_effects: LocalEffects | None = None
     questions: Questions = field(default_factory=Questions)
     fidelity: Labels | None = None
+    scatter: dict[str, Scatter] = field(default_factory=dict)
     shapley: ShapleyEffects | None = None
     probabilities: dict[str, FailureProbability] = field(default_factory=dict)
 
@@ -149,13 +154,19 @@ class Study(Result):
         if not inputs.independent or input_dependence(runs.X).any():
             progress("computing local effects", 0.7)
             local = local_effects(model, seed)
+        progress("measuring run-to-run scatter", 0.75)
+        scattered = {}
+        if _shows_noise(model, propagation):
+            found = scatter(model, inputs, quantiles=asked.quantiles, random_state=seed)
+            scattered = {name: each for name, each in found.items() if each.visible}
         probabilities = {}
         for event in asked.thresholds:
             progress(f"computing the probability that {event}", 0.8)
-            side: Any = {event.side: event.value, "output": event.output}
-            probabilities[str(event)] = failure_probability(
-                model, inputs, random_state=seed, **side
-            )
+            side: Any = {event.side: event.value, "output": event.output, "random_state": seed}
+            probabilities[str(event)] = failure_probability(model, inputs, **side)
+            if event.output in scattered:
+                of_mean = failure_probability(model, inputs, noise=False, **side)
+                probabilities[f"{event} (mean response)"] = of_mean
         return replace(
             self,
             failure_region=failure_region(runs.X, runs.failed, seed),
@@ -166,6 +177,7 @@ class Study(Result):
             main_effects=effects,
             local_effects=local,
             probabilities=probabilities,
+            scatter=scattered,
         )
 
     @cached_property
@@ -174,6 +186,13 @@ class Study(Result):
 
     def __repr__(self) -> str:
         return f"Study({self.source!r}: {self.model.best_name_} on {len(self.rows)} runs)"
+
+
+def _shows_noise(model: AutoSurrogate, propagation: Propagation) -> bool:
+    """Whether any output has enough noise at the runs for its scatter to be worth measuring."""
+    X = model.X_train_[:: -(-len(model.X_train_) // _TIMED_POINTS)]
+    noise = (model.posterior(X).variance - model.posterior(X, noise=False).variance).max(0)
+    return bool(np.any(noise > _SOME_NOISE * propagation.std.value**2))
 
 
 def _affordable_effort(model: AutoSurrogate, inputs: Inputs, seconds: float) -> float:

@@ -15,6 +15,7 @@ from surrogate_uq.report.formats import interval
 from surrogate_uq.report.outputs import MOST_CHARTED, of_output
 from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
 from surrogate_uq.report.pages.reliability import driver_blocks
+from surrogate_uq.report.pages.scatter import scatter_data, scatter_sections
 from surrogate_uq.report.slices import surface_sections
 from surrogate_uq.studies.checks import held_out, region_in_words
 from surrogate_uq.studies.study import Study
@@ -44,6 +45,7 @@ def study_page(study: Study) -> Page:
         *_effects(study, warning),
         *surface_sections(model, label),
         Section("Output distribution", distribution),
+        *scatter_sections(study.scatter.values()),
         *_probabilities(study, warning),
         Section("Sensitivity", _sensitivity(study, warning)),
     ]
@@ -120,7 +122,7 @@ def _sensitivity(study: Study, warning: list[Block]) -> list[Block]:
 def _probabilities(study: Study, warning: list[Block]) -> Iterator[Section]:
     if not (found := study.probabilities):
         return
-    scope = "Each is the probability for a single run, with any run-to-run scatter."
+    scope = "Unless it is of the mean response, each is for a single run, with any scatter."
     rows = [[event, number(p.value), interval(p)] for event, p in found.items()]
     table = DataTable(["Event", "Probability", "95% interval"], rows, scope)
     points = [(level, f"{e}: {text}") for e, p in found.items() for level, text in cautions(p)]
@@ -201,6 +203,7 @@ def _results(study: Study, verdict: Verdict) -> dict[str, Any]:
         },
         "sobol": study.sobol and sections.sobol_by_output(study.sobol, outputs),
         "shapley": study.shapley and sections.shapley_by_output(study.shapley),
+        "scatter": {name: scatter_data(each) for name, each in study.scatter.items()},
         "probabilities": study.probabilities,
         "comparison": {name: sections.scores(each) for name, each in model.comparison_.items()},
     }
