@@ -94,7 +94,8 @@ def calibration(validation: Validation) -> Remark:
     coverage, runs = float(validation.coverage.value), len(validation.rows)
     facts = {"share": percent(coverage), "runs": f"{runs:,}"}
     start = "The 95% bands for {name} hold {share} of {runs} held-out runs"
-    if coverage < 0.91 and validation.coverage.quantile(0.975) < 0.95:
+    # Misses come together within a fold, so a mild shortfall needs stronger evidence.
+    if coverage < 0.91 and validation.coverage.quantile(0.975 if coverage < 0.8 else 0.995) < 0.95:
         level: Level = "poor" if coverage < 0.8 else "caution"
         return Remark(level, f"{start}, so the error bars are too narrow.", facts)
     if coverage < 0.91:

@@ -115,9 +115,6 @@ class Moments:
         return type(self)(self.means[place], self.squares[place])
 
 
-TailMoments = Moments
-
-
 def outside_share(
     outside: NDArray[np.bool_], values: PathValues | None = None, moments: Moments | None = None
 ) -> float:
