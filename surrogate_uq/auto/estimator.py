@@ -12,6 +12,7 @@ from sklearn.base import clone
 from torch import Tensor
 
 from surrogate_uq.analysis.groups import find_groups, same_rows
+from surrogate_uq.analysis.outliers import find_outliers
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows, grouped_folds
 from surrogate_uq.auto.candidates import Candidate, default_candidates
@@ -20,11 +21,12 @@ from surrogate_uq.auto.guard import wild_outputs
 from surrogate_uq.auto.outcome import Outcome, claims_exactness
 from surrogate_uq.auto.race import Data, Fold, Race
 from surrogate_uq.auto.weights import Choice
-from surrogate_uq.core.options import require_positive
+from surrogate_uq.core.options import require_choice, require_positive
 from surrogate_uq.core.process import Process
 from surrogate_uq.core.progress import Progress, first_part, silent
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.models.bounded.estimator import BoundedOutput, bounds_around
+from surrogate_uq.models.features.learning import learn_features
 from surrogate_uq.numerics.random import RandomState
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
@@ -74,6 +76,9 @@ class AutoSurrogate(Surrogate):
     n_jobs
         Processes for the fits, through joblib; -1 is one for each core. By default one, or what
         `joblib.parallel_config` says. Starting them takes a few seconds.
+    outliers
+        "drop" leaves out the few runs that disagree with all those around them, as unconverged
+        ones do. "keep" uses every run.
 
     Attributes
     ----------
@@ -89,8 +94,7 @@ class AutoSurrogate(Surrogate):
         The scores of the whole procedure, perhaps on more runs: each is predicted by a choice that
         was made without it. None without two distinct runs.
     outliers_ : ndarray of int
-        The positions of runs that disagree with all those around them, as unconverged ones do.
-        They are left out of every fit and score.
+        The positions of the runs that were left out of every fit and score as outliers.
 
     Examples
     --------
@@ -121,6 +125,7 @@ class AutoSurrogate(Surrogate):
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
         n_jobs: int | None = None,
+        outliers: str = "drop",
     ) -> None:
         self.time_budget = time_budget
         self.candidates = candidates
@@ -130,6 +135,7 @@ class AutoSurrogate(Surrogate):
         self.device = device
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.outliers = outliers
 
     def archived_params(self) -> dict[str, Any]:
         return super().archived_params() | {"progress": None}
@@ -172,11 +178,15 @@ class AutoSurrogate(Surrogate):
 
     def _fit(self, x: Tensor, y: Tensor, rng: np.random.Generator, groups: Any = None) -> Process:
         require_positive("time_budget", self.time_budget)
+        require_choice("outliers", self.outliers, ("drop", "keep"))
         deadline, announce = time.monotonic() + self.time_budget, self.progress or silent
         bounds = bounds_around(y, self.lower, self.upper) if self._bounded else None
         candidates = self._candidates()
         labels = find_groups(self.X_train_, self.columns_, groups)
         modelled = bounds.unbound(y) if bounds else y
+        if self.outliers == "drop":
+            features = learn_features(x, modelled, self.input_names_, self.levels_)
+            self.outliers_ = find_outliers(features(x), modelled, rng)
         blocks, (count, folds) = self._blocks(to_numpy(modelled)), self._folds(labels, y.shape[1])
         if folds:
             race = Race(blocks, folds, deadline, self.n_jobs, first_part(announce, _RACE_SHARE))

@@ -54,7 +54,10 @@ def test_the_image_of_a_gaussian_under_exp_is_log_normal():
     normal = Mixture(*torch.tensor([0.3, 0.25], dtype=torch.float64).view(2, 1, 1, 1))
     found, exact = image(normal, torch.exp), stats.lognorm(0.5, scale=np.exp(0.3))
     assert [found.mean.item(), found.variance.item()] == pytest.approx(exact.stats(), rel=0.03)
-    assert found.quantile(0.9).item() == pytest.approx(exact.ppf(0.9), rel=0.04)
+    levels = [0.025, 0.1, 0.5, 0.9, 0.975]
+    np.testing.assert_allclose(
+        exact.cdf([found.quantile(q).item() for q in levels]), levels, atol=0.025
+    )
 
 
 @pytest.mark.parametrize("sign, offset", [(1, 0), (-1, 500)])
