@@ -45,11 +45,11 @@ def _write(
 ) -> None:
     """Our CRPS beside a rival's, and further columns of ratios."""
     ratios = {name: _ratio(ours[name]["crps"], rivals[name]) for name in ours}
-    rows = [
-        [name, f"{each['crps']:.2g}", f"{rivals[name]:.2g}", f"{ratios[name]:.2f}"]
-        + [f"{each['coverage']:.0%}", *(f"{column[name]:.2f}" for column in more.values())]
-        for name, each in ours.items()
-    ]
+    rows = []
+    for name, each in ours.items():
+        cells = [f"{each['crps']:.2g}", f"{rivals[name]:.2g}", f"{ratios[name]:.2f}"]
+        further = [f"{column[name]:.2f}" for column in more.values()]
+        rows.append([name, *cells, f"{each['coverage']:.0%}", *further])
     coverage = np.median([each["coverage"] for each in ours.values()])
     overall = [f"**{stats.gmean([*ratios.values()]):.2f}**", f"**{coverage:.0%}**"]
     rows.append(["Geometric mean; median coverage", "", "", *overall, *[""] * len(more)])
