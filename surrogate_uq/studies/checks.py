@@ -100,7 +100,7 @@ def _groups(X: Array, groups: NDArray[np.intp], names: Sequence[str]) -> Iterato
 
 
 def _outliers(study: Study) -> Iterator[Finding]:
-    if len(rows := study.rows[np.asarray(getattr(study.model, "outliers_", ()), dtype=np.intp)]):
+    if len(rows := study.rows[study.model.outliers_]):
         yield Finding(
             "caution",
             f"The fit leaves out {rows_in_words(rows)} of the table, which the runs nearby "

@@ -1,4 +1,4 @@
-"""One study of each design from the audit, with one quick model."""
+"""One study of each design from the audit, with two quick candidates."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from experiments.audit.studies import DESIGNS, SPACE_FILLING, case
 
 @pytest.mark.parametrize("index", range(8, 16), ids=DESIGNS)
 def test_no_design_is_trusted_and_wrong(index):
-    model = suq.AutoSurrogate(candidates={"GP": suq.ExactGP("rbf")})
+    model = suq.AutoSurrogate(candidates={"GP": suq.ExactGP("rbf"), "PCE": suq.PolynomialChaos()})
     (found,) = judged([score(case("development", index), model)]).itertuples()
     assert not (found.trusted and found.wrong)
     assert found.coverage > 0.8 and found.mean_held
