@@ -52,7 +52,9 @@ def speed() -> None:
     rows = []
     for problem in DEVELOPMENT:
         split = _split(problem)
-        ours, theirs = (s["total_seconds"] for s in (_ours(suq.VecchiaGP(), split), _gpboost(split)))
+        ours, theirs = (
+            s["total_seconds"] for s in (_ours(suq.VecchiaGP(), split), _gpboost(split))
+        )
         rows.append([problem.name, f"{ours:.1f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f}x"])
     table("speed", ["Function", "`VecchiaGP`", "GPBoost", "Speed"], rows)
 

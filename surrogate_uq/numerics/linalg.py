@@ -27,9 +27,10 @@ def cholesky(matrix: Tensor) -> tuple[Tensor, float]:
     jitter = matrix.new_zeros(failed.shape)
     for level in _JITTERS:
         if level:
-            jitter = torch.where(failed > 0, level, jitter)
+            jitter = torch.where(failed, level, jitter)
             shift = torch.diag_embed(jitter[..., None] * diagonal(matrix))
             factor, failed = torch.linalg.cholesky_ex(matrix + shift)
+        failed = (failed > 0) | diagonal(factor).isnan().any(-1)  # CUDA reports success for NaN
         if not failed.any():
             return factor, level
     raise LinAlgError(

@@ -12,6 +12,7 @@ Array = NDArray[np.float64]
 
 # Values in one working array. On a CPU it should stay in cache; a GPU wants few, large launches.
 _BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+_MOST_ROWS = 524_280  # with more columns, CUDA's triangular solve is slow, and wrong in a batch
 _CPU = torch.device("cpu")
 
 
@@ -43,6 +44,7 @@ def to_numpy(values: Any) -> Any:
 def row_blocks(x: Tensor, width: int, at_least: int = 1) -> Iterator[slice]:
     """Slices of the rows of `x`, for work that needs `width` values per row."""
     step = max(at_least, _BLOCK_VALUES["cuda" if x.is_cuda else "cpu"] // max(width, 1))
+    step = min(step, _MOST_ROWS)
     return (slice(start, start + step) for start in range(0, len(x), step))
 
 

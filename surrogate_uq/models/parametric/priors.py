@@ -1,5 +1,6 @@
 """A user's prior on one number, seen from an unconstrained coordinate."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +31,8 @@ class Prior:
         log_prob: Callable[[Tensor], Tensor]
         levels = [0.16, 0.5, 0.84]
         if isinstance(distribution, Distribution) and _is_continuous_scalar(distribution):
-            log_prob, support = distribution.log_prob, distribution.support
+            moved = _on_device(distribution, like.device)
+            log_prob, support = moved.log_prob, moved.support
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
                 marks = np.quantile(to_numpy(distribution.sample((1000,)).double()), levels)
@@ -63,6 +65,18 @@ class Prior:
         u = self.transform.inv(value)
         inside = self.transform.codomain.check(value) & u.isfinite()
         return u.where(inside, self.centre)
+
+
+def _on_device(value: Any, device: torch.device) -> Any:
+    """A copy of a torch distribution, or of a part of one, with its tensors on `device`."""
+    if isinstance(value, Tensor):
+        return value.to(device)
+    if isinstance(value, list):
+        return [_on_device(each, device) for each in value]
+    if isinstance(value, Distribution | Transform):
+        value = copy.copy(value)  # a transform's copy forgets its inverse, so this cannot cycle
+        vars(value).update({name: _on_device(each, device) for name, each in vars(value).items()})
+    return value
 
 
 def _is_continuous_scalar(distribution: Distribution) -> bool:

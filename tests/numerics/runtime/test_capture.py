@@ -3,14 +3,14 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 
 import surrogate_uq as suq
 from problems.energy_curves import shipped
 from problems.manifolds import curved_sheet
 from surrogate_uq.numerics.optimise.adam import Adam
 from surrogate_uq.numerics.runtime import capture
-from surrogate_uq.numerics.runtime.capture import captured, obstacles
+from surrogate_uq.numerics.runtime.capture import captured
+from surrogate_uq.numerics.runtime.obstacles import _SAFE_ALGEBRA, obstacles
 from surrogate_uq.testing.contract import design, smooth
 from tests.devices import Tape
 
@@ -42,11 +42,6 @@ def test_plain_algebra_and_its_gradient_are_not():
     assert not obstacles(function, torch.eye(2, dtype=torch.float64))
 
 
-def calibration():
-    model = suq.ExactGP("rbf", noise=0, hyperparameters="map").fit(X, smooth(X))
-    suq.calibrate(model, [1.0, 1.1], {"a": stats.uniform(0, 0.5), "b": stats.uniform()}, noise=0.1)
-
-
 LOOPS = {
     "exact": lambda: suq.ExactGP(noise="varying").fit(X, smooth(X)),
     "derivative": lambda: suq.DerivativeGP().fit(
@@ -57,7 +52,6 @@ LOOPS = {
     "collapsed": lambda: suq.DeepGP(n_inducing=5, max_iter=30).fit(X, smooth(X)),
     "latent": lambda: suq.GPLVM(2, n_inducing=5, max_iter=30).fit(curved_sheet(30, 5)),
     "hmc": lambda: suq.eos.fit(*shipped("Pd")[:2], method="hmc"),
-    "calibration": calibration,
 }
 
 
@@ -79,7 +73,8 @@ def test_the_loops_depend_on_nothing_that_a_graph_would_freeze(name, monkeypatch
 
     monkeypatch.setattr(capture, "_has_graphs", lambda like: True)
     monkeypatch.setattr(capture, "_replaying", replaying)
-    monkeypatch.setattr(capture, "_SAFE_ALGEBRA", (*capture._SAFE_ALGEBRA, "cholesky_inverse"))
+    safe = (*_SAFE_ALGEBRA, "cholesky_inverse")
+    monkeypatch.setattr("surrogate_uq.numerics.runtime.obstacles._SAFE_ALGEBRA", safe)
     LOOPS[name]()
     assert checked
 

@@ -19,7 +19,8 @@ from surrogate_uq.models.deep.gaussian import Gaussian
 from surrogate_uq.numerics.tensors import row_blocks
 
 _LOG2_E = 1 / math.log(2)
-_KEPT_VALUES = 2**21  # summands of Ψ2 kept for the backward pass; the rest are recomputed
+_KEPT_VALUES = 2**23  # summands of Ψ2 kept for the backward pass; the rest are recomputed
+_BLOCK_ROWS = 64  # at least; the backward products are half as fast again as with 32
 
 
 def weighted(h: Gaussian, w: Gaussian) -> Gaussian:
@@ -55,15 +56,20 @@ def pairs(count: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     return first, second, entry.flatten()
 
 
+def _take(values: Tensor, index: Tensor) -> Tensor:
+    """Along the last axis. On CUDA the faster route's backward pass sums in no fixed order."""
+    return values[..., index] if values.is_cuda else values.index_select(-1, index)
+
+
 def _pair_features(inducing: Tensor) -> Tensor:
     first, second, _ = pairs(inducing.shape[-2], inducing.device)
     u = inducing.mT
-    return _point_features(0.5 * (u.index_select(-1, first) + u.index_select(-1, second)))
+    return _point_features(0.5 * (_take(u, first) + _take(u, second)))
 
 
 def _blocks(rows: Tensor, columns: Tensor) -> Iterator[tuple[slice, Tensor]]:
     width = columns.numel() // columns.shape[-2]
-    for block in row_blocks(rows.movedim(-2, 0), width // 2, at_least=32):
+    for block in row_blocks(rows.movedim(-2, 0), 2 * width, at_least=_BLOCK_ROWS):
         yield block, rows[..., block, :]
 
 
@@ -123,7 +129,7 @@ def psi2(z: Gaussian, inducing: Tensor, weights: Tensor | None = None) -> Tensor
     """
     count = inducing.shape[-2]
     packed = _SumOfExponentials.apply(_row_features(z, 2), _pair_features(inducing), weights)
-    full = packed.index_select(-1, pairs(count, inducing.device)[2]).unflatten(-1, (count, count))
+    full = _take(packed, pairs(count, inducing.device)[2]).unflatten(-1, (count, count))
     return full * (0.5 * log_gram(inducing)).exp2().unsqueeze(-3)
 
 

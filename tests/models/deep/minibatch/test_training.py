@@ -8,7 +8,7 @@ from gpytorch import variational
 
 from surrogate_uq.models.deep.minibatch.layer import JITTER
 from surrogate_uq.models.deep.minibatch.training import Natural, Training, start_layers
-from surrogate_uq.numerics.runtime.capture import obstacles
+from surrogate_uq.numerics.runtime.obstacles import obstacles
 
 
 class Reference(gpytorch.models.ApproximateGP):
