@@ -61,11 +61,12 @@ parser = argparse.ArgumentParser(prog="python -m experiments.audit", description
 parser.add_argument("folder", type=Path, help="where the results are kept")
 parser.add_argument("--functions", choices=FUNCTIONS, default="held-out")
 parser.add_argument("--studies", type=int, default=320)
+parser.add_argument("--backwards", action="store_true", help="to meet a second process half way")
 parser.add_argument("--publish", action="store_true", help="rewrite docs/figures/audit.md")
 parser.add_argument("--earlier", type=Path, help="a folder of version 0.1's results, to compare")
 arguments = parser.parse_args()
 (folder := arguments.folder / arguments.functions).mkdir(parents=True, exist_ok=True)
-for index in range(arguments.studies):
+for index in sorted(range(arguments.studies), reverse=arguments.backwards):
     if not (path := folder / f"{index:05}.json").exists():
         path.write_text(json.dumps(score(case(arguments.functions, index))))
 if arguments.publish:

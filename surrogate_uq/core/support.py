@@ -82,6 +82,7 @@ class Support:
     @torch.no_grad()
     def of(cls, x: Tensor, columns: Columns, mean: Callable[[Tensor], Tensor]) -> Self:
         """For runs at `x`, and the fitted `mean` from (n, d) to (n, outputs)."""
+        x = x.unique(dim=0) if len(x) <= _CHECKED_RUNS else x  # repeats cover nothing more
         rng, box, relevance = np.random.default_rng(0), UnitBox.of(x, columns), _relevance(mean, x)
         weights = relevance * x.new_tensor(~columns.categorical)
         runs = box(x[rng.permutation(len(x))[:_CHECKED_RUNS]]) * weights

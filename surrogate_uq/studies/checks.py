@@ -89,13 +89,13 @@ def _groups(X: Array, groups: NDArray[np.intp], names: Sequence[str]) -> Iterato
     count, shared = len(np.unique(groups)), list(compress(names, shared_inputs(X, groups)))
     if count == same_rows(X).max() + 1:
         return
-    which = f"that share their {listing(shared)}" if shared else "that belong together"
-    facts = f"Runs {which} were held out together, so the errors are those of a new group."
+    which = f"share their {listing(shared)}" if shared else "are labelled alike or lie close"
+    facts = f"Runs that {which} were held out together, so the errors are those of a new group."
     if count >= max(_FEW_GROUPS, 3 * len(shared)):
         yield Finding("note", facts)
     else:
-        wanted = max(2 * _FEW_GROUPS, 10 * len(shared))
-        advice = f"Aim for {wanted} groups, with fewer runs in each if need be."
+        wanted = max(2 * _FEW_GROUPS, 10 * len(shared)) - count
+        advice = f"Add about {wanted} that are unlike these, with fewer runs in each if need be."
         yield Finding("caution", f"{facts} Only {count} groups tested it. {advice}")
 
 

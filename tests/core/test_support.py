@@ -54,3 +54,9 @@ def test_only_inputs_that_matter_count_unless_one_is_far_out():
 def test_runs_over_decades_do_not_reach_zero():
     fitted = model(np.geomspace(0.01, 10, 30)[:, None])
     assert fitted.extrapolating([[0.0], [0.005], [0.0095]]).tolist() == [True, True, False]
+
+
+def test_repeats_change_nothing():
+    X, new = (qmc.LatinHypercube(2, rng=k).random(k) for k in (25, 500))
+    once, repeated = model(X), model(np.repeat(X, 8, 0))
+    np.testing.assert_array_equal(repeated.extrapolating(new), once.extrapolating(new))
