@@ -10,7 +10,7 @@ from torch import Tensor
 from surrogate_uq.core.scaling import Scaling, snap
 from surrogate_uq.kernels.ard import ArdModel
 from surrogate_uq.models.exact.evidence import Evidence
-from surrogate_uq.models.exact.hyperparameters import infer_hyperparameters
+from surrogate_uq.models.exact.hyperparameters import Mode, find_mode, infer_hyperparameters
 from surrogate_uq.models.exact.process import ExactProcess
 from surrogate_uq.models.exact.solver import DenseSolver
 from surrogate_uq.models.fidelity.link import Expansion, LinkEvidence
@@ -34,10 +34,22 @@ def _level_scaling(y: Tensor, which: Tensor) -> Scaling:
     return Scaling(torch.cat([p.offset for p in parts]), torch.cat([p.scale for p in parts]))
 
 
+def _log_mass(mode: Mode) -> float:
+    """Laplace's approximation to the log evidence, up to a constant that depends on the data."""
+    spread, prior_std = mode.evidence.laplace_spread(mode.vector), mode.evidence.prior[1]
+    return float(spread.diagonal().log().sum() - prior_std.log().sum()) - mode.value
+
+
 def _unlinked(x: Tensor, y: Tensor, settings: int, rng: np.random.Generator) -> Level:
-    """The default exact GP of these runs alone."""
-    evidence = Evidence(ArdModel.named("auto", x), x, y, torch.ones_like(x[:, :1]))
-    found = infer_hyperparameters(evidence, rng, sample=settings > 1)
+    """An exact GP of these runs alone.
+
+    Its error passes to every finer level, so the smoothest kernel is tried beside the default one.
+    """
+    models = [ArdModel.named(kernel, x) for kernel in ("auto", "rbf")]
+    options = [Evidence(model, x, y, torch.ones_like(x[:, :1])) for model in models]
+    modes = [find_mode(option, rng) for option in options]
+    evidence, mode = max(zip(options, modes, strict=True), key=lambda pair: _log_mass(pair[1]))
+    found = infer_hyperparameters(evidence, rng, sample=settings > 1, start=mode.vector)
     gp = ExactProcess.of(evidence, found.vectors, rng)
     weights = DenseSolver.of(gp.covariance, x, gp.row_noise).solve(y[:, None])
     noise, mean = gp.new_noise * gp.signal_variance, Expansion(gp.covariance, x, weights)
