@@ -58,7 +58,8 @@ def _checks(model: Surrogate) -> Checks:
     x = _check_points(model)
     mean, std = found = answers(x)
     # A nearly singular model moves by more than `AGREEMENT` when the last digits of x do.
-    nudged = x * (1 + 1e-15 * ~model.columns_.categorical)
+    size = np.minimum(np.abs(x), np.ptp(model.X_train_, axis=0))
+    nudged = x + 1e-15 * size * ~model.columns_.categorical
     rounding = np.abs(answers(nudged) - found).max((0, 1)) + np.spacing(np.abs(mean))
     spread = np.nanstd(model.y_train_.reshape(len(model.X_train_), -1), axis=0)
     tolerance = np.maximum(AGREEMENT * np.maximum(spread, std), _ROUNDING_MARGIN * rounding)

@@ -20,6 +20,8 @@ from surrogate_uq.exports.to_python import python_module
 from surrogate_uq.io.ownership import FileKind, suffix_of
 
 _HEAD_BYTES = 512  # every target names its maker within these
+# With more, an ONNX file nears its limit of 2 GB, and a C compiler or a browser runs out of memory.
+_MOST_NUMBERS = 2**25
 
 
 class Target(NamedTuple):
@@ -95,6 +97,12 @@ def export(model: Any, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"a {type(model).__name__} cannot be exported; give a fitted surrogate")
     check_is_fitted(surrogate)
     predictor = Predictor.of(surrogate, units if isinstance(units, Units) else Units())
+    numbers = sum(node.data.size for node in predictor.nodes if node.data is not None)
+    if numbers > _MOST_NUMBERS and suffix_of(path) != ".py":
+        raise ValueError(
+            f"this model holds {numbers:,} numbers, and {kind.name} takes {_MOST_NUMBERS:,}; "
+            "export it to .py, or fit a VecchiaGP or a SparseGP, which are far smaller"
+        )
     content = TARGETS[suffix_of(path)].write(predictor, path.stem)
     with kind.replacing(path) as temporary:
         temporary.write_bytes(content)

@@ -31,14 +31,15 @@ def _string(text: object) -> str:
 
 
 def _table(name: str, data: Any) -> str:
-    real = data.dtype.kind == "f"
-    cells = list(
-        map(loops.literal if real else str, data.ravel().astype(float if real else int).tolist())
+    kind, text, dtype = (
+        ("double", loops.literal, float) if data.dtype.kind == "f" else ("int32_t", str, int)
     )
-    rows = (",".join(cells[k : k + _PER_LINE]) for k in range(0, len(cells), _PER_LINE))
-    return (
-        f"static const {'double' if real else 'int32_t'} {name}[] = {{\n" + ",\n".join(rows) + "};"
+    flat = data.ravel().astype(dtype)
+    rows = (
+        ",".join(map(text, flat[k : k + _PER_LINE].tolist()))
+        for k in range(0, flat.size, _PER_LINE)
     )
+    return f"static const {kind} {name}[] = {{\n" + ",\n".join(rows) + "};"
 
 
 def _power_series() -> list[Any]:

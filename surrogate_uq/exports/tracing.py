@@ -79,12 +79,12 @@ class _Recorder(TorchDispatchMode):
 
     def _moved(self, func: Any, args: Sequence[Any], kwargs: Any, chooser: int | None) -> Value:
         def shadow(tensor: Tensor) -> Tensor:
-            return torch.from_numpy(self._shadow(tensor).copy())
+            return torch.from_numpy(self._shadow(tensor).copy()).to(tensor.device)
 
         moved = [
             a if k == chooser else tree_map_only(Tensor, shadow, a) for k, a in enumerate(args)
         ]
-        return func(*moved, **kwargs).numpy()
+        return func(*moved, **kwargs).numpy(force=True)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         before, self.busy = self.busy, True

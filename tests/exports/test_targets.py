@@ -294,6 +294,13 @@ def test_a_trace_that_disagrees_with_its_model_writes_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_model_too_large_for_a_format_is_refused(gp, tmp_path, monkeypatch):
+    monkeypatch.setattr("surrogate_uq.exports.targets._MOST_NUMBERS", 100)
+    with pytest.raises(ValueError, match=r"a C export takes 100; export it to \.py"):
+        suq.export(gp.model, tmp_path / "m.c")
+    suq.export(gp.model, tmp_path / "m.py")
+
+
 def test_the_command_writes_each_file_that_it_is_given(gp, command, tmp_path):
     suq.save(gp.model, archive := tmp_path / "m.h5")
     status, printed, _ = command(
