@@ -68,7 +68,7 @@ def pages() -> None:
     report, sliders = archive.with_name("report.html"), archive.with_name("borehole.html")
     suq.export(suq.load(archive), sliders)
     with chromium() as browser:
-        views = [_screenshot(browser, report, 760, 860, top) for top in ("body", "#section-3")]
+        views = [_screenshot(browser, report, 760, 900, top) for top in ("body", "#section-3")]
         _write(_screenshot(browser, sliders, 1100, 660), "borehole")
     _write(Image.fromarray(np.hstack([np.asarray(view) for view in views])), "report")
 

@@ -87,7 +87,7 @@ function chart(svg, title, axis, [low, high], samples, here) {
   }
   let marks = axis.marks(Math.max(Math.round(width / 55), 2));
   const room = Math.max(floor((width - left) / 7.5 / marks.length), 4);
-  if (!axis.separate && marks.some(([, text]) => text.length >= room)) marks = marks.filter((_, k) => k % 2 === 0);
+  if (!axis.separate && marks.some(([, text]) => text.length >= room - 1)) marks = marks.filter((_, k) => k % 2 === 0);
   for (const [t, text] of marks) {
     const shown = axis.separate && text.length > room ? `${text.slice(0, room - 1)}…` : text;
     const anchor = x(t) + 3.3 * shown.length > width ? "end" : "middle";

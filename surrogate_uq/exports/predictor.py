@@ -18,6 +18,7 @@ from surrogate_uq.core.units import Units
 from surrogate_uq.exports.graph import Graph, Value
 from surrogate_uq.exports.runtime import Evaluator, Node
 from surrogate_uq.exports.tracing import trace
+from surrogate_uq.fields.coordinates import Coordinates
 from surrogate_uq.numerics.tensors import Array
 
 MAKER = "surrogate_uq export"  # every target carries this, by which it is known and may be replaced
@@ -62,6 +63,8 @@ def _checks(model: Surrogate) -> Checks:
     nudged = x + 1e-15 * size * ~model.columns_.categorical
     rounding = np.abs(answers(nudged) - found).max((0, 1)) + np.spacing(np.abs(mean))
     spread = np.nanstd(model.y_train_.reshape(len(model.X_train_), -1), axis=0)
+    if len(model.output_names_) < len(spread):  # a field is one output
+        spread = np.nanmax(spread)
     tolerance = np.maximum(AGREEMENT * np.maximum(spread, std), _ROUNDING_MARGIN * rounding)
     return Checks(x, mean, std, tolerance, model.extrapolating(x))
 
@@ -130,6 +133,11 @@ class Predictor:
         return tuple(f"{names[0]}[{','.join(map(str, index))}]" for index in np.ndindex(shape))
 
     @property
+    def coordinates(self) -> Coordinates | None:
+        """Where the values of a curve or a field lie."""
+        return getattr(self.model, "coordinates_", None)
+
+    @property
     def start(self) -> Array:
         """A typical point, at which sliders and simulations start."""
         return held_point(self.model)
@@ -142,10 +150,13 @@ class Predictor:
     def description(self) -> dict[str, Any]:
         """The inputs and the outputs, as plain data."""
         names = (*self.columns.names, *self.model.output_names_)
+        where = self.coordinates
+        along = zip(where.names, where.axes or where.points.T, strict=True) if where else ()
         return {
             "inputs": list(map(str, self.columns.names)),
             "levels": {str(name): list(levels) for name, levels in self.columns.levels.items()},
             "outputs": list(self.output_names),
             "output_shape": list(self.model.output_shape_),
+            "coordinates": {name: values.tolist() for name, values in along},
             "units": {str(k): self.units.columns[k] for k in names if k in self.units.columns},
         }

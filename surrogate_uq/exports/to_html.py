@@ -19,19 +19,21 @@ _MOST_CURVES = 8  # in a field of two axes; with more it is an image
 def _curves(predictor: Predictor) -> list[dict[str, Any]]:
     """For outputs that are curves: the positions in `mean` of each, and its coordinate."""
     model, shape = predictor.model, predictor.model.output_shape_
-    if len(shape) < 2 and math.prod(shape) <= MOST_PLAIN_OUTPUTS:
+    where = predictor.coordinates
+    if where is None and len(shape) < 2 and math.prod(shape) <= MOST_PLAIN_OUTPUTS:
         return []
-    places = np.arange(math.prod(shape)).reshape(shape).squeeze()
-    rows = np.atleast_2d(places if places.shape[-1] == max(shape) else places.T)
-    if rows.ndim > 2 or len(rows) > _MOST_CURVES:
-        raise ValueError(f"a page shows numbers and curves, and not outputs of shape {shape}")
-    name = predictor.units.label(model.output_names_[0])
+    places = np.arange(math.prod(shape)).reshape(shape)
+    rows = np.atleast_2d(places.T if where or shape[0] == max(shape) else places)
+    if rows.ndim > 2 or len(rows) > _MOST_CURVES or (where and not where.is_curve):
+        raise ValueError(f"a page shows numbers and curves, and not a field of shape {shape}")
+    names = getattr(model, "channel_names", model.output_names_)
+    along = where.axes[0] if where else np.arange(rows.shape[1])
     return [
         {
-            "label": f"{name}, channel {k}" if len(rows) > 1 else name,
-            "places": row.tolist(),
-            "coordinate": "position",
-            "grid": list(range(len(row))),
+            "label": predictor.units.label(names[k] if len(names) == len(rows) else f"channel {k}"),
+            "places": row[along.argsort()].tolist(),
+            "coordinate": where.names[0] if where else "position",
+            "grid": np.sort(along).tolist(),
         }
         for k, row in enumerate(rows)
     ]
@@ -58,8 +60,8 @@ def html_page(predictor: Predictor, name: str) -> bytes:
             )
         ],
         "outputs": list(map(label, predictor.output_names)),
-        "lowest": y.min(0).tolist(),
-        "highest": y.max(0).tolist(),
+        "lowest": np.nanmin(y, 0).tolist(),
+        "highest": np.nanmax(y, 0).tolist(),
         "curves": _curves(predictor),
         "checks": predictor.checks.plain(),
         "work": call.work,

@@ -21,6 +21,7 @@ from surrogate_uq.core.posterior import Posterior
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.eos.analysis import Survey
 from surrogate_uq.eos.results import Fits
+from surrogate_uq.fields.coordinates import Coordinates
 from surrogate_uq.report import charts, maps, slices
 from surrogate_uq.report.canvas import show
 from surrogate_uq.report.describe import describe, has_page
@@ -79,12 +80,29 @@ def _series_chart(
     return Chart(draw, "Estimates with their 95% intervals.", size)
 
 
-def _field_chart(name: str, value: Any, std: Any, low: Any, high: Any) -> Chart:
-    if np.ndim(value) == 1:
-        return _series_chart({name: (value, low, high)}, "position")
-    return maps.map_chart(
-        [[maps.Map(name, value), maps.Map("Its standard error", std, "size")]], ""
-    )
+def _field_chart(name: str, parts: Sequence[Any], where: Coordinates | None = None) -> Chart:
+    """From the value, its standard error and its interval. Curves get bands, and others maps."""
+    value, std, low, high = parts
+    if not (where.is_curve if where else np.ndim(value) == 1):
+        row = [maps.Map(name, value), maps.Map("Its standard error", std, "size")]
+        return maps.map_chart([row], "", where)
+    x = where.axes[0] if where else np.arange(len(value))
+
+    def draw(figure: Figure) -> None:
+        (axes,) = panels(figure, 1)
+        channels = (np.reshape(each, (len(x), -1)).T for each in (value, low, high))
+        for middle, lower, upper in zip(*channels, strict=True):
+            (line,) = axes.plot(x, middle)
+            axes.fill_between(x, lower, upper, color=line.get_color(), alpha=0.25, lw=0)
+        axes.set(xlabel=where.names[0] if where else "position", ylabel=name)
+
+    return Chart(draw, "The estimate and its 95% band.", (6, 3.4))
+
+
+def _prediction_chart(posterior: Posterior, where: Coordinates | None = None) -> Chart:
+    """The field at the first point."""
+    parts = posterior.mean, posterior.std, *posterior.interval()
+    return _field_chart("Mean", [part[0] for part in parts], where)
 
 
 def _first_chart(result: object) -> Chart | None:
@@ -120,17 +138,17 @@ def _estimate(estimate: Estimate, output: Output) -> Chart:
         return _first_chart(estimate) or _draws_chart({"value": estimate})
     if np.ndim(value) == 1:
         return _series_chart({"value": (value, low, high)}, "", estimate.labels)
-    return _field_chart("Value", value, estimate.std, low, high)
+    return _field_chart("Value", [value, estimate.std, low, high])
 
 
 @chart_for.register
 def _posterior(posterior: Posterior, output: Output) -> Chart:
     """Against the input if only one varies, and else by row. Of fields, the first is drawn."""
-    parts = posterior.mean, posterior.std, *posterior.interval()
     if maps.is_field(posterior.output_shape):
-        return _field_chart("Mean", *(part[0] for part in parts))
+        return _prediction_chart(posterior)
+    parts = posterior.mean, *posterior.interval()
     k = _chosen(numbered_outputs(posterior.output_shape), output)
-    mean, _, low, high = (part.reshape(len(part), -1)[:, k] for part in parts)
+    mean, low, high = (part.reshape(len(part), -1)[:, k] for part in parts)
     points = posterior.x.numpy(force=True)
     if len(varying := np.flatnonzero(np.ptp(points, axis=0))) != 1:
         return _series_chart({"prediction": (mean, low, high)}, "row")
@@ -208,8 +226,9 @@ def _positions(model: Surrogate, inputs: Any) -> list[int]:
 
 def plot_slices(model: Surrogate, ax: Any, inputs: Any, output: Output, at: Any) -> Any:
     shown = _positions(model, inputs)
-    if maps.is_field(model.output_shape_):
-        return plot(model.posterior(held_point(model, at)[None], noise=False), ax, output)
+    if (where := getattr(model, "coordinates_", None)) or maps.is_field(model.output_shape_):
+        posterior = model.posterior(held_point(model, at)[None], noise=False)
+        return show(_prediction_chart(posterior, where), ax)
     k = _chosen(model.output_names_, output)
     if len(model.input_names_) == 1:
         return show(charts.fit_chart(model, k), ax)

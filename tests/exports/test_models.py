@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import surrogate_uq as suq
+from problems.curves import PULSE
 
 SAVED = Path(__file__).parents[1] / "io/format1"
 RNG = np.random.default_rng(0)
@@ -40,6 +41,7 @@ FITS = {
     "chaos": lambda: suq.PolynomialChaos().fit(X, Y),
     "vecchia": lambda: suq.VecchiaGP(12).fit(X, Y),
     "fidelity": lambda: suq.MultiFidelityGP("map").fit(X, Y + X[:, 0] * FINE, fidelity=FINE),
+    "moving pulse": lambda: suq.FieldSurrogate().fit(*PULSE.runs(20)),
     "two bounds": lambda: suq.BoundedOutput(suq.ExactGP(hyperparameters="map"), 0, 9).fit(X, Y),
     "constant": lambda: suq.ExactGP().fit(X, np.full(40, 3.0)),
 }

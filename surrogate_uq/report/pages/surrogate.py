@@ -15,7 +15,7 @@ from surrogate_uq.report.outputs import numbered_outputs
 from surrogate_uq.report.page import Block, DataTable, Page, Section
 from surrogate_uq.report.slices import surface_sections
 from surrogate_uq.studies.checks import held_out
-from surrogate_uq.studies.field_study import PooledScores
+from surrogate_uq.studies.field_verdict import PooledScores
 from surrogate_uq.studies.study import output_statistics
 from surrogate_uq.studies.verdict import Verdict
 
