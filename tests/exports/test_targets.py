@@ -142,7 +142,8 @@ def test_python_takes_names_and_levels_and_refuses_bad_input(gp, tmp_path):
 def test_c_compiles_without_a_warning_and_allocates_nothing(each, tmp_path):
     suq.export(each.model, tmp_path / "my-model.c")
     strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
-    build = ["cc", *strict, "-O2", "-shared", "-fPIC", "my-model.c", "-o", "m.so", "-lm"]
+    level = "-O0" if isinstance(each.model, Given) else "-O2"  # its many steps are slow to optimise
+    build = ["cc", *strict, level, "-shared", "-fPIC", "my-model.c", "-o", "m.so", "-lm"]
     subprocess.run(build, cwd=tmp_path, check=True)
     assert b"alloc" not in (tmp_path / "m.so").read_bytes()
     library = ctypes.CDLL(str(tmp_path / "m.so"))
