@@ -1,4 +1,4 @@
-"""Simulators whose output is a curve with a feature that moves with the inputs."""
+"""Simulators whose output is a curve, in most of which a feature moves with the inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,6 +70,12 @@ def two_fronts(X: Array, x: Array) -> Array:
     return ramp + level * steps
 
 
+def heating(X: Array, t: Array) -> Array:
+    """The temperature of a body whose heater fades."""
+    rate, power, decay = X.T[..., None]
+    return power * (np.exp(-decay * t) - np.exp(-rate * t)) * rate / (rate - decay)
+
+
 def at_feature(curves: Array) -> Array:
     """Where each run is steep, and the points next to those."""
     slope = np.abs(np.gradient(curves, axis=1))
@@ -77,6 +83,15 @@ def at_feature(curves: Array) -> Array:
     return steep | np.roll(steep, 1, 1) | np.roll(steep, -1, 1)
 
 
+HEATING = _problem(
+    "heating",
+    "A temperature that rises and then decays",
+    heating,
+    np.linspace(0, 10, 100),
+    rate=(0.8, 2.0),
+    power=(1.0, 2.0),
+    decay=(0.05, 0.4),
+)
 PULSE = _problem(
     "pulse",
     "A Gaussian pulse of width about 0.02, whose place is an input",

@@ -12,7 +12,7 @@ from surrogate_uq.core.surrogate import Surrogate, noise_stds
 from surrogate_uq.numerics.tensors import Array, to_numpy
 from surrogate_uq.records import record
 
-MOST_VALUES = 400  # every evaluation of the likelihood factorises a matrix of this size
+MOST_VALUES = 20_000  # a few hundred snapshots of them are held and factorised
 
 
 def parameter_columns(model: Surrogate, names: tuple[str, ...]) -> list[int]:
@@ -62,7 +62,19 @@ def _outputs(model: Surrogate, values: Any, what: str) -> Array:
     return np.asarray(to_numpy(values), dtype=np.float64).reshape(-1, width(model))
 
 
-def control_matrix(controls: Any, names: tuple[str, ...]) -> Array:
+def for_measurements(model: Any, observations: Any, names: tuple[str, ...]) -> Surrogate:
+    """A table of readings of a curve or a field has its coordinates as further controls."""
+    columns = parameter_columns(model, names)
+    paired = isinstance(observations, tuple) and len(columns) == len(model.input_names_)
+    located = _is_table(observations) or (paired and getattr(model, "coordinates_", None))
+    if not (located and gives_field(model) and hasattr(model, "pointwise")):
+        return model
+    pointwise, given = model.pointwise(), dict(zip(columns, names, strict=True))
+    pointwise.input_names_ = tuple(given.get(k, n) for k, n in enumerate(pointwise.input_names_))
+    return pointwise
+
+
+def control_matrix(controls: Any, names: tuple[str, ...], model: Surrogate) -> Array:
     """The settings of the inputs that are not calibrated; one empty row if there are none."""
     if not names:
         return np.empty((1, 0))
@@ -71,6 +83,10 @@ def control_matrix(controls: Any, names: tuple[str, ...]) -> Array:
             f"the inputs {list(names)} have no prior, so their values are needed: give a table "
             "with those columns, or observations as a pair (controls, outputs)"
         )
+    if _is_table(controls):
+        categorical = [name for name in names if name in model.levels_ and name in controls]
+        codes = {n: model.columns_[n].encode(np.atleast_1d(controls[n])) for n in categorical}
+        controls = {**controls, **codes}
     matrix = _matrix(controls, names, "the controls")
     if not np.isfinite(matrix).all():
         raise ValueError(f"the controls {list(names)} must be finite in every row")
@@ -93,7 +109,7 @@ class Measurements:
         settings, measured = (observations if _is_table(observations) else None), observations
         if names and isinstance(observations, tuple) and len(observations) == 2:
             settings, measured = observations
-        controls = control_matrix(settings, names)
+        controls = control_matrix(settings, names, model)
         values = _outputs(model, measured, "the observations")
         if len(controls) not in (1, len(values)):
             raise ValueError(
@@ -104,7 +120,7 @@ class Measurements:
             raise ValueError("observations must be finite numbers, with NaN for gaps")
         if count > MOST_VALUES:
             raise ValueError(
-                f"calibrate takes at most {MOST_VALUES} measured values, not {count:,}; "
+                f"calibrate takes at most {MOST_VALUES:,} measured values, not {count:,}; "
                 "average neighbouring ones, and reduce their noise to match"
             )
         if _is_table(noise) or (gives_field(model) and np.size(noise) >= width(model)):

@@ -15,10 +15,18 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 from torch import Tensor
 
 from surrogate_uq.analysis.calibration.measurements import Measurements
-from surrogate_uq.analysis.columns import gives_field, moments, path_values, training_data
+from surrogate_uq.analysis.calibration.reduction import Reduction
+from surrogate_uq.analysis.columns import (
+    as_inputs,
+    gives_field,
+    moments,
+    path_values,
+    training_data,
+)
 from surrogate_uq.analysis.space_filling import column_scales
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.kernels.families import FAMILIES
@@ -33,6 +41,14 @@ _FEWEST_FOR_OWN_LEVEL = 3  # measurements of each output; with fewer, the output
 _NUGGET = 1e-10  # relative; it lets repeated, noise-free measurements be factorised
 _PATHS = 256  # they give each correlation of e to about 1/√256
 _CORRELATION_VALUES = 2**19  # numbers kept in the correlation matrices of e
+_WORTH_REDUCING = 16, 0.7  # cells from which a skeleton is tried, and the share that it may keep
+_MOST_WHOLE = 400  # cells; every evaluation of the likelihood factorises a matrix of this size
+_SNAPSHOTS = 48, 96, 192  # of the mean, in turn; a skeleton has at most half as many cells
+_ERROR_SNAPSHOTS = 8  # values of θ, and paths at each
+_WAVES = 8  # in a snapshot of δ
+# e and δ count as resolved if what is missed at one cell is this share of the mean's tolerance,
+# which is for all the cells together: the rest is then lost in the noise.
+_RANDOM_PARTS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +94,21 @@ class Cells:
         shape = *values.shape[:-2], -1, len(self._settings[0]), values.shape[-1]
         return values.reshape(shape)[..., self._settings[1], self._columns[1]]
 
+    def take(self, kept: np.ndarray) -> Self:
+        return replace(self, controls=self.controls[kept], outputs=self.outputs[kept])
+
+    def mean(self, theta: Array) -> Array:
+        """m, of shape (c, N)."""
+        means = (self.model.predict(as_inputs(self.model, self.inputs(t[None]))) for t in theta)
+        columns = self._columns[0]
+        return self._at_cells(np.concatenate([m.reshape(len(m), -1)[:, columns] for m in means]))
+
+    def errors(self, theta: Array, count: int, seed: int) -> Array:
+        """Draws of e, of shape (count, c, N)."""
+        paths = self.model.sample_paths(count, seed)
+        values = self._at_cells(path_values(paths, self.inputs(theta), self._columns[0].tolist()))
+        return values - values.mean(0)
+
     def moments(self, theta: Array) -> tuple[Array, Array]:
         """m and the standard deviation of e, each (c, N)."""
         mean, variance = moments(self.model, self.inputs(theta), self._columns[0].tolist())
@@ -89,9 +120,7 @@ class Cells:
         Sample paths give it at each row of `theta`. In between, it is their mean weighted by
         inverse distance, which keeps it positive semidefinite.
         """
-        paths = self.model.sample_paths(_PATHS, seed)
-        errors = self._at_cells(path_values(paths, self.inputs(theta), self._columns[0].tolist()))
-        errors = errors - errors.mean(0)
+        errors = self.errors(theta, _PATHS, seed)
         errors /= np.where(np.ptp(errors, axis=0) > 0, errors.std(0), np.inf)
         tensor = self.model.checked_inputs(self.model.X_train_[:1]).new_tensor
         by_node = tensor(errors).transpose(0, 1)
@@ -111,7 +140,7 @@ class Misfit:
     """The Gaussian model of the measured cells, in units of each output's spread.
 
     Its own unknowns (noise levels, then amplitudes and lengthscales of δ) come as standard
-    normal scores.
+    normal scores. If there are `reductions`, the cells that it `uses` are their skeletons.
     """
 
     cells: Cells
@@ -119,6 +148,7 @@ class Misfit:
     discrepancy: bool
     like: Tensor  # for its device
     correlation: Callable[[Tensor], Tensor] | None = None  # of e; see `correlated_at`
+    reductions: tuple[tuple[np.ndarray, Reduction], ...] = ()  # each with its cells
 
     @classmethod
     def of(cls, model: Surrogate, parameters: list[int], data: Measurements, bias: bool) -> Self:
@@ -128,7 +158,84 @@ class Misfit:
 
     def correlated_at(self, theta: Array, seed: int) -> Self:
         affordable = max(_CORRELATION_VALUES // len(self.measured) ** 2, 16)
-        return replace(self, correlation=self.cells.correlation(theta[:affordable], seed))
+        return replace(self, correlation=self.uses.correlation(theta[:affordable], seed))
+
+    def _random_snapshots(self, theta: Array, scores: Array, seed: int) -> Array:
+        """Of e and of δ, standardised. Their squares add up to the variance."""
+        rng, cells = np.random.default_rng(seed), self.cells
+        errors = cells.errors(theta[:_ERROR_SNAPSHOTS], _ERROR_SNAPSHOTS, seed) / self.scales(cells)
+        parts = [errors.reshape(-1, len(cells.outputs)) / _ERROR_SNAPSHOTS]
+        if self.discrepancy:
+            _, amplitudes, lengthscales = self.levels(self.tensor(scores))
+            x = to_numpy(self._scaled_places(cells, lengthscales))
+            # The spectrum of the Matérn 5/2 kernel is Student's t with five degrees of freedom.
+            waves = rng.standard_normal((len(x), x.shape[2], _WAVES))
+            waves /= np.sqrt(rng.chisquare(5, (len(x), 1, _WAVES)) / 5)
+            bias = np.cos(x @ waves + rng.uniform(0, 2 * np.pi, (len(x), 1, _WAVES))).sum(2)
+            size = to_numpy(self._by_cell(amplitudes, cells)) * (2 / _WAVES / len(x)) ** 0.5
+            parts.append(bias * size)
+        return np.concatenate(parts)
+
+    def reduced_near(self, theta: Array, scores: Array, seed: int) -> Self:
+        """With skeletons that serve for draws like these, if that saves work."""
+        cells, whole = self.cells, replace(self, reductions=(), correlation=None)
+        count, noise = len(cells.outputs), self._known_noise
+        if count < _WORTH_REDUCING[0] or (noise is not None and not noise.all()):
+            if count > _MOST_WHOLE:
+                raise ValueError(f"over {_MOST_WHOLE} measured values need a noise above zero")
+            return whole
+        random = self._random_snapshots(theta, scores, seed) * _RANDOM_PARTS / count**0.5
+        means, y = np.empty((0, count)), self._at_measured(self.data.values)
+        outputs = [np.flatnonzero(cells.quantities == k) for k in np.unique(cells.quantities)]
+        for wanted in _SNAPSHOTS:
+            more = theta[len(means) : wanted]
+            means = (
+                np.concatenate([means, cells.mean(more) / self.scales(cells)])
+                if len(more)
+                else means
+            )
+            snapshots = np.concatenate([means / len(means) ** 0.5, random])
+            found = [
+                Reduction.of(
+                    snapshots[:, own], y[own], None if noise is None else noise[own], wanted // 2
+                )
+                for own in outputs
+            ]
+            adequate = all(each.adequate for each in found)
+            kept = sum(len(each.kept) for each in found)
+            if adequate or kept > _WORTH_REDUCING[1] * count:
+                break
+        if count <= _MOST_WHOLE and not (adequate and kept <= _WORTH_REDUCING[1] * count):
+            return whole
+        return replace(whole, reductions=tuple(zip(outputs, found, strict=True)))
+
+    @property
+    def adequate(self) -> bool:
+        """Whether the skeletons lose nothing that matters, near the draws that they are for."""
+        return all(each.adequate for _, each in self.reductions)
+
+    @cached_property
+    def uses(self) -> Cells:
+        if not self.reductions:
+            return self.cells
+        return self.cells.take(np.concatenate([own[each.kept] for own, each in self.reductions]))
+
+    @cached_property
+    def _of_estimates(self) -> list[Tensor]:
+        """The covariances of the skeletons' estimates: from unit noise, and from truncation."""
+        pairs = [(each.covariance, each.truncation) for _, each in self.reductions]
+        return [self.tensor(block_diag(*blocks)) for blocks in zip(*pairs, strict=True)]
+
+    def left_over(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Of what the skeletons leave, each (c,): its squares, and its noise's log determinant."""
+        squares = determinant = scores.new_zeros(len(scores))
+        for own, each in self.reductions:
+            level = scores.new_ones(())
+            if self.data.noise_std is None:
+                level = self.levels(scores)[0][:, self._groups[self.cells.quantities[own[0]]]]
+            squares = squares + each.squares / level**2
+            determinant = determinant + 2 * each.spare * level.log()
+        return squares, determinant
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return self.like.new_tensor(values)
@@ -186,7 +293,13 @@ class Misfit:
 
     @cached_property
     def measured(self) -> Tensor:
+        if self.reductions:
+            return self.tensor(np.concatenate([each.estimate for _, each in self.reductions]))
         return self.tensor(self._at_measured(self.data.values))
+
+    @cached_property
+    def _known_noise(self) -> Array | None:
+        return None if self.data.noise_std is None else self._at_measured(self.data.noise_std)
 
     @cached_property
     def _place_scales(self) -> Array:
@@ -198,9 +311,8 @@ class Misfit:
 
     def noise_std(self, cells: Cells, scores: Tensor) -> Tensor:
         """Of ε, (c, N) or (N,). At new cells, known noise is the output's root mean square."""
-        if self.data.noise_std is None:
+        if (known := self._known_noise) is None:
             return self._by_cell(self.levels(scores)[0], cells)
-        known = self._at_measured(self.data.noise_std)
         if cells is self.cells:
             return self.tensor(known)
         squares = np.bincount(self.cells.quantities, known**2, len(self._counts))
@@ -210,21 +322,29 @@ class Misfit:
         groups = self._groups[cells.quantities]
         return levels[:, groups.tolist()] * self.tensor(groups >= 0)
 
+    def _scaled_places(self, cells: Cells, lengthscales: Tensor) -> Tensor:
+        x = self.tensor((cells.places - self.cells.places[0]) / self._place_scales)
+        return x / (lengthscales[:, None] * math.sqrt(max(x.shape[1], 1)))
+
     def with_discrepancy(self, matrix: Tensor, cells: Cells, scores: Tensor) -> Tensor:
         """The covariance of e + δ from that of e. δ is a Matérn 5/2 process for each output."""
         if not self.discrepancy:
             return matrix
         _, amplitudes, lengthscales = self.levels(scores)
-        x = self.tensor((cells.places - self.cells.places[0]) / self._place_scales)
-        x = x / (lengthscales[:, None] * math.sqrt(max(x.shape[1], 1)))
+        x = self._scaled_places(cells, lengthscales)
         same_output = self.tensor(cells.quantities[:, None] == cells.quantities)
         variance = self._by_cell(amplitudes, cells).square()[:, :, None]
         return matrix + variance * same_output * FAMILIES["matern52"](x, x)
 
     def with_noise(self, matrix: Tensor, scores: Tensor) -> Tensor:
-        """The covariance of the measurements, from that of e + δ at the measured cells."""
-        extra = self.noise_std(self.cells, scores).square() + _NUGGET * diagonal(matrix) + 1e-24
-        return matrix + torch.diag_embed(extra)
+        """The covariance of the measurements, from that of e + δ at the cells that it uses."""
+        nugget = _NUGGET * diagonal(matrix) + 1e-24
+        if not self.reductions:
+            return matrix + torch.diag_embed(self.noise_std(self.cells, scores).square() + nugget)
+        noise, truncation = self._of_estimates
+        if self.data.noise_std is None:
+            noise = noise * self.noise_std(self.uses, scores).square()[..., None]
+        return matrix + noise + truncation + torch.diag_embed(nugget)
 
     def error_covariance(self, theta: Tensor, std: Tensor) -> Tensor:
         """Of e, (c, N, N), at the cells whose correlation this misfit holds."""
@@ -233,21 +353,21 @@ class Misfit:
 
     def of_measurements(self, error: Tensor, scores: Tensor) -> Tensor:
         """Their covariance, from that of e."""
-        return self.with_noise(self.with_discrepancy(error, self.cells, scores), scores)
+        return self.with_noise(self.with_discrepancy(error, self.uses, scores), scores)
 
     def log_likelihood(self, theta: Tensor, mean: Tensor, std: Tensor, scores: Tensor) -> Tensor:
         """(c,), up to a constant. Its gradient needs no derivative of the factorisation."""
         matrix = self.of_measurements(self.error_covariance(theta, std), scores)
-        residual = self.measured - mean
+        residual, left_over = self.measured - mean, -0.5 * torch.add(*self.left_over(scores))
         with torch.no_grad():
             factor, failed = torch.linalg.cholesky_ex(matrix)
             white = solve_lower(factor, residual[..., None])
             value = -0.5 * (white.square().sum((1, 2)) + log_determinant(factor))
             value = value.where((failed == 0) & value.isfinite(), -torch.inf)
             if not residual.requires_grad:
-                return value
+                return value + left_over
             inverse = solve_lower(factor, identity_like(factor))
             alpha = inverse.mT @ white
             slope = 0.5 * (alpha * alpha.mT - inverse.mT @ inverse)
         linear = (slope * matrix).sum((1, 2)) - (alpha[..., 0] * residual).sum(1)
-        return value + (linear - linear.detach())
+        return value + left_over + (linear - linear.detach())

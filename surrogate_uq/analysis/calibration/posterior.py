@@ -14,6 +14,7 @@ from torch import Tensor
 from surrogate_uq.analysis.calibration.measurements import (
     Measurements,
     control_matrix,
+    for_measurements,
     parameter_columns,
 )
 from surrogate_uq.analysis.calibration.misfit import Cells, Misfit
@@ -58,7 +59,7 @@ class Calibration(Result):
     measurements : Measurements
         The observations, matched to the model's controls and outputs.
     model : Surrogate
-        The surrogate of the simulator.
+        The surrogate of the simulator; for a table of readings of a field, its `pointwise` form.
     scores : ndarray of shape (draws, hyperparameters)
         Standard normal scores of the noise levels and of the discrepancy's hyperparameters.
     seed : int
@@ -79,13 +80,14 @@ class Calibration(Result):
     @cached_property
     def _misfit(self) -> Misfit:
         columns = parameter_columns(self.model, self.priors.names)
-        return Misfit.of(self.model, columns, self.measurements, bool(self.discrepancy_std))
+        misfit = Misfit.of(self.model, columns, self.measurements, bool(self.discrepancy_std))
+        return misfit.reduced_near(*self._thinned, self.seed)
 
     @cached_property
-    def _thinned(self) -> tuple[Array, Tensor]:
+    def _thinned(self) -> tuple[Array, Array]:
         rows = np.random.default_rng(self.seed).permutation(len(self.scores))[: _PREDICTIVE[0]]
         theta = np.column_stack([each.draws[rows] for each in self.parameters.values()])
-        return theta, self._misfit.tensor(self.scores[rows])
+        return theta, self.scores[rows]
 
     def predict(self, controls: Any = None, noise: bool = True) -> Estimate:
         """The posterior predictive distribution at each row of `controls`.
@@ -103,9 +105,10 @@ class Calibration(Result):
             Of shape (n,) or (n, outputs). Its draws are not joint across entries.
         """
         data, outputs = self.measurements, width(self.model)
-        x = data.controls if controls is None else control_matrix(controls, data.control_names)
+        names = data.control_names
+        x = data.controls if controls is None else control_matrix(controls, names, self.model)
         rows, columns = np.divmod(np.arange(len(x) * outputs), outputs)
-        measured = self._misfit.standardised(self._misfit.cells, self._thinned[0])
+        measured = self._misfit.standardised(self._misfit.uses, self._thinned[0])
         blocks = [slice(start, start + _NEW_CELLS) for start in range(0, len(rows), _NEW_CELLS)]
         parts = [self._conditional(x[rows[b]], columns[b], *measured, noise) for b in blocks]
         mean, std = (np.hstack(part) for part in zip(*parts, strict=True))
@@ -120,8 +123,8 @@ class Calibration(Result):
         self, controls: Array, outputs: np.ndarray, mean: Tensor, std: Tensor, noise: bool
     ) -> tuple[Array, Array]:
         """The mean and standard deviation of new cells, for each posterior draw."""
-        misfit, (theta, scores) = self._misfit, self._thinned
-        old, n = misfit.cells, len(misfit.measured)
+        misfit, (theta, own) = self._misfit, self._thinned
+        old, n, scores = misfit.uses, len(misfit.measured), misfit.tensor(own)
         new = Cells(self.model, old.parameters, controls, outputs)
         both = replace(
             old, controls=np.vstack([old.controls, controls]), outputs=np.r_[old.outputs, outputs]
@@ -147,7 +150,7 @@ class Calibration(Result):
 
 
 def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
-    cells, notices = misfit.cells, []
+    cells, notices, count = misfit.uses, [], len(misfit.cells.outputs)
     some = slice(None, None, len(theta) // 64)
     outside = cells.model.extrapolating(cells.inputs(theta[some])).mean()
     if outside > _MOST_OUTSIDE:
@@ -156,7 +159,7 @@ def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
             "surrogate's error can explain anything. Add runs there, or allow for a biased "
             "simulator with discrepancy=True."
         )
-    if misfit.data.noise_std is None and len(cells.outputs) < theta.shape[1] + 3:
+    if misfit.data.noise_std is None and count < theta.shape[1] + 3:
         notices.append(
             "There are too few measurements to learn their noise, so the result leans on its "
             "prior; give noise=."
@@ -165,7 +168,13 @@ def _notices(misfit: Misfit, theta: Array, scores: Array) -> list[str]:
     error = misfit.error_covariance(misfit.tensor(theta[some]), std)
     matrix = misfit.of_measurements(error, misfit.tensor(scores[some]))
     squares = solve_lower(cholesky(matrix)[0], (misfit.measured - mean)[..., None]).square().sum(1)
-    if stats.chi2.sf(to_numpy(squares), len(cells.outputs)).mean() < _POOR_FIT:
+    squares = squares[:, 0] + misfit.left_over(misfit.tensor(scores[some]))[0]
+    if not misfit.adequate and not misfit.discrepancy:
+        notices.append(
+            f"The {count:,} measured values were reduced to {len(cells.outputs)}, which loses some "
+            "detail, so the intervals are wider than they need be."
+        )
+    if stats.chi2.sf(to_numpy(squares), count).mean() < _POOR_FIT:
         remedy = "the noise" if misfit.discrepancy else "the noise, or use discrepancy=True"
         notices.append(
             "No parameters reproduce the measurements within their noise, so the intervals are "
@@ -193,7 +202,8 @@ def calibrate(
         A fitted surrogate of the simulator.
     observations : table, pair or array-like
         A table with a column for each control and measured output; a pair (controls, outputs);
-        or, without controls, the outputs alone. NaN marks a gap. At most 400 values.
+        or, without controls, the outputs alone. NaN marks a gap. For a model of curves or fields,
+        the table has the time or the place of each reading too.
     priors : mapping of str to distribution, or Inputs
         The parameters' priors. If the model's inputs have no names, these are its last ones.
     noise : float, array-like or table, optional
@@ -226,7 +236,9 @@ def calibrate(
     1.5
     """
     priors = priors if isinstance(priors, Inputs) else Inputs(priors)
+    model = for_measurements(model, observations, priors.names)
     columns = parameter_columns(model, priors.names)
+    priors = priors.in_codes([model.input_names_[k] for k in columns], model.levels_)
     data, seed = Measurements.of(model, columns, observations, noise), resolve_seed(random_state)
     misfit, theta, scores, diagnostics = draw_posterior(
         Misfit.of(model, columns, data, bool(discrepancy)), priors, seed

@@ -12,7 +12,7 @@ from surrogate_uq.analysis.calibration.misfit import Misfit
 from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.core.marginals import has_quantiles, is_continuous
 from surrogate_uq.numerics.interpolant import cubic_interpolant
-from surrogate_uq.numerics.random import permutation
+from surrogate_uq.numerics.random import normal, permutation
 from surrogate_uq.numerics.sampling.convergence import (
     Attempt,
     ConvergenceError,
@@ -32,6 +32,7 @@ _PARTICLES, _MANY_CELLS = (512, 128), 64  # fewer particles, if there are more m
 _NODES = 192  # parameter values at which the first attempt interpolates the surrogate
 _TAIL_REACH = 2.5  # a quarter of them are also moved this many times further from their centre
 _CORRELATED_AT = 128  # parameter values at which the surrogate's error correlation is sampled
+_MOST_PASSES = 4  # of tempering; each has a skeleton for the particles of the one before
 _BLOCKS = (2, 5, 10, 60)  # the most blocks of draws at each level of effort
 _REMEDY = (
     "The measurements may fix only a combination of the parameters: give noise=, narrow the "
@@ -63,14 +64,16 @@ def _quantile_function(priors: Inputs, misfit: Misfit) -> Callable[[Tensor], Ten
     return parameters
 
 
+def _tails(scores: Tensor) -> Tensor:
+    return torch.lerp(scores.mean(0), scores[::4], _TAIL_REACH)
+
+
 def _interpolated(
     misfit: Misfit, parameters: Callable[[Tensor], Tensor], unit: Tensor, scores: Tensor
 ) -> ApproximateLikelihood:
     """The likelihood with the surrogate interpolated: over `scores`, and into their tails."""
-    d, centre = scores.shape[1], scores.mean(0)
-    tails = centre + _TAIL_REACH * (scores[::4] - centre)
-    nodes = parameters(torch.cat([scores, tails])).unique(dim=0)
-    moments = torch.cat(misfit.standardised(misfit.cells, to_numpy(nodes)), 1)
+    d, nodes = scores.shape[1], parameters(torch.cat([scores, _tails(scores)])).unique(dim=0)
+    moments = torch.cat(misfit.standardised(misfit.uses, to_numpy(nodes)), 1)
     interpolant = cubic_interpolant(nodes / unit, moments)
 
     def log_likelihood(z: Tensor) -> Tensor:
@@ -97,25 +100,38 @@ def draw_posterior(
     """The final misfit, and draws of the parameters and of its own scores that pass diagnostics."""
     rng, d = np.random.default_rng(seed), len(priors.names)
     parameters = _quantile_function(priors, misfit)
-    cells, unit = len(misfit.measured), misfit.tensor(priors.sample(64).std(0))
+    unit, k = misfit.tensor(priors.sample(64).std(0)), d + sum(misfit.sizes)
 
     def exact(z: Tensor) -> Tensor:
         theta = parameters(z[:, :d])
-        mean, std = misfit.standardised(misfit.cells, to_numpy(theta))
+        mean, std = misfit.standardised(misfit.uses, to_numpy(theta))
         return misfit.log_likelihood(theta, mean, std, z[:, d:])
 
     def log_likelihood(points: Array) -> Array:
-        return to_numpy(map_rows(exact, misfit.tensor(points), cells**2))
+        return to_numpy(map_rows(exact, misfit.tensor(points), len(misfit.measured) ** 2))
 
     def approximate(points: Tensor) -> ApproximateLikelihood:
         return _interpolated(misfit, parameters, unit, points[: len(points) // 4, :d])
 
-    misfit = misfit.correlated_at(priors.sample(_CORRELATED_AT // 2, rng), seed)
-    shape = _PARTICLES[cells > _MANY_CELLS], d + sum(misfit.sizes)
-    if (tempered := temper(log_likelihood, approximate, misfit.tensor, shape, rng)) is None:
-        raise ConvergenceError(f"the posterior is too thin for the sampler to follow. {_REMEDY}")
-    particles = misfit.tensor(tempered)
-    misfit = misfit.correlated_at(to_numpy(parameters(particles[:_CORRELATED_AT, :d])), seed)
+    def near(z: Tensor, correlated: int) -> Misfit:
+        """The misfit for these particles. Its skeletons also serve in their tails."""
+        wide = z.index_copy(0, torch.arange(0, len(z), 4, device=z.device), _tails(z))
+        reduced = misfit.reduced_near(to_numpy(parameters(wide[:, :d])), to_numpy(z[:, d:]), seed)
+        return reduced.correlated_at(to_numpy(parameters(z[:correlated, :d])), seed)
+
+    misfit, tempered = near(normal(rng, (_NODES, k), unit), _CORRELATED_AT // 2), None
+    shape = _PARTICLES[len(misfit.cells.outputs) > _MANY_CELLS], k
+    for repeated in range(_MOST_PASSES):
+        adequate = misfit.adequate
+        tempered = temper(log_likelihood, approximate, misfit.tensor, shape, rng, tempered)
+        if tempered is None:
+            raise ConvergenceError(
+                f"the posterior is too thin for the sampler to follow. {_REMEDY}"
+            )
+        particles = misfit.tensor(tempered)
+        misfit = near(particles[:_NODES], _CORRELATED_AT)
+        if adequate or (repeated and not misfit.adequate):
+            break
 
     def attempts(particles: Tensor) -> Iterator[Attempt]:
         for effort, most in enumerate(_BLOCKS):  # each learns from the draws of the one before

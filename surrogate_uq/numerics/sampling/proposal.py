@@ -1,11 +1,13 @@
 """Mixtures of Gaussians placed on a cloud of points, to draw more points like them."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import special
+from scipy.cluster.vq import kmeans2
 
 from surrogate_uq.numerics.tensors import Array
 
@@ -23,12 +25,10 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> np.ndarray
 
 def clusters(points: Array, counts: tuple[int, ...], rng: np.random.Generator) -> list[Array]:
     """The points of each cluster, for a k-means split into each of `counts` parts."""
-    from sklearn.cluster import KMeans
-
-    distinct, groups = len(np.unique(points, axis=0)), []
+    distinct, groups = np.unique(points, axis=0), []
     for count in counts:
-        search = KMeans(min(count, distinct), max_iter=10, random_state=int(rng.integers(2**31)))
-        labels = search.fit_predict(points)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of an empty cluster
+            labels = kmeans2(points, rng.permutation(distinct)[:count], minit="matrix")[1]
         groups += [points[labels == label] for label in np.unique(labels)]
     return groups
 

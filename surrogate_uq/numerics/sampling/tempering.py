@@ -49,17 +49,21 @@ def temper(
     tensor: Callable[[Array], Tensor],
     shape: tuple[int, int],
     rng: np.random.Generator,
+    start: Array | None = None,
 ) -> Array | None:
     """(particles, dimensions) from the posterior, in random order.
 
     `approximate` fits the likelihood near some particles. The result is None if they stopped
     moving: they would then shrink to a few points, and describe only a part of the posterior.
+    `start` are particles from a rougher likelihood, which stand in for those of an early stage.
     """
-    count, z = shape[0], special.ndtri(sobol_points(rng, *shape))
+    count, z = shape[0], special.ndtri(sobol_points(rng, *shape)) if start is None else start
     values, power, ridge = log_likelihood(z), 0.0, False
     if not np.isfinite(values).any():
         raise ValueError("the measurements are impossible under every draw from the priors")
     z, values = z[np.isfinite(values)], values[np.isfinite(values)]
+    if start is not None:  # at a power p, the log likelihood has a spread of √(dimensions / 2) / p
+        power = min((shape[1] / 2) ** 0.5 / max(values.std(), 1e-300), 0.5)
     for _ in range(_MOST_STAGES):
         if power < 1:
             rise = _next_rise(values - values.max(), 1 - power)

@@ -11,7 +11,7 @@ from surrogate_uq.analysis.columns import gives_field
 from surrogate_uq.core.marginals import is_continuous, with_density
 from surrogate_uq.core.messages import Level
 from surrogate_uq.report import sections
-from surrogate_uq.report.charts import curve_with_band
+from surrogate_uq.report.charts import curve_with_band, thinned
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import estimate_table
 from surrogate_uq.report.outputs import of_output
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_PARAMETERS = 6
 _MOST_DOTS = 1500
+_CROWD = 200  # measurements; more would hide the band, or one another
 
 
 def _corner_chart(found: Calibration) -> Chart:
@@ -63,29 +64,45 @@ def _predictive_chart(found: Calibration) -> Chart:
     measured = [k for k in range(len(outputs)) if np.isfinite(data.values[:, k]).any()]
     shown = measured[: len(sections.charted(outputs))]
 
+    points, size, layer = (80, 14, 3) if len(data.values) < _CROWD else (192, 1.5, 0)
+
     def curves(figure: Figure) -> None:
-        grid = np.linspace(data.controls.min(0), data.controls.max(0), 80)
+        grid = np.linspace(data.controls.min(0), data.controls.max(0), points)
         predicted = found.predict(grid)
         for axes, k in zip(panels(figure, len(shown), 3), shown, strict=True):
             curve_with_band(axes, grid[:, varying[0]], of_output(predicted, k, 1))
-            axes.scatter(data.controls[:, varying[0]], data.values[:, k], 14, RED, zorder=3)
+            axes.scatter(
+                data.controls[:, varying[0]],
+                data.values[:, k],
+                size,
+                RED,
+                lw=0,
+                zorder=layer,
+                rasterized=not layer,
+            )
             axes.set(xlabel=data.control_names[varying[0]], ylabel=outputs[k])
 
     def intervals(figure: Figure) -> None:
-        (axes,), predicted = panels(figure, 1), found.predict()
-        present = np.isfinite(data.values).T
+        rows = thinned(len(data.values), _CROWD)
+        (axes,), predicted = panels(figure, 1), found.predict(data.controls[rows])
+        values = data.values[rows]
+        present = np.isfinite(values).T
         value, std, low, high = (
-            np.reshape(a, data.values.shape).T[present]
+            np.broadcast_to(np.reshape(a, (-1, values.shape[1])), values.shape).T[present]
             for a in (predicted.value, predicted.std, *predicted.interval(0.95))
         )
         places, std = np.arange(1, len(value) + 1), np.where(std > 0, std, 1)
         axes.vlines(places, (low - value) / std, (high - value) / std, color=SKY, lw=4)
-        axes.scatter(places, (data.values.T[present] - value) / std, 14, RED, zorder=3)
+        axes.scatter(places, (values.T[present] - value) / std, 14, RED, zorder=3)
         axes.locator_params(axis="x", integer=True)
         axes.set(xlabel="measurement", ylabel="from the prediction, in standard deviations")
 
     caption = "The measurements (red) in the 95% intervals that the posterior predicts for them."
-    if len(varying) != 1 or gives_field(found.model):
+    if (
+        len(varying) != 1
+        or gives_field(found.model)
+        or data.control_names[varying[0]] in found.model.levels_
+    ):
         return Chart(intervals, caption)
     return Chart(curves, caption, (9 if len(shown) > 1 else 6.5, 3.4 * -(-len(shown) // 3)))
 
@@ -110,7 +127,8 @@ def calibration_page(found: Calibration) -> Page:
         "ess": found.diagnostics.ess,
         "notes": found.notices,
     }
-    count = np.isfinite(found.measurements.values).sum()
-    subtitle = f"From {count} measurements, through a surrogate on {len(found.model.X_train_)} runs"
+    count, model = np.isfinite(found.measurements.values).sum(), found.model
+    runs = len(getattr(model, "source_", model).X_train_)
+    subtitle = f"From {count:,} measurements, through a surrogate on {runs:,} runs"
     parts = [Section("Posterior", blocks), Section("Predictions", [_predictive_chart(found)])]
     return Page("Calibration", subtitle, parts, data)

@@ -124,7 +124,7 @@ def test_a_discrepancy_restores_coverage(cooling_model, tmp_path):
         ({"time": [1], "temp": [1]}, cooling.PRIORS, "found only the columns"),
         ({"time": [1], "T": [np.nan]}, cooling.PRIORS, "must be finite"),
         (([1, 2], [1, 2, 3]), cooling.PRIORS, "2 rows of controls and 3"),
-        ({"time": np.ones(999), "T": np.ones(999)}, cooling.PRIORS, "at most"),
+        ({"time": np.ones(20_001), "T": np.ones(20_001)}, cooling.PRIORS, "at most"),
         ({"time": [1], "T": [1]}, {"speed": stats.norm()}, "priors must name"),
         ({"time": [1], "T": [1]}, cooling.PRIORS | {"rate": 0.3}, "continuous"),
     ],
