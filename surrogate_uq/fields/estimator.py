@@ -50,7 +50,7 @@ from surrogate_uq.fields.scales import (
     OnLogOutputs,
     input_codings,
 )
-from surrogate_uq.fields.selection import ArchitectureSearch, Candidate
+from surrogate_uq.fields.selection import ArchitectureSearch, Candidate, default_folds
 from surrogate_uq.fields.shared_gp import MOST_ROWS
 from surrogate_uq.fields.summaries import Summarised, Summary
 from surrogate_uq.fields.support import FieldSupport
@@ -60,6 +60,7 @@ from surrogate_uq.numerics.tensors import Array, resolve_device, to_numpy
 from surrogate_uq.records import record
 
 _NAMED_INPUTS = 256  # a longer input is one field with one name
+_CHEAP_OUTPUTS = 8192  # values in a run; with more, every fold's modes take real time and memory
 _NOT_SAVED = "a function that was not saved"
 
 
@@ -87,8 +88,9 @@ class FieldSurrogate(Surrogate):
         Latent dimensions of "joint" and "two_stage". By default they suit the data.
     regressor : Surrogate, optional
         An unfitted surrogate for the second stage, fitted once for each output mode.
-    folds : int, default 5
-        Of the validation. 0 skips it: the first architecture is taken, with its own bands.
+    folds : int, optional
+        Of the validation: by default 5, and up to 20 for curves from few runs of a few inputs. 0
+        skips it: the first architecture is taken, with its own bands.
     progress : callable, optional
         Called with a label and the fraction of the work that is done.
     device : str or torch.device, default "cpu"
@@ -101,7 +103,7 @@ class FieldSurrogate(Surrogate):
     design_ : str
         The name of the architecture that was chosen.
     comparison_ : dict of str to Estimate
-        Each architecture's RMSE on the first fold, as a share of the outputs' spread.
+        Each architecture's RMSE on the first held-out runs, as a share of the outputs' spread.
     validation_ : Validation or None
         The chosen architecture's held-out predictions; None if there were no folds.
     coordinates_ : Coordinates or None
@@ -153,7 +155,7 @@ class FieldSurrogate(Surrogate):
         low_fidelity: Callable[[Array], ArrayLike] | None = None,
         n_components: int | None = None,
         regressor: Surrogate | None = None,
-        folds: int = 5,
+        folds: int | None = None,
         progress: Progress | None = None,
         device: str | torch.device = "cpu",
         random_state: RandomState = 0,
@@ -186,7 +188,7 @@ class FieldSurrogate(Surrogate):
         require_choice("method", self.method, METHODS)
         if self.n_components is not None:
             require_count("n_components", self.n_components)
-        if self.folds != 0:
+        if self.folds not in (0, None):
             require_count("folds, unless it is 0,", self.folds, minimum=2)
         if not (isinstance(self.symmetries, list | tuple) and all(map(callable, self.symmetries))):
             raise ValueError(f"symmetries must be a list of functions, not {self.symmetries!r}")
@@ -252,7 +254,13 @@ class FieldSurrogate(Surrogate):
 
     def _searched_scale(self, offered: DistinctRuns) -> ArchitectureSearch:
         """The search on the inputs' better scale, which goes into `coding_`."""
-        folds = grouped_folds(offered.same_input, self.folds, self.seed_) if self.folds else []
+        quick = self.regressor is None and self.method != "joint" and offered.forms == 1
+        cheap = (
+            quick
+            and self.n_features_in_ <= SHORT_INPUT < offered.runs.outputs.size <= _CHEAP_OUTPUTS
+        )
+        count = default_folds(len(offered.rows), cheap) if self.folds is None else self.folds
+        folds = grouped_folds(offered.same_input, count, self.seed_) if count else []
         named = len(self.input_names_) == self.n_features_in_
         codings = input_codings(offered.runs, self.columns_ if named else None)
         samples = [
@@ -270,7 +278,7 @@ class FieldSurrogate(Surrogate):
 
     def _candidates(self, runs: TrainingFields) -> list[Candidate]:
         direct, where = self._architectures(runs), self.coordinates_
-        if not self.folds or self.method != "auto":
+        if self.folds == 0 or self.method != "auto":
             return [*direct]
         found: list[Candidate] = [*direct, *OnLogOutputs.apt(direct[0], runs)]
         if where is None or where.axes:

@@ -26,6 +26,7 @@ from surrogate_uq.records import record
 _SAFETY = 2.0  # on the difference of the rules: the band then holds a jump within one step
 _MOST_GAIN = 3.0  # the weights' absolute sum, past which a polynomial gives way to a line
 _SLACK = 1e-6  # of the range, by which a place may pass its ends, as rounded numbers do
+_SMOOTHING = 0.1  # beside cubed distances of up to 8
 _BLOCK = 4096  # places whose small systems are solved together
 _UNLIKE_SCALES = 1e3  # coordinates whose ranges differ more are taken to be in different units
 
@@ -65,7 +66,7 @@ def _product(first: Rule, second: Rule, size: int) -> Rule:
     return index.reshape(len(index), -1), weights.reshape(3, len(index), -1)
 
 
-def _spline_weights(offsets: Array, degree: int) -> Array:
+def _spline_weights(offsets: Array, degree: int, ridge: float = 1e-10) -> Array:
     """Of the spline Σ wᵢ rᵢ³ plus a polynomial, at the origin of each (k, dimensions) cloud."""
     count, k, dimensions = offsets.shape
     factors = np.concatenate([np.ones((count, k, 1)), offsets], 2)
@@ -73,15 +74,25 @@ def _spline_weights(offsets: Array, degree: int) -> Array:
     powers = factors[..., terms].prod(3)
     cubes = np.linalg.norm(offsets[:, :, None] - offsets[:, None], axis=3) ** 3
     # The ridge makes the system solvable for repeated nodes, and for nodes on a surface.
-    ridge = np.broadcast_to(-1e-10 * np.eye(len(terms)), (count, len(terms), len(terms)))
-    system = np.block([[cubes + 1e-10 * np.eye(k), powers], [powers.mT, ridge]])
+    corner = np.broadcast_to(-1e-10 * np.eye(len(terms)), (count, len(terms), len(terms)))
+    system = np.block([[cubes + ridge * np.eye(k), powers], [powers.mT, corner]])
     right = np.zeros((count, k + len(terms), 1))
     right[:, :k, 0], right[:, k] = np.linalg.norm(offsets, axis=2) ** 3, 1
     return np.linalg.solve(system, right)[:, :k, 0]
 
 
+def _stable_weights(offsets: Array, degree: int) -> Array:
+    """Where nodes nearly coincide the spline is smoothed. If that fails too, the degree falls."""
+    blocks = np.split(offsets, range(_BLOCK, len(offsets), _BLOCK))
+    weights = np.concatenate([_spline_weights(block, degree) for block in blocks])
+    for lower in range(degree, -1, -1):
+        if (unstable := np.abs(weights).sum(1) > _MOST_GAIN**2).any():
+            weights[unstable] = _spline_weights(offsets[unstable], lower, _SMOOTHING)
+    return weights
+
+
 def _among_nodes(nodes: Array, at: Array) -> Rule:
-    """Splines through the nearest nodes, with a quadratic part and with a linear one."""
+    """Splines through the nearest nodes, with a quadratic part; and with fewer and a linear one."""
     ranges, dimensions = np.ptp(nodes, axis=0).clip(1e-300), nodes.shape[1]
     if ranges.max() > _UNLIKE_SCALES * ranges.min():
         nodes, at = nodes / ranges, at / ranges
@@ -92,17 +103,11 @@ def _among_nodes(nodes: Array, at: Array) -> Rule:
     if (beyond := distances[:, 0] > spacing).any():
         raise ValueError(f"point {beyond.argmax()} (counting from 0) lies outside the mesh")
     offsets = (nodes[index] - at[:, None]) / distances[:, -1:, None].clip(1e-300)
-    blocks = np.split(offsets, range(_BLOCK, len(at), _BLOCK))
-    best = np.concatenate([_spline_weights(block, 2) for block in blocks])
-    lower = np.concatenate([_spline_weights(block[:, :few], 1) for block in blocks])
-    lower = np.pad(lower, ((0, 0), (0, many - few)))
-    inverse = np.where(np.arange(many) < few, 1 / (distances**2 + 1e-30 * spacing[:, None] ** 2), 0)
-    inverse /= inverse.sum(1, keepdims=True)
-    rules = [best, lower, inverse, 1.0 * (np.arange(many) == 0) + 0 * best]
-    for k in (1, 0):  # on a badly shaped cloud, each rule gives way to the next
-        unstable = np.abs(rules[k]).sum(1, keepdims=True) > _MOST_GAIN**2
-        rules[k:3] = [np.where(unstable, rules[j + 1], rules[j]) for j in range(k, 3)]
-    return index, np.array([rules[0], rules[1], rules[1]])
+    rules = (many, 2), (few, 1), ((few + many) // 2, 1)
+    weights = [
+        np.pad(_stable_weights(offsets[:, :k], p), ((0, 0), (0, many - k))) for k, p in rules
+    ]
+    return index, np.array(weights)
 
 
 @record("stencil")

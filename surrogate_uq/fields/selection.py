@@ -13,8 +13,10 @@ from surrogate_uq.fields.bands import FoldFit
 from surrogate_uq.fields.data import DistinctRuns, TrainingFields
 from surrogate_uq.fields.process import FieldModel
 from surrogate_uq.numerics.mixture import Mixture
-from surrogate_uq.numerics.tensors import to_numpy
+from surrogate_uq.numerics.tensors import Array, to_numpy
 
+_USUAL_FOLDS, _SMALL_FOLDS = 5, ((48, 20), (100, 10))  # up to so many runs, so many folds
+_FIRST_COMPARED, _MOST_COMPARED = 4, 16  # held-out runs; a close race also gets the usual folds
 _ENOUGH_HELD_OUT = 100  # runs; after so many, another fold is not worth its time
 _MOST_HELD_OUT = 250  # in one fold, which bounds the memory that their fields take
 _CONTENDING = 1.25  # times the lowest error, and more on few runs: these go on to the next fold
@@ -41,11 +43,20 @@ class Choice(NamedTuple):
     architecture: Candidate
     sample: DistinctRuns  # without its images, if the symmetries did harm
     fits: list[FoldFit]  # of that architecture on that sample
-    comparison: dict[str, Estimate]  # each architecture's error on the first fold
+    comparison: dict[str, Estimate]  # each architecture's error on the first runs held out
+
+
+def default_folds(runs: int, cheap: bool) -> int:
+    """A smooth curve's error can double without a fifth of a few runs, so those get small folds."""
+    return next((folds for most, folds in _SMALL_FOLDS if cheap and runs <= most), _USUAL_FOLDS)
+
+
+def _errors(fits: list[FoldFit]) -> Array:
+    return np.concatenate([fit.errors for fit in fits])
 
 
 def _mean_error(fits: list[FoldFit]) -> float:
-    return float(np.concatenate([fit.errors for fit in fits]).mean())
+    return float(_errors(fits).mean())
 
 
 def _margin(fits: list[FoldFit]) -> float:
@@ -82,16 +93,18 @@ class ArchitectureSearch:
         fits += [self._fit_fold(architecture, fold) for fold in range(len(fits), count)]
         return fits[:count]
 
-    def _counts(self) -> range:
-        """The numbers of folds, up to the one that holds out enough runs."""
+    def _stages(self) -> tuple[range, int]:
+        """The numbers of folds after which candidates are compared, and that of the validation."""
         held_out = np.cumsum([min(len(test), _MOST_HELD_OUT) for _, test in self.folds])
-        return range(
-            1, min(int(np.searchsorted(held_out, _ENOUGH_HELD_OUT)) + 1, len(held_out)) + 1
+        first, last, whole = (
+            min(int(np.searchsorted(held_out, runs)) + 1, len(held_out))
+            for runs in (_FIRST_COMPARED, _MOST_COMPARED, _ENOUGH_HELD_OUT)
         )
+        return range(first, max(last, min(whole, _USUAL_FOLDS)) + 1), whole
 
     def beats(self, own: Candidate, other: "ArchitectureSearch", theirs: Candidate) -> bool:
         """Whether a candidate here is clearly better than one on other forms of the same runs."""
-        for count in self._counts():
+        for count in self._stages()[0]:
             here, there = self._first_folds(own, count), other._first_folds(theirs, count)
             errors = _mean_error(here), _CLEARLY_BETTER * _mean_error(there)
             if max(errors) > _margin(here) * min(errors):
@@ -102,21 +115,23 @@ class ArchitectureSearch:
         """The best candidate; without folds, the first. Those far behind leave after each fold."""
         if not self.folds:
             return Choice(candidates[0], self.sample, [], {})
-        offered = candidates
-        for count in self._counts():
+        offered, (counts, whole) = candidates, self._stages()
+        for count in counts:
             fits = {}
             for place, each in enumerate(candidates):
-                later = 0.6 + 0.2 * (count - 1) / len(self.folds)
-                announce(
-                    f"validating {each.name}", later if count > 1 else 0.6 * place / len(offered)
+                done = (
+                    0.6 + 0.2 * count / whole if count > counts[0] else 0.6 * place / len(offered)
                 )
+                announce(f"validating {each.name}", done)
                 fits[each] = self._first_folds(each, count)
             error = {each: each.handicap * _mean_error(fits[each]) for each in candidates}
             limit = min(error.values()) * _margin(fits[candidates[0]])
             candidates = sorted((c for c in candidates if error[c] <= limit), key=error.__getitem__)
-        comparison = {c.name: Estimate.of_mean(self._first_folds(c, 1)[0].errors) for c in offered}
+        comparison = {
+            c.name: Estimate.of_mean(_errors(self._first_folds(c, counts[0]))) for c in offered
+        }
         best = candidates[0]
-        choice = Choice(best, self.sample, fits[best], comparison)
+        choice = Choice(best, self.sample, self._first_folds(best, whole), comparison)
         if self.sample.forms > 1:
             announce("checking the symmetries", 0.8)
             plain = [self._fit_fold(best, fold, False) for fold in range(len(choice.fits))]

@@ -215,9 +215,10 @@ def from_structures(paths: Sequence[Path]) -> CurveFile:
             for atoms in frames:
                 stressed = atoms.calc is not None and "stress" in atoms.calc.results
                 pressure = -GPA * atoms.get_stress()[:3].mean() if stressed else np.nan
-                rows.append(
-                    (atoms.get_volume(), atoms.get_potential_energy(), pressure, len(atoms))
-                )
+                # A stress is the derivative of the free energy, where smearing makes that differ.
+                free = stressed and "free_energy" in atoms.calc.results
+                energy = atoms.get_potential_energy(force_consistent=free)
+                rows.append((atoms.get_volume(), energy, pressure, len(atoms)))
                 labels.append(atoms.get_chemical_formula(empirical=True))
         except Exception as error:  # each of ASE's readers fails in its own way
             raise ValueError(f"ASE found no cells with energies in {path.name}: {error}") from error

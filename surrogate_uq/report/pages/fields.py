@@ -27,7 +27,7 @@ def _comparison(model: FieldSurrogate) -> Section:
     ranked = sorted(model.comparison_.items(), key=lambda item: item[1].value)
     rows = [[name + " (chosen)" * (name == model.design_), plus_minus(e)] for name, e in ranked]
     caption = (
-        "Each run's RMSE over the outputs' spread, averaged over the first fold's runs. Further "
+        "Each run's RMSE over the outputs' spread, averaged over the first held-out runs. Further "
         "folds decide among those that are close."
     )
     table = DataTable(["Architecture", "Relative error"], rows, caption)
