@@ -76,7 +76,7 @@ def large(names: Sequence[str] = ()) -> None:
 
 
 def real() -> None:
-    splits = {}
+    splits: dict[str, Split] = {}
     for name in REAL_TABLES:
         X, y, X_test, y_test = real_split(name)
         splits |= {f"{name} {k}": Split(X, y[:, k], X_test, y_test[:, k]) for k in range(2)}

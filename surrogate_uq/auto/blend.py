@@ -88,3 +88,7 @@ class BlendedProcess(Process):
             return in_pairs(_weighted(shares, squares))[0].sqrt()
 
         return Draws(values, noise_std)
+
+    def leave_one_out(self) -> Mixture | None:
+        parts = [each.leave_one_out() for each in self.processes]
+        return blended([p for p in parts if p], self.weights, self.width) if all(parts) else None

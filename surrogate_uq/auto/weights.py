@@ -55,13 +55,14 @@ def stack(comparison: Mapping[str, Validation]) -> Weights:
     The best weights are averaged over Bayesian bootstraps of the runs, so that few runs give an
     even blend. Blends are scored as Gaussians, with the moments that `blended` gives them.
     """
-    names, first = list(comparison), next(iter(comparison.values()))
-    spread, rng = first.observed.std(), np.random.default_rng(0)
-    if not spread > 0:
-        return {names[0]: 1.0}
-    rows = rng.permutation(len(first.rows))[:_MOST_RUNS]
-    errors = np.array([(v.observed - v.mean).ravel()[rows] for v in comparison.values()]) / spread
-    stds = np.array([v.std.ravel()[rows] for v in comparison.values()]) / spread
+    finite = {name: v for name, v in comparison.items() if np.isfinite(v.mean + v.std).all()}
+    names, observed = list(finite), next(iter(comparison.values())).observed.ravel()
+    spread, rng = observed.std(), np.random.default_rng(0)
+    if not (finite and spread > 0):
+        return {next(iter(comparison)): 1.0}
+    rows = rng.permutation(observed.argsort())[:_MOST_RUNS]  # whatever the order of the table
+    errors = np.array([(observed - v.mean.ravel())[rows] for v in finite.values()]) / spread
+    stds = np.array([v.std.ravel()[rows] for v in finite.values()]) / spread
     picks = combinations_with_replacement(range(len(names)), _WEIGHT_STEPS)
     grid = np.array([np.bincount(each, minlength=len(names)) for each in picks]) / _WEIGHT_STEPS
     variances = grid**2 @ stds**2 / (grid**2).sum(1, keepdims=True)

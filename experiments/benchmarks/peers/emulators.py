@@ -65,7 +65,7 @@ _PEERS: dict[str, Callable[[Any, Any, Any], dict[str, Any]]] = {
 
 def on_tables(name: str, count: int, **arrays: Any) -> dict[str, Any]:
     """Table k is given as "X k", "y k" and "X_test k", and its results are named likewise."""
-    results = {}
+    results: dict[str, Any] = {}
     for k in range(count):
         found = _PEERS[name](*(arrays[f"{part} {k}"] for part in ("X", "y", "X_test")))
         results |= {f"{part} {k}": value for part, value in found.items()}
