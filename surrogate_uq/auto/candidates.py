@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from surrogate_uq.analysis.groups import same_rows
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.core.surrogate import Surrogate
 from surrogate_uq.models.chaos.estimator import PolynomialChaos
@@ -26,46 +27,61 @@ _VARYING_NOISE_FROM_ROWS = 50  # fewer runs say too little about how the noise c
 _VISIBLE_ERROR = 0.03  # of the output's spread; a jump or a kink leaves more than this
 _WORST_SHARE, _LOCAL_ERROR = 0.1, 0.55  # of the runs, and of the squared error: 0.44 if Gaussian
 _EXACT_FROM_ALL_ROWS = 300  # with more, a polynomial that all the runs reveal shows in a fold too
+_MOSTLY = 0.5  # of the squared error
 _SIGNIFICANT = 0.01
 
-Sign = Callable[
-    [Validation, Array], bool
-]  # of the leader's held-out scores, and those runs' inputs
+
+class Lead(NamedTuple):
+    """The best candidate so far for one output, and the signs that another might do better."""
+
+    scores: Validation
+    X: Array  # of the held-out runs
+    noise_variance: float  # as it estimates that
+
+    @property
+    def _squared_errors(self) -> Array:
+        return (self.scores.observed - self.scores.mean).ravel() ** 2
+
+    def errs_visibly(self) -> bool:
+        return bool(self._squared_errors.mean() > _VISIBLE_ERROR**2 * self.scores.observed.var())
+
+    def _is_scatter(self) -> bool:
+        """Whether the runs at one input differ by enough to explain the error."""
+        groups, y = same_rows(self.X), self.scores.observed.ravel()
+        means = np.bincount(groups, y) / np.bincount(groups)
+        scatter = ((y - means[groups]) ** 2).sum()
+        return bool(scatter > _MOSTLY * (len(y) - len(means)) * self._squared_errors.mean())
+
+    def errs_locally(self) -> bool:
+        """Whether a few runs hold most of the error, as those beside a jump or a kink do."""
+        errors = np.sort(self._squared_errors)
+        worst = errors[-max(1, round(_WORST_SHARE * len(errors))) :]
+        local = worst.sum() > _LOCAL_ERROR * errors.sum()
+        return bool(local) and self.errs_visibly() and not self._is_scatter()
+
+    def misses_structure(self) -> bool:
+        """Whether the error is local, or else more than noise. A jump can pass for noise."""
+        noisy = self.noise_variance > _MOSTLY * self._squared_errors.mean()
+        return self.errs_locally() or (self.errs_visibly() and not noisy)
+
+    def errs_unevenly(self) -> bool:
+        """Whether standardised errors grow along an input or the mean, or towards their ends."""
+        ranks = stats.rankdata(np.c_[self.X, self.scores.mean], axis=0)
+        drivers = np.c_[ranks, np.abs(ranks - ranks.mean(0))]
+        drivers = drivers[:, drivers.std(0) > 0]
+        sizes = stats.rankdata(np.abs(self.scores.pit.ravel() - 0.5))
+        if not (self.errs_visibly() and sizes.std() > 0 and drivers.size):
+            return False
+        chances = stats.pearsonr(drivers, sizes[:, None], axis=0).pvalue
+        return bool(chances.min() * len(chances) < _SIGNIFICANT)
 
 
 class Candidate(NamedTuple):
     name: str
     model: Surrogate
     cost: float = 1.0  # of a fit, relative to the first candidate's; the clock measures that one
-    sign: Sign | None = None  # if given, the candidate is tried only where this holds
+    sign: Callable[[Lead], bool] | None = None  # if given, it is tried only where this holds
     may_be_exact: bool = False  # whether a fit that claims no error is to be believed
-
-
-def _squared_errors(leader: Validation) -> Array:
-    return (leader.observed - leader.mean).ravel() ** 2
-
-
-def _errs_visibly(leader: Validation, X: Array) -> bool:
-    return bool(_squared_errors(leader).mean() > _VISIBLE_ERROR**2 * leader.observed.var())
-
-
-def _errs_locally(leader: Validation, X: Array) -> bool:
-    """Whether a few runs hold most of the error, as those beside a jump or a kink do."""
-    errors = np.sort(_squared_errors(leader))
-    worst = errors[-max(1, round(_WORST_SHARE * len(errors))) :]
-    return _errs_visibly(leader, X) and bool(worst.sum() > _LOCAL_ERROR * errors.sum())
-
-
-def _errs_unevenly(leader: Validation, X: Array) -> bool:
-    """Whether standardised errors grow along an input or the prediction, or towards their ends."""
-    ranks = stats.rankdata(np.c_[X, leader.mean], axis=0)
-    drivers = np.c_[ranks, np.abs(ranks - ranks.mean(0))]
-    drivers = drivers[:, drivers.std(0) > 0]
-    sizes = stats.rankdata(np.abs(leader.pit.ravel() - 0.5))
-    if not (_errs_visibly(leader, X) and sizes.std() > 0 and drivers.size):
-        return False
-    chances = stats.pearsonr(drivers, sizes[:, None], axis=0).pvalue
-    return bool(chances.min() * len(chances) < _SIGNIFICANT)
 
 
 def _for_large_tables(exact: Candidate, distinct: int) -> list[Candidate]:
@@ -77,8 +93,8 @@ def _for_large_tables(exact: Candidate, distinct: int) -> list[Candidate]:
         found.append(exact._replace(cost=5 + (distinct / _EXACT_AS_VECCHIA_ROWS) ** 3))
     else:
         name = f"SparseGP ({_MANY_INDUCING} points)"
-        found.append(Candidate(name, SparseGP(_MANY_INDUCING), 6, _errs_visibly))
-    return [*found, Candidate("DeepGP", DeepGP(inference="minibatch"), 6, _errs_visibly)]
+        found.append(Candidate(name, SparseGP(_MANY_INDUCING), 6, Lead.errs_visibly))
+    return [*found, Candidate("DeepGP", DeepGP(inference="minibatch"), 6, Lead.errs_visibly)]
 
 
 def default_candidates(runs: int, distinct: int, inputs: int, bounded: bool) -> list[Candidate]:
@@ -90,10 +106,11 @@ def default_candidates(runs: int, distinct: int, inputs: int, bounded: bool) -> 
     found.append(Candidate("PolynomialChaos", PolynomialChaos(), 0.5, may_be_exact=needs_all))
     if distinct <= _LARGE_ROWS and 1 < inputs <= _MANY_INPUTS:
         found.append(Candidate("ExactGP (product)", ExactGP("product", output_scale=scale), 1.5))
-    rows_per_input = _DEEP_ROWS_PER_INPUT * (1 if inputs <= _MANY_INPUTS else 2)
-    if max(_DEEP_FROM_ROWS, rows_per_input * inputs) <= runs <= _LARGE_ROWS:
-        found.append(Candidate("DeepGP", DeepGP(inference="sampled"), 8, _errs_locally))
     if runs >= _VARYING_NOISE_FROM_ROWS and distinct <= MOST_SEARCH_ROWS:
         varying = ExactGP(noise="varying")
-        found.append(Candidate("ExactGP (varying noise)", varying, 3, _errs_unevenly))
+        found.append(Candidate("ExactGP (varying noise)", varying, 3, Lead.errs_unevenly))
+    many = inputs > _MANY_INPUTS  # the deep GP is then costly too, and seldom better
+    if max(_DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT * inputs * (1 + many)) <= runs <= _LARGE_ROWS:
+        sign = Lead.errs_locally if many else Lead.misses_structure
+        found.append(Candidate("DeepGP", DeepGP(inference="sampled"), 8, sign))
     return found

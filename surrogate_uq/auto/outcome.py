@@ -41,7 +41,7 @@ def _halves(trial: Trial) -> list[Trial]:
         whole = trial.prediction
         prediction = replace(whole, means=whole.means[:, part], variances=whole.variances[:, part])
         scores = Validation.of_mixture(prediction, observed[part], rows[part], "")
-        halves.append(Trial(prediction, scores, trial.seconds))
+        halves.append(trial._replace(prediction=prediction, scores=scores))
     return halves
 
 
@@ -128,7 +128,7 @@ class Outcome:
                 by_name.setdefault(entry.candidate.name, []).append(entry)
 
         def scores(entry: Entry, fold: int) -> Validation:
-            prediction, found, _ = entry.trials[fold]
+            prediction, found, *_ = entry.trials[fold]
             return self._scored(entry.block, prediction, found.rows) if self.bounds else found
 
         table = {

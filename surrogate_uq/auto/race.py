@@ -14,7 +14,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.analysis.validation import Rows
-from surrogate_uq.auto.candidates import Candidate
+from surrogate_uq.auto.candidates import Candidate, Lead
 from surrogate_uq.auto.weights import relative_crps
 from surrogate_uq.core.columns import Columns
 from surrogate_uq.core.posterior import marginals_of
@@ -47,6 +47,7 @@ class Trial(NamedTuple):
 
     prediction: Mixture
     scores: Validation
+    noise_variance: float  # as the fit estimated it, if it did
     seconds: float
 
 
@@ -56,7 +57,9 @@ def run_trial(model: Surrogate, data: Data, fold: Fold) -> Trial:
     posterior = fitted.posterior(columns.decode(X[fold.test]), model.noise_of_rows(fold.test))
     prediction = marginals_of(posterior, slice(None))
     scores = Validation.of_mixture(prediction, y[fold.test], fold.test, "one fold")
-    return Trial(prediction, scores, time.monotonic() - start)
+    noise = fitted.hyperparameters_.get("noise_std")
+    variance = 0.0 if noise is None else float(np.mean(noise.value**2))
+    return Trial(prediction, scores, variance, time.monotonic() - start)
 
 
 @dataclass(eq=False)
@@ -165,7 +168,8 @@ class Race:
         leaders, jobs = [self._leader(block) for block in range(len(self.blocks))], []
         for leader, data in zip(leaders, self.blocks, strict=True):
             scores = leader.scores()
-            if candidate.sign(scores, data.X[scores.rows]):
+            noise = np.median([trial.noise_variance for trial in leader.trials.values()])
+            if candidate.sign(Lead(scores, data.X[scores.rows], float(noise))):
                 worst = max(
                     leader.trials, key=lambda k: leader.trials[k].scores.pointwise_crps.sum()
                 )

@@ -6,7 +6,7 @@ import surrogate_uq as suq
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.auto import estimator
 from surrogate_uq.auto.blend import BlendedProcess
-from surrogate_uq.auto.candidates import Candidate, _errs_locally, _errs_unevenly
+from surrogate_uq.auto.candidates import Candidate, Lead
 from surrogate_uq.auto.weights import needed_width, stack
 from surrogate_uq.testing.contract import design, rmse, smooth
 
@@ -64,8 +64,11 @@ def test_signs_for_the_costly_candidates():
     y, noise = X[:, 0], 0.1 * rng.standard_normal(200)
     even, growing = scores(y, y + noise, 0.1), scores(y, y + noise * y, 0.05)
     jump = scores(y, y + (np.abs(y - 0.5) < 0.02), 0.1)
-    assert _errs_locally(jump, X) and not _errs_locally(even, X)
-    assert _errs_unevenly(growing, X) and not _errs_unevenly(even, X)
+    assert Lead(jump, X, 1).misses_structure() and Lead(even, X, 0).misses_structure()
+    assert not Lead(even, X, 0.01).misses_structure()
+    assert Lead(growing, X, 0).errs_unevenly() and not Lead(even, X, 0).errs_unevenly()
+    repeated = scores(noise * y**3, 0 * y, 0.05)
+    assert Lead(repeated, X, 0).errs_locally() and not Lead(repeated, X.round(1), 0).errs_locally()
 
 
 def test_the_reported_error_includes_the_choice():
