@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One thread for each test process: the tests are small, and run side by side.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint install-check experiments gpu peers benchmarks
+.PHONY: demo test lint docs install-check experiments gpu peers benchmarks
 
 demo: .venv/ready
 	$(BIN)/python -m experiments.demo
@@ -16,6 +16,9 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/ready
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 install-check: .venv/ready
 	bash .ci/install-check $(BIN)/python
