@@ -21,6 +21,10 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
 @pytest.fixture
 def run_examples(tmp_path, monkeypatch):
     """Runs a page in an empty folder. A block that starts with `# name.py` is written there."""
@@ -71,7 +75,7 @@ def test_links_lead_to_files_and_the_readme_lists_every_page():
     linked = {
         page: {
             (page.parent / to).resolve()
-            for to in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+            for to in re.findall(r"\]\((?!http|#)([^)#]+)", prose(page))
         }
         for page in PAGES
     }

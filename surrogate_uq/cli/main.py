@@ -17,7 +17,18 @@ from typing import NoReturn
 from surrogate_uq import __version__
 from surrogate_uq.cli.common import note
 
-COMMANDS = ("fit", "predict", "show", "report", "export", "suggest", "optimize", "run", "eos")
+COMMANDS = (
+    "fit",
+    "predict",
+    "show",
+    "report",
+    "export",
+    "suggest",
+    "optimize",
+    "calibrate",
+    "run",
+    "eos",
+)
 DEBUG_VARIABLE = "SURROGATE_UQ_DEBUG"
 _OBJECTS_PER_COLLECTION = 1_000_000  # more than importing the libraries makes
 
