@@ -170,14 +170,12 @@ class Columns:
         """Coded rows as a DataFrame. A categorical column keeps all its levels, used or not."""
         import pandas as pd
 
-        return pd.DataFrame(
-            {
-                column.name: pd.Categorical.from_codes(column.places(x), column.levels)
-                if column.kind == "categorical"
-                else x
-                for column, x in zip(self, np.asarray(X).T, strict=True)
-            }
-        )
+        def cells(column: Column, x: Array) -> Any:
+            if column.kind == "categorical":
+                return pd.Categorical.from_codes(column.places(x), column.levels)
+            return x.astype(np.int64) if column.kind == "integer" and (x % 1 == 0).all() else x
+
+        return pd.DataFrame(dict(zip(self.names, map(cells, self, np.asarray(X).T), strict=True)))
 
     def decode(self, X: Array) -> Any:
         """What users and `fit` are given: `frame(X)` if any input is categorical, or else `X`."""

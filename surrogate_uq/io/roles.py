@@ -148,12 +148,12 @@ def ranked_levels(codes: Array, y: Array) -> Array:
     return means.argsort(kind="stable").argsort()[places].astype(np.float64)
 
 
-def is_explained(y: Array, inputs: Collection[Array]) -> bool:
-    """Whether the inputs alone predict most of an output."""
+def unexplained(y: Array, inputs: Collection[Array]) -> float:
+    """The share of a column's variance that the inputs leave unexplained."""
     rows = _sample(len(y))
     if not inputs or len(y) < _FEWEST_RUNS or not np.ptp(y[rows]):
-        return False
-    return _leave_one_out(np.column_stack(list(inputs))[rows], y[rows])[0] < _AMONG_DESIGNED
+        return 1.0
+    return _leave_one_out(np.column_stack(list(inputs))[rows], y[rows])[0]
 
 
 def _marks_design_points(name: str, columns: Mapping[str, Array]) -> bool:
@@ -276,6 +276,7 @@ def _matters(values: Array, inputs: Mapping[str, Array], y: Array, label: bool) 
     hints = [_left_by_polynomial(both, each, 2) / _left_by_polynomial(X, each, 2) for each in y.T]
     for each in y.T[np.argsort(hints)[:_MOST_OUTPUTS]]:
         (without, before), (left, after) = _leave_one_out(X, each), _leave_one_out(both, each)
+        without = min(without, _left_by_quadratic(X, each))
         least, share = (_EFFECT_OF_LABEL, 0.5) if label else (_EFFECT, 0.9)
         if after - before > least and left < share * without:
             return True
@@ -313,6 +314,13 @@ def _left_by_polynomial(X: Array, y: Array, degree: int) -> float:
     weights, _, rank, _ = np.linalg.lstsq(basis, y - y.mean())
     residual = y - y.mean() - basis @ weights
     return max(float(residual @ residual / max(len(X) - rank, 1) / y.var(ddof=1)), 1e-30)
+
+
+def _left_by_quadratic(X: Array, y: Array) -> float:
+    """Likewise for a full quadratic, which small designs are made for and a GP fits less well."""
+    z, (first, second) = _standardised(X), np.triu_indices(X.shape[1])
+    terms = np.c_[z, z[:, first] * z[:, second]] if len(first) < len(X) else z
+    return _left_by_polynomial(terms, y, 1) if terms.shape[1] + _FEWEST_RUNS <= len(X) else 1.0
 
 
 def _shared_variance(X: Array) -> Array:

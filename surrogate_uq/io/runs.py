@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,11 +29,11 @@ from surrogate_uq.io.levels import (
 from surrogate_uq.io.roles import (
     Ruling,
     counts_runs,
-    is_explained,
     is_label,
     named_as_label,
     ranked_levels,
     rule_on_columns,
+    unexplained,
 )
 from surrogate_uq.io.status import status_columns
 from surrogate_uq.io.tables import Table
@@ -41,6 +42,9 @@ Mask = NDArray[np.bool_]
 
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp|datum)", re.I)
 _MOST_GROUPS = 12
+# The most variance that the inputs leave unexplained: of an output that a text column only grades,
+# and of whether a column among the results holds its usual word, which jumps and so fits worse.
+_GRADED, _CAUSED = 0.15, 0.6
 
 
 def select_runs(
@@ -98,36 +102,16 @@ def select_runs(
     """
     declared = Declared.of(failed_values, real_values, finished)
     finished = declared.finished
-    ignored, chosen, output_names, levelled, sorting = (
-        list(dict.fromkeys(map(table.find, filter(None, names))))
-        for names in (ignore, use, outputs, categorical, (fidelity, group))
+    roles = _Roles.of(
+        table, outputs, use, ignore, categorical, fidelity, group, described, finished
     )
-    guesses = []
-    if not output_names:
-        output_names = [_last_result(table, ignored + chosen + levelled + sorting, finished)]
-        text = f"No output was named, so the last column of results, {output_names[0]!r}, is used."
-        guesses.append(Guess(f"{text} --outputs names others."))
-    fidelity, group = fidelity and table.find(fidelity), group and table.find(group)
-    chosen += [name for name in levelled if chosen and name not in chosen]
-    named = [*output_names, *(chosen or levelled), *ignored, *filter(None, [fidelity])]
-    if twice := [name for name in table.names if named.count(name) > 1]:
-        roles = "output, input, fidelity and ignored" if fidelity else "output, input and ignored"
-        raise TableError(f"{table.source}: {listing(twice)} cannot be two of {roles}")
-
+    output_names, known, guesses = roles.outputs, roles.known, list(roles.guesses)
     binary = {name: found for name in output_names if (found := two_valued(table, name))}
     y = np.column_stack(
         [binary[n].codes if n in binary else table.numbers(n) for n in output_names]
     )
     answered = np.isfinite(y.sum(axis=1))
-    known = [*chosen, *levelled, *filter(None, map(table.match, described))]
-    free = [name for name in table.names if name not in named and name != group]
-    if not (fidelity or chosen):
-        fidelity = next((n for n in free if n not in known and names_fidelities(table, n)), None)
-        if fidelity:
-            free.remove(fidelity)
-            text = f"{fidelity!r} was taken to give each run's fidelity. If it is an input, give "
-            guesses.append(Guess(f"{text}--categorical."))
-    statuses = list(status_columns(table, free, answered, finished))
+    statuses = list(status_columns(table, roles.free, answered, finished))
     succeeded = answered & ~np.any([status.unfinished for status in statuses], axis=0)
     guesses += filter(None, (status.guess for status in statuses))
     if not succeeded.any():
@@ -136,13 +120,12 @@ def select_runs(
             f"{table.source}: no run has a number in {listing(output_names)}. {cause}".rstrip(". ")
         )
 
-    reasons = dict.fromkeys(ignored + free if chosen else ignored, "as asked")
+    reasons = dict.fromkeys(roles.ignored + roles.free * bool(roles.chosen), "as asked")
     reasons |= {status.column: "its text or code says if a run finished" for status in statuses}
-    offered = chosen or [name for name in table.names if name in free or name in levelled]
-    levelled += [name for name in offered if name in table.categorical or _holds_words(table, name)]
-    for name in offered:
-        if name not in reasons and name not in known:
-            reasons[name] = _why_no_input(table, name, name in levelled, succeeded)
+    offered = roles.chosen or [n for n in table.names if n in roles.free + roles.categorical]
+    levelled = [n for n in offered if n in roles.categorical or _holds_levels(table, n)]
+    for name in set(offered) - {*reasons, *known}:
+        reasons[name] = _why_no_input(table, name, name in levelled, succeeded)
     offered = [name for name in offered if not reasons.get(name)]
     categories = {name: coded(table, name, guesses) for name in offered if name in levelled}
     values = {n: categories[n].codes if n in categories else _numbers(table, n) for n in offered}
@@ -151,7 +134,7 @@ def select_runs(
     responses = dict(zip(output_names, y.T, strict=True))
     rulings = _category_rulings(table, values, categories, responses, succeeded, known)
     context = {name: values[name] for name in categories.keys() - {r.column for r in rulings}}
-    context |= {fidelity: coded(table, fidelity, []).codes} if fidelity else {}
+    context |= {name: coded(table, name, []).codes for name in [roles.fidelity] if name}
     numeric = {name: column for name, column in values.items() if name not in categories}
     rulings += _rulings(table, numeric, responses, succeeded, known, context)
     reasons |= {ruling.column: ruling.reason for ruling in rulings}
@@ -191,25 +174,23 @@ def select_runs(
             f"Left out {failed.sum():,} of {complete.sum():,} runs as failed: "
             f"{rows_in_words(table.rows[failed])}."
         )
-    groups = _groups(table, [name for name in left_out if not table.is_numeric(name)], usable)
-    ruled = [*ignored, *(ruling.column for ruling in rulings if ruling.guess)]
-    guesses += [_unused_text(table, name, usable) for name in groups if name not in ruled]
-    by_fidelity = (
-        fidelities(run_labels(table, fidelity, usable, failed), guesses) if fidelity else None
-    )
+    settled = [ruling.column for ruling in rulings if ruling.guess]
+    unused = [name for name in left_out if not table.is_numeric(name) and name not in settled]
+    groups = _groups(table, unused, usable)
+    guesses += [_unused_text(table, name, usable) for name in groups if name not in roles.ignored]
     levels = {name: each.levels for name, each in categories.items() if name in inputs}
-    notes += [f"{name!r} is categorical: {listing(each, 12)}." for name, each in levels.items()]
-    guesses += [
-        Guess(
-            f"{name!r} ({listing(each, 4)}) was taken as an input. If it says which runs finished, "
-            f"give --finished '{name}=VALUE'."
-        )
-        for name, each in levels.items()
-        if name not in known and could_mark_failures(each, inputs[name][usable])
-    ]
-    notes += [
-        f"{n!r} is 1 for {b.levels[1]!r} and 0 for {b.levels[0]!r}." for n, b in binary.items()
-    ]
+    output_levels = {name: each.levels for name, each in binary.items()}
+    for name, each in levels.items():
+        notes.append(f"{name!r} is categorical: {listing(each, 12)}.")
+        if name not in known and could_mark_failures(each, inputs[name][usable]):
+            text = f"{name!r} ({listing(each, 4)}) was taken as an input. If it says which runs "
+            guesses.append(Guess(f"{text}finished, give --finished '{name}=VALUE'."))
+    notes += [f"{n!r} is 1 for {yes!r} and 0 for {no!r}." for n, (no, yes) in output_levels.items()]
+    by_fidelity, by_group = (
+        run_labels(table, name, usable, failed) if name else None
+        for name in (roles.fidelity, roles.group)
+    )
+    by_fidelity = by_fidelity and fidelities(by_fidelity, guesses)
     return Runs(
         source=table.source,
         input_names=tuple(inputs),
@@ -218,18 +199,68 @@ def select_runs(
         y=y[usable],
         rows=table.rows[usable],
         failed=X[failed],
-        groups={
-            n: g for n, g in groups.items() if n not in [r.column for r in rulings if r.is_result]
-        },
+        groups=groups,
         left_out=tuple(left_out),
         notes=(*table.notes, *notes),
         units=table.units_of({n: n for n in (*inputs, *output_names) if n not in levels}),
         guesses=(*table.guesses, *guesses, *doubts),
         levels=levels,
-        output_levels={name: each.levels for name, each in binary.items()},
+        output_levels=output_levels,
         fidelity=by_fidelity,
-        group=run_labels(table, group, usable, failed) if group else None,
+        group=by_group,
     )
+
+
+class _Roles(NamedTuple):
+    """What the caller said of the columns, under the table's names, with the output if unsaid."""
+
+    outputs: list[str]
+    chosen: list[str]
+    ignored: list[str]
+    categorical: list[str]
+    fidelity: str | None
+    group: str | None
+    known: list[str]  # to be inputs
+    free: list[str]  # for the data to decide on
+    guesses: list[Guess]
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        outputs: Sequence[str],
+        use: Sequence[str],
+        ignore: Sequence[str],
+        categorical: Sequence[str],
+        fidelity: str | None,
+        group: str | None,
+        described: Sequence[str],
+        finished: Mapping[str, Collection[str]],
+    ) -> _Roles:
+        ignored, chosen, results, levelled, levels, sets = (
+            list(dict.fromkeys(map(table.find, filter(None, names))))
+            for names in (ignore, use, outputs, categorical, [fidelity], [group])
+        )
+        chosen += [name for name in levelled if chosen and name not in chosen]
+        named, guesses = [*(chosen or levelled), *ignored, *levels], []
+        if not results:
+            results = [_last_result(table, named + sets, finished)]
+            text = f"No output was named, so the last column of results, {results[0]!r}, is used."
+            guesses.append(Guess(f"{text} --outputs names others."))
+        named += results
+        if twice := [name for name in table.names if named.count(name) > 1]:
+            kinds = f"output, input{', fidelity' * bool(levels)} and ignored"
+            raise TableError(f"{table.source}: {listing(twice)} cannot be two of {kinds}")
+        known = [*chosen, *levelled, *filter(None, map(table.match, described))]
+        free = [name for name in table.names if name not in named + sets]
+        if not (levels or chosen):
+            levels = [name for name in free if name not in known and names_fidelities(table, name)]
+            for name in levels[:1]:
+                free.remove(name)
+                text = f"{name!r} was taken to give each run's fidelity. If it is an input, give "
+                guesses.append(Guess(f"{text}--categorical."))
+        fidelity, group = (next(iter(names), None) for names in (levels, sets))
+        return cls(results, chosen, ignored, levelled, fidelity, group, known, free, guesses)
 
 
 def _last_result(table: Table, named: list[str], finished: Mapping[str, Collection[str]]) -> str:
@@ -252,8 +283,10 @@ def _last_result(table: Table, named: list[str], finished: Mapping[str, Collecti
     raise TableError(f"{table.source}: no numeric column is left to be the output")
 
 
-def _holds_words(table: Table, name: str) -> bool:
-    return not table.is_empty(name) and (not table.is_numeric(name) or are_grades(table, name))
+def _holds_levels(table: Table, name: str) -> bool:
+    if name in table.categorical or are_grades(table, name):
+        return True
+    return not (table.is_empty(name) or table.is_numeric(name))
 
 
 def _why_no_input(table: Table, name: str, has_levels: bool, rows: Mask) -> str:
@@ -298,19 +331,28 @@ def _category_rulings(
     first = min(map(table.names.index, outputs))
     numeric = {name: column[rows] for name, column in values.items() if name not in categories}
     numeric = {name: x for name, x in numeric.items() if not counts_runs(name, x)}
-    before = {name: x for name, x in numeric.items() if table.names.index(name) < first}
+    before = [x for name, x in numeric.items() if table.names.index(name) < first]
     rulings = []
     for name in [name for name in codes if name not in known and np.ptp(codes[name])]:
+        verdict = is_verdict(categories[name].levels)
+        among_results = bool(before) and table.names.index(name) > first
         for output, y in ((output, y[rows]) for output, y in outputs.items()):
             others = (ranked_levels(x, y) for key, x in codes.items() if key != name)
             if separates(codes[name], y) and (
-                is_verdict(categories[name].levels)
-                or (before and table.names.index(name) > first)
-                or is_explained(y, [*numeric.values(), *others])
+                verdict or among_results or unexplained(y, [*numeric.values(), *others]) < _GRADED
             ):
                 rulings.append(Ruling.leaving_out(name, f"it follows from {output!r}"))
-                del codes[name]
                 break
+        else:
+            values_seen, counts = np.unique(codes[name], return_counts=True)
+            usual = (codes[name] == values_seen[counts.argmax()]).astype(np.float64)
+            if verdict:
+                rulings.append(Ruling(name, "it judges the runs"))
+            elif among_results and unexplained(usual, before) < _CAUSED:
+                rulings.append(Ruling.leaving_out(name, "it follows from the inputs before it"))
+            else:
+                continue
+        del codes[name]
     repeats = repeated_categories(codes, numeric)
     return rulings + [Ruling.leaving_out(n, why, False) for n, why in repeats if n not in known]
 

@@ -57,11 +57,17 @@ def test_grades_that_look_like_numbers_need_declaring(select):
         ("family", np.where(ALLOY == "steel", "ferrous", "other")),
         ("regime", np.where(A > 0.4, "turbulent", "laminar")),
         ("check", np.where(Y > 1.5, "FAIL", "PASS")),
+        ("limit", np.where(Y.max() == Y, "FAIL", "PASS")),
         ("band", np.where(Y > 1.5, "red", "green")),
     ],
 )
 def test_labels_free_text_and_results_are_left_out(select, name, values):
     assert select({name: values}).input_names == ("a", "b", "alloy")
+
+
+def test_text_after_the_output_is_an_input_unless_the_inputs_decide_it(select):
+    after = {"mode": np.where(A + B > 1, "buckling", "yield"), "supplier": ["P", "Q"] * 18}
+    assert select(after=after).input_names == ("a", "b", "alloy", "supplier")
 
 
 def test_a_name_for_numbers_in_other_columns_is_left_out(select):
