@@ -14,10 +14,11 @@ from problems.problem import Array
 
 PAGE = "mixed"
 _TEST_RUNS, _TEST_SEED = 512, 99
+_HYPERSPHERE = "SMT, hypersphere"
 _PEERS: dict[str, tuple[str, dict[str, str]]] = {
     "SMT": ("mixed.smt", {"kernel": "CONT_RELAX"}),
-    "SMT, hypersphere": ("mixed.smt", {"kernel": "HOMO_HSPHERE"}),
     "BoTorch": ("mixed.botorch", {}),
+    _HYPERSPHERE: ("mixed.smt", {"kernel": "HOMO_HSPHERE"}),
 }
 _DECADES: dict[str, Callable[[Array, Array, Array], Array]] = {
     "Smooth in the logs": lambda a, b, c: np.sin(np.log10(a)) + np.log10(b) * np.log10(c) / 10,
@@ -51,11 +52,15 @@ def _medians(system: str, problem: Mixed, seeds: int) -> Array:
     return np.asarray(np.median(rows, axis=0))
 
 
-def accuracy(seeds: int = 10) -> None:
+def accuracy(seeds: int = 10, hypersphere_levels: int = 3) -> None:
+    """With 12 levels, one fit of SMT's hypersphere kernel takes minutes."""
     rows = []
     for name, problem in MIXED.items():
-        ours, *theirs = (_medians(each, problem, seeds) for each in ("surrogate_uq", *_PEERS))
-        cells = [f"{error:.2g} ({coverage:.0%})" for error, coverage, _ in (ours, *theirs)]
+        skipped = [_HYPERSPHERE] * (max(problem.levels) > hypersphere_levels)
+        systems = [each for each in ("surrogate_uq", *_PEERS) if each not in skipped]
+        ours, *theirs = (_medians(each, problem, seeds) for each in systems)
+        cells = [f"{error:.2g} ({coverage:.1%})" for error, coverage, _ in (ours, *theirs)]
+        cells += ["not run"] * len(skipped)
         levels = " × ".join(map(str, problem.levels))
         ratio = ours[0] / min(each[0] for each in theirs)
         rows.append([name, levels, problem.usual_runs, *cells, f"{ratio:.2f}"])
