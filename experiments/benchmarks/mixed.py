@@ -78,13 +78,14 @@ def timing() -> None:
     write_table(PAGE, "timing", ["Problem", *systems], rows)
 
 
-def decades(seeds: int = 10) -> None:
+def decades(seeds: int = 5) -> None:
     def runs(n: int, seed: int) -> Array:
         return np.asarray(10 ** (qmc.LatinHypercube(3, rng=seed).random(n) * [3, 4, 6] - 2))
 
     def error(f: Callable[..., Array], seed: int, given: Callable[[Array], Array]) -> float:
         X, X_test = runs(60, seed), runs(_TEST_RUNS, _TEST_SEED)
-        errors = suq.ExactGP().fit(given(X), f(*X.T)).predict(given(X_test)) - f(*X_test.T)
+        model = suq.ExactGP(output_scale="learned").fit(given(X), f(*X.T))
+        errors = model.predict(given(X_test)) - f(*X_test.T)
         return float(np.sqrt(np.mean(errors**2)) / f(*X_test.T).std())
 
     # Negated inputs have no log, and so show what the model does on a linear scale.

@@ -42,7 +42,9 @@ class Model(BaseEstimator):
             resolve_device(self.device)
             self.seed_ = resolve_seed(self.random_state)
             self.notices_ = []
-            yield np.random.default_rng(self.seed_)
+            enabled = torch.is_grad_enabled()  # leaving inference mode would turn it on
+            with torch.inference_mode(False), torch.set_grad_enabled(enabled):
+                yield np.random.default_rng(self.seed_)
         except BaseException:
             self.__dict__ = before
             raise

@@ -93,7 +93,11 @@ class Rescaled(Process):
             std = inner.noise_std(self.inputs.standardise(x))
             return (std if std.shape[-1] == 1 else std[..., self._source]) * self.outputs.scale
 
-        return Draws(values, noise_std)
+        def observe(x: Tensor, rng: np.random.Generator) -> Tensor:
+            observed = inner.observe(self.inputs.standardise(x), rng)
+            return self.outputs.restore(observed[..., self._source])
+
+        return Draws(values, noise_std, observe if inner.observer else None)
 
     def leave_one_out(self) -> Mixture | None:
         inner = self.process.leave_one_out()

@@ -25,6 +25,7 @@ from surrogate_uq.records import RECORD_NAMES, RECORDS, is_user_name
 _FOLDERS = ("core", "models", "analysis", "auto", "studies", "fields", "eos", "io", "runs")
 _CHECKSUM_CHUNK = 2**17  # values that share a checksum: a megabyte of float64
 _IN_HEADER = 2**15  # bytes; HDF5 allows a dataset of up to 64 KiB in its header
+_OUTPUT_OPTION = "_sklearn_output_config"  # where `set_output` keeps its choice
 _NARROWED_FROM = 1024  # values; fewer would save under 4 KiB
 _PACKED_FROM = 128  # rows of a triangular matrix; a smaller one takes under 128 KiB whole
 
@@ -82,8 +83,7 @@ def _fitted(kind: type, attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in attributes.items()
-        if name.endswith("_")
-        and not name.startswith("_")
+        if (name == _OUTPUT_OPTION or (name.endswith("_") and not name.startswith("_")))
         and not isinstance(getattr(kind, name, None), cached_property)
     }
 

@@ -154,7 +154,11 @@ class LevelDoubt(Process):
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         own, stds = self.process.draw(count, rng), self.stds
         weights = stds * normal(rng, (count, *stds.shape), stds)
-        return Draws(lambda x: own.values(x) + self._terms(x) @ weights, own.noise_std)
+        return Draws(
+            lambda x: own.values(x) + self._terms(x) @ weights,
+            own.noise_std,
+            own.observer and (lambda x, rng: own.observe(x, rng) + self._terms(x) @ weights),
+        )
 
     def leave_one_out(self) -> Mixture | None:
         return self.process.leave_one_out()

@@ -158,3 +158,13 @@ def test_the_log_is_smooth_and_rising_through_zero():
     slopes = torch.autograd.grad(mapping(x).sum(), x)[0] * mapping.floors
     expected = 1 / (1 + (x.detach() / mapping.floors - 1).abs())
     torch.testing.assert_close(slopes, expected)
+
+
+def test_noisy_samples_keep_the_shape_of_the_noise_through_every_wrapper():
+    X, y = alloys(80)
+    noisy = np.exp(2 * y + 0.5 * np.random.default_rng(0).standard_normal(80))
+    model = suq.ExactGP("rbf", hyperparameters="map", output_scale="learned").fit(X, noisy)
+    x = model.checked_inputs(X.iloc[[y.argmax()]])
+    assert (
+        stats.skew(model.sample_paths(400).draws.observe(x, np.random.default_rng(1)), None) > 0.7
+    )
