@@ -6,6 +6,7 @@ of the trend far past the runs. Neither changes anything in or near a space-fill
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -81,7 +82,11 @@ class BlindSpots(Process):
             values = map_rows(lambda block: self.unseen(block) @ weights, x, len(like), at_least=64)
             return values.view(len(x), count, -1).transpose(0, 1)
 
-        return Draws(lambda x: own.values(x) + unseen(x), own.noise_std)
+        return Draws(
+            lambda x: own.values(x) + unseen(x),
+            own.noise_std,
+            lambda x, rng: own.observe(x, rng) + unseen(x),
+        )
 
     def leave_one_out(self) -> Mixture | None:
         return self.process.leave_one_out()
@@ -163,12 +168,16 @@ class Continued(Process):
         slopes, bends = self.slopes + self.doubts.sqrt() * by_slope, self.bends.sqrt() * by_bend
         weights = torch.cat([slopes, bends], 1).transpose(0, 1).flatten(1)
 
-        def values(x: Tensor) -> Tensor:
+        def continued(x: Tensor, within: Callable[[Tensor], Tensor]) -> Tensor:
             inside, past = self._split(x)
             added = torch.cat([past, past**1.5], 1) @ weights
-            return own.values(inside) + added.view(len(x), count, -1).transpose(0, 1)
+            return within(inside) + added.view(len(x), count, -1).transpose(0, 1)
 
-        return Draws(values, lambda x: own.noise_std(self._split(x)[0]))
+        return Draws(
+            lambda x: continued(x, own.values),
+            lambda x: own.noise_std(self._split(x)[0]),
+            lambda x, rng: continued(x, lambda inside: own.observe(inside, rng)),
+        )
 
     def leave_one_out(self) -> Mixture | None:
         return self.process.leave_one_out()
