@@ -24,6 +24,7 @@ Whole = NDArray[np.intp]
 _SINGLE_DEGREE, _PAIR_DEGREE = 7, 4  # higher terms are too small to matter, by the prior
 _MANY_PAIRS = 100  # from here on only their products count, as the cost grows with the terms
 _REPEATED = 0.75  # an input has repeated values if it has fewer than this for each different run
+_SAME_LEVEL = 0.04  # values within 2% of the range, with none near them, are one level
 _SEARCHED_RUNS = 512  # what vanishes on these is then checked on all
 _SAMPLED_RUNS = 2048  # whose values are mixed
 _NEVER_MOVED = 4.0  # the variance of each such term; it may be a switch that changes everything
@@ -69,6 +70,18 @@ class UnitBox:
         ranged = 2 * (inside - low) / torch.where(self.varies, high - low, 1) - 1
         moved = offset.sign() * (offset.abs() > _ROUNDING * self.low.abs())
         return torch.where(self.varies, ranged, moved)
+
+
+def _at_levels(values: Array) -> Array:
+    """An input's values in the unit box, moved onto their levels if they scatter about a few."""
+    distinct, places = np.unique(values, return_inverse=True)
+    first = np.flatnonzero(np.diff(distinct, prepend=-np.inf) > _SAME_LEVEL)
+    last = np.r_[first[1:], len(distinct)] - 1
+    crowded = (last - first >= 2).sum()  # one knot alone is the bulk of a heavy-tailed input
+    widest = (distinct[last] - distinct[first]).max()
+    if crowded < 2 or 2 * len(first) > len(distinct) or widest > _SAME_LEVEL:
+        return values
+    return np.repeat((distinct[first] + distinct[last]) / 2, last - first + 1)[places]
 
 
 def _vanishing(values: Array) -> tuple[NDArray[np.bool_], Array]:
@@ -151,8 +164,8 @@ class Unseen:
     def of(cls, x: Tensor, columns: Columns) -> Self | None:
         """Those of runs at `x`, or None. Categories have no order, unless there are only two."""
         box = UnitBox.of(x, columns)
-        u = box(x)
-        runs, rows = to_numpy(u), np.random.default_rng(0).permutation(len(x))[:_SEARCHED_RUNS]
+        runs = np.column_stack([_at_levels(each) for each in to_numpy(box(x)).T])
+        u, rows = x.new_tensor(runs), np.random.default_rng(0).permutation(len(x))[:_SEARCHED_RUNS]
         rare = [np.unique(each, return_index=True)[1][: _SINGLE_DEGREE + 1] for each in runs.T]
         sample = np.unique(runs[np.concatenate([rows, *rare])], axis=0)
         levels = 1 + (np.diff(np.sort(sample, 0), axis=0) > 0).sum(0)

@@ -71,9 +71,10 @@ def _run_count(study: Study) -> Iterator[Finding]:
     runs, inputs = len(np.unique(X[:100_000], axis=0)), X.shape[1]
     if runs < max(_FEW_RUNS, 3 * inputs) and len(X) <= 100_000:
         level: Level = "poor" if runs < max(8, inputs + 2) else "caution"
+        kind = "fine" if study.fidelity else "different"
         yield Finding(
             level,
-            f"Only {runs} different runs span {inputs} input{'s' * (inputs > 1)}, so checks "
+            f"Only {runs} {kind} runs span {inputs} input{'s' * (inputs > 1)}, so checks "
             f"here are themselves uncertain. Aim for {max(20, 10 * inputs)} or more.",
         )
     tested = 0 if validation is None else len(validation.rows)
@@ -113,7 +114,7 @@ def _restating_inputs(validation: Validation, X: Array, names: Sequence[str]) ->
     """An input that the output follows exactly, and that itself follows from the other inputs."""
     rows, y = validation.rows[:_COMPARED_RUNS], validation.observed[:_COMPARED_RUNS]
     ranks = stats.rankdata(np.c_[X[rows], y], axis=0)
-    for k in np.flatnonzero(input_dependence(ranks[:, :-1])):
+    for k in np.flatnonzero(input_dependence(ranks[:, :-1])).tolist():
         if abs(np.corrcoef(ranks[:, k], ranks[:, -1])[0, 1]) > _IN_STEP:
             yield Remark(
                 "caution",

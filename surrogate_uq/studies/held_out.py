@@ -65,9 +65,9 @@ def accuracy(
     r2, at_least = float(validation.r2.value), float(validation.r2.quantile(0.025))
     rmse, errors = float(validation.rmse.value), np.abs(validation.observed - validation.mean)
     facts, subject, sentence = {}, "{name}", ""
-    advice = " More runs, placed by `suggest`, would help, unless it is noise; repeats would tell."
+    advice = " More runs would help, unless the output is noisy; a few repeated runs would tell."
     if repeats is not None and len(repeats) - repeats.max() > _FEWEST_REPEATS:
-        advice = " More runs, placed by `suggest`, would help."
+        advice = " More runs, placed by the suggest command, would help."
         if (scatter := _Scatter(validation, repeats)).share > _VISIBLE_SCATTER:
             r2, at_least = float(scatter.r2[0]), float(np.quantile(scatter.r2, 0.025))
             rmse = float(np.sqrt(scatter.misfit[0]))

@@ -67,12 +67,13 @@ class Reach:
             "how {} interact, as too few of their combinations were run": paired,
         }
         hidden = [text.format(listing(names[k] for k in ks)) for text, ks in causes.items() if ks]
+        place = self._in_words(self.sample[variances.sum(1).argmax()])
         count = max(4, 2 * len({tuple(pair) for pair in weighty}))
         yield Finding(
             "caution",
             f"These runs cannot show {', or '.join(hidden)}. The bands allow for that, but the "
-            f"held-out error does not. About {count} more runs, placed by `suggest`, would tell; "
-            f"start at {self._in_words(self.sample[variances.sum(1).argmax()])}.",
+            f"held-out error does not. About {count} more runs, placed by the suggest "
+            f"command, would tell; start at {place}.",
         )
 
     def findings(self) -> Iterator[Finding]:
@@ -115,7 +116,7 @@ class Reach:
         if outside > (0.02 if causes else np.clip(of_all, 0.1, 0.3)):
             share = percent(outside).capitalize()
             facts = f"{share} of the input distribution lies outside the runs."
-            advice = [] if tied else ["`suggest` places runs there."]
+            advice = [] if tied else ["The suggest command places runs there."]
             yield Finding(
                 "poor" if outside > 0.3 else "caution", " ".join([facts, *causes, *advice])
             )
@@ -126,7 +127,7 @@ class Reach:
                 "caution",
                 f"{percent(self.study.extrapolating).capitalize()} of the variance comes from "
                 "tails of the inputs past the runs, where trends are assumed to carry on. "
-                "Quantiles are safer. `space_filling` with tails=True places runs there.",
+                "Quantiles are safer. A design from space_filling(tails=True) reaches further.",
             )
 
     def _wider_bands(self) -> Iterator[tuple[str, Remark]]:

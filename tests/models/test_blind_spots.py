@@ -73,7 +73,17 @@ def test_the_lowest_unseen_terms_are_those_of_the_textbook():
 
 def test_space_filling_designs_hide_nothing():
     X = qmc.LatinHypercube(3, rng=0).random(900)
-    assert all(unseen(each) is None for each in (X[:4], X, X.round(2), np.exp(9 * X)))
+    assert all(
+        unseen(each) is None
+        for each in (X[:4], X, X.round(2), np.exp(9 * X), stats.cauchy.ppf(X[:30]))
+    )
+
+
+def test_settings_that_were_measured_still_form_levels():
+    measured = FACTORIAL + np.random.default_rng(0).uniform(-0.005, 0.005, FACTORIAL.shape)
+    terms = unseen(measured)
+    assert terms.inputs[terms.degrees == 2].tolist() == [[k, k] for k in range(5)]
+    assert terms(torch.tensor(measured)).abs().max() < 0.08  # the steepest slope is 7.3
 
 
 def test_a_level_that_few_of_many_runs_have_is_seen():

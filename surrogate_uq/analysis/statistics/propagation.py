@@ -64,6 +64,8 @@ class Propagation(Result):
     moments : Moments or None
         What `mean` and `std` come from, with extra points far out in any heavy tail. For a field,
         or for samples of the inputs, they come from `values`.
+    evenly_spread : bool
+        Whether the points are batches of a Sobol sequence, and not random samples.
     """
 
     values: PathValues
@@ -72,6 +74,7 @@ class Propagation(Result):
     seed: int
     points_per_run: float = 0.0
     moments: Moments | None = None
+    evenly_spread: bool = False
 
     def _estimate(
         self, statistic: Callable[[Array], Array], values: PathValues | None = None, **options: Any
@@ -98,18 +101,26 @@ class Propagation(Result):
 
     @cached_property
     def _squares(self) -> Array:
-        """An expansion's squared deviations, by batch, with Bessel's correction."""
-        assert isinstance(self.values, BasisExpansion)
-        centred, points = self.values - self.values.mean(), self.values.shape[1]
-        return products(centred, centred).clip(0) * points / (points - 1)
+        """Squared deviations by batch, with the variance of the mean that they are taken from.
+
+        Bessel's correction would overshoot on evenly spread points, whose mean is nearly exact.
+        """
+        if self.moments:
+            return self.moments.squares
+        if isinstance(self.values, BasisExpansion):
+            centred = self.values - self.values.mean()
+            means, squares = batch_means(centred), products(centred, centred).clip(0)
+        else:
+            centre, share = self.values.mean(1, keepdims=True), self.values.shape[1] / BATCHES
+            parts = (part - centre for part in np.array_split(self.values, BATCHES, 1))
+            means, squares = np.stack([(p.sum(1), (p**2).sum(1)) for p in parts], 2) / share
+        if self.evenly_spread:
+            return squares + means**2 / (BATCHES - 1)
+        return squares * self.values.shape[1] / (self.values.shape[1] - 1)
 
     def _of_variance(self, f: Callable[[Array], Array]) -> Estimate:
-        if self.moments:
-            options = {"bounds": (0, np.inf), "labels": self._labels}
-            return self._estimate(lambda part: f(part.mean(1)), self.moments.squares, **options)
-        if isinstance(self.values, BasisExpansion):
-            return self._estimate(lambda part: f(part.mean(1)), self._squares, bounds=(0, np.inf))
-        return self._estimate(lambda values: f(values.var(1, ddof=1)), bounds=(0, np.inf))
+        options = {"bounds": (0, np.inf), "labels": self._labels}
+        return self._estimate(lambda part: f(part.mean(1)), self._squares, **options)
 
     @cached_property
     def std(self) -> Estimate:
@@ -396,4 +407,5 @@ def propagate(
         values = replace(values, shift=values.shift + std * normal(rng, std.shape, std))
     outside = outside_share(model.extrapolating(points.inputs), values, moments)
     points_per_run = len(x) / len(model.X_train_) if inputs is None else 0.0
-    return Propagation(values, model.output_names_, outside, seed, points_per_run, moments)
+    sampling = seed, points_per_run, moments, distribution is not None
+    return Propagation(values, model.output_names_, outside, *sampling)

@@ -48,3 +48,10 @@ def test_each_output_has_its_own_moments(tmp_path):
     found = suq.load(tmp_path / "result.h5")
     assert np.isnan(found.at(0).std.value)
     assert found.std["y1"].value == found.at(1).std.value == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("outputs", [1, 40])
+def test_evenly_spread_points_do_not_inflate_the_spread(outputs):
+    model = known(lambda X: X * np.ones(outputs), 1)
+    std = suq.propagate(model, {"a": stats.uniform()}, n=2048, paths=2).std
+    np.testing.assert_allclose(std.value, 12**-0.5, rtol=5e-5)
