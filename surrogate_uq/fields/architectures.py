@@ -20,7 +20,7 @@ from surrogate_uq.fields.latent import LatentPoint, joint_model
 from surrogate_uq.fields.layout import FieldLayout
 from surrogate_uq.fields.low_fidelity import LowFidelity
 from surrogate_uq.fields.process import FieldProcess, FrontEnd
-from surrogate_uq.fields.shared_gp import Band, SharedGP
+from surrogate_uq.fields.shared_gp import MOST_ROWS, Band, SharedGP
 from surrogate_uq.fields.sweeps import Sweeps, can_sweep
 from surrogate_uq.models.exact.estimator import ExactGP
 from surrogate_uq.numerics.linalg import identity_like
@@ -108,6 +108,8 @@ class Architecture:
         self, runs: TrainingFields, reached: Tensor, rng: np.random.Generator
     ) -> TrainingFields:
         """The runs with predictions where they do not reach."""
+        if len(reached) > MOST_ROWS:  # they come in random order, and the GP would use no more
+            runs, reached = runs.take(list(range(MOST_ROWS))), reached[:MOST_ROWS]
         features, layout = self._features(runs, rng), runs.outputs
         z = features(runs.u)[0]
 

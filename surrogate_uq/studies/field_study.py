@@ -24,7 +24,6 @@ from surrogate_uq.fields.estimator import FieldSurrogate
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 from surrogate_uq.studies.field_questions import FieldQuestions
-from surrogate_uq.studies.field_verdict import PooledScores as PooledScores
 from surrogate_uq.studies.field_verdict import judge_predictions
 from surrogate_uq.studies.questions import QUANTILES
 from surrogate_uq.studies.study import OutputStatistics, output_statistics

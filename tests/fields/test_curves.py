@@ -61,9 +61,9 @@ def test_aligned_paths_are_functions_that_match_the_posterior(pulse, tmp_path):
     assert (np.abs(values.mean(0) - posterior.mean) < 0.3 * posterior.std)[wide].all()
     np.testing.assert_allclose(values.std(0)[wide], posterior.std[wide], rtol=0.3)
     np.testing.assert_allclose(paths(new[1:]), values[:, 1:], atol=1e-7)
-    x, step, weights = torch.tensor(new, requires_grad=True), np.array([1e-7, 0, 0]), PULSE.grid
+    x, step, weights = torch.tensor(new, requires_grad=True), np.array([1e-5, 0, 0]), PULSE.grid
     (gradient,) = torch.autograd.grad((paths(x)[0] @ torch.tensor(weights)).sum(), x)
-    slope = (paths(new + step) - paths(new - step))[0] @ weights / 2e-7
+    slope = (paths(new + step) - paths(new - step))[0] @ weights / 2e-5
     np.testing.assert_allclose(gradient[:, 0], slope, rtol=1e-3)
     suq.save(pulse, tmp_path / "model.h5")
     loaded = suq.load(tmp_path / "model.h5")
