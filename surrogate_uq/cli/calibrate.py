@@ -66,8 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
     content, model = open_model(arguments.archive, arguments.device)
     model = model.pointwise() if gives_field(model) and hasattr(model, "pointwise") else model
     values = read_measurements(model, table, getattr(content, "units", Units()))
-    studied = getattr(getattr(content, "asked", content), "inputs", None)
-    priors, fixed = read_priors(arguments.priors, studied, model, table)
+    priors, fixed = read_priors(arguments.priors, getattr(content, "inputs", None), model, table)
     noise = read_noise(arguments.noise, [n for n in model.output_names_ if n in values], table)
     for sentence in [*table.notes, *(guess.text for guess in table.guesses)]:
         note(sentence)

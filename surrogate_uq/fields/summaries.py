@@ -12,6 +12,7 @@ from torch import Tensor
 
 from surrogate_uq.core.messages import listing
 from surrogate_uq.core.process import Draws
+from surrogate_uq.core.units import split_unit
 from surrogate_uq.fields.process import Wrapper
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import map_rows
@@ -78,6 +79,7 @@ class Summary:
                     f"{name!r} needs a level, as in first_crossing({quantities[0]}, 1)"
                 )
         quantity = quantity.strip() or (quantities[0] if len(quantities) == 1 else "")
+        quantity = {split_unit(each)[0]: each for each in quantities}.get(quantity, quantity)
         if quantity not in quantities:
             example = f"{match[1]}({quantities[0]})"
             raise ValueError(f"{name!r} must name one of {listing(quantities)}, as in {example}")

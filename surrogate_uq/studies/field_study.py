@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from surrogate_uq.analysis.inputs import Inputs
 from surrogate_uq.analysis.reliability.probability import FailureProbability, failure_probability
 from surrogate_uq.analysis.statistics.monte_carlo import BATCHES, MOST_VALUES
 from surrogate_uq.analysis.statistics.propagation import propagate
@@ -108,12 +109,12 @@ class FieldStudy(Result):
     summaries, summary_sobol, probabilities
         The statistics of numbers such as "peak(v)", their Sobol indices, and the probability of
         passing each threshold.
-    asked
-        The `inputs`, those of them that were `assumed` uniform, and the other questions.
+    inputs, asked
+        The input distributions, if there are any; and all that the study was asked.
     extrapolating
         The share of the input distribution that lies outside the runs.
     source, packings, failed, units, notes, guesses
-        As in the `Runs` that were studied; `failed` is their number.
+        As in the `Runs` that were studied.
     """
 
     source: str
@@ -125,7 +126,7 @@ class FieldStudy(Result):
     std: Estimate | None = None
     asked: FieldQuestions = field(default_factory=FieldQuestions)
     units: Units = field(default_factory=Units)
-    failed: int = 0
+    failed_inputs: Array | None = None
     extrapolating: float = 0.0
     quantiles: dict[str, Estimate] = field(default_factory=dict)
     sobol: SobolIndices | None = None
@@ -139,7 +140,15 @@ class FieldStudy(Result):
         """The study of a fitted model, without its statistics."""
         known = runs.source, runs.notes, runs.packings, model, runs.guesses
         asked = asked or FieldQuestions.of(runs)
-        return cls(*known, asked=asked, units=runs.units, failed=len(runs.failed))
+        return cls(*known, asked=asked, units=runs.units, failed_inputs=runs.failed)
+
+    @property
+    def inputs(self) -> Inputs | None:
+        return self.asked.inputs
+
+    @property
+    def failed(self) -> Array:
+        return self.model.X_train_[:0] if self.failed_inputs is None else self.failed_inputs
 
     def _points(self, wanted: int, copies: int) -> int:
         """A power of two that keeps so many copies of the paths' values within memory."""
@@ -215,10 +224,10 @@ class FieldStudy(Result):
         if self.extrapolating > _OUTSIDE[0]:
             text = f"{percent(self.extrapolating)} of the input distribution lies outside the runs."
             yield Finding("poor" if self.extrapolating > _OUTSIDE[1] else "caution", text)
-        if self.failed:
-            attempted = self.failed + len(self.model.X_train_)
-            text = f"{self.failed:,} of {attempted:,} runs failed, and the others fill in for them."
-            yield Finding("caution" if self.failed > max(1, attempted / 5) else "note", text)
+        if failed := len(self.failed):
+            attempted = failed + len(self.model.X_train_)
+            text = f"{failed:,} of {attempted:,} runs failed, and the others fill in for them."
+            yield Finding("caution" if failed > max(1, attempted / 5) else "note", text)
 
     @cached_property
     def verdict(self) -> Verdict:

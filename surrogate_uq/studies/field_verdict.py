@@ -84,7 +84,9 @@ def scores_by_output(model: FieldSurrogate) -> dict[str, PooledScores]:
         return {}
     if where is None:
         y = torch.from_numpy(model.y_train_.reshape(len(model.y_train_), -1))
-        return {"y": PooledScores(validation, FieldLayout.of(y, model.output_shape_).channels == 1)}
+        alike = FieldLayout.of(y, model.output_shape_).channels == 1
+        # A model from an archive of format 1 has no `held_out_`, and keeps the scores that it had.
+        return {"y": PooledScores(validation, alike and model.held_out_ is not None)}
     shape = len(validation.rows), *where.shape, -1
     arrays = {f.name: getattr(validation, f.name) for f in fields(validation)}
     arrays = {n: a for n, a in arrays.items() if np.shape(a) == validation.observed.shape}

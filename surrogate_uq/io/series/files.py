@@ -15,7 +15,7 @@ from surrogate_uq.fields.coordinates import Coordinates
 from surrogate_uq.io.field_runs import names_a_coordinate
 from surrogate_uq.io.parsing.layout import match_name
 from surrogate_uq.io.roles import named_as_label
-from surrogate_uq.io.series.found import FEWEST_POINTS, Found, Samples
+from surrogate_uq.io.series.found import FEWEST_POINTS, Found, Samples, counts_points
 from surrogate_uq.io.tables import Table, read_table
 from surrogate_uq.numerics.tensors import Array
 
@@ -30,40 +30,38 @@ class _Contents(NamedTuple):
     units: dict[str, str]
 
 
+def _along(table: Table, numbers: dict[str, Array]) -> list[str]:
+    """The time, or else the first column; or x, y and z, if that does not run along a curve."""
+    first = next(filter(names_a_coordinate, numbers), next(iter(numbers)))
+    steps = np.diff(numbers[first])
+    turns, stalls = (steps > 0).any() and (steps < 0).any(), np.mean(steps == 0) > 0.5
+    space = [name for name in [*numbers][:3] if name in map(table.match, "xyz")]
+    if len(space) > 1 and (turns or stalls):
+        return space
+    if turns:
+        raise TableError(f"{table.source}: {first!r} rises and falls; name the time with --over")
+    return [first]
+
+
 def _curve_file(path: Path, outputs: Sequence[str], over: Sequence[str]) -> _Contents:
     table = read_table(path)
     numbers = {name: table.numbers(name) for name in table.names if table.is_numeric(name)}
-    if len(numbers) < 2:
-        raise TableError(f"{path.name} needs a column for the coordinate, and one for each output")
+    if len(numbers) < 2 or len(table.rows) < 2:
+        raise TableError(f"{path.name} needs several rows, of a coordinate and an output")
     if all(name.startswith("column") for name in numbers):  # without a header, the user names them
         first, *rest = numbers.values()
         rest = [values for values in rest if not np.array_equal(values, first)]
-        if (
-            len(rest) == len(outputs or rest)
-            and len(over) < 2
-            and not any(map(table.match, outputs))
-        ):
-            names = outputs or (
-                ["y"] if len(rest) == 1 else [f"y{k + 1}" for k in range(len(rest))]
-            )
+        names = tuple(outputs or (f"y{k + 1}" if rest[1:] else "y" for k in range(len(rest))))
+        if rest and len(rest) == len(names) and not (over[1:] or any(map(table.match, names))):
             samples = Samples(first[:, None], np.column_stack(rest))
-            return _Contents(tuple(over) or ("t",), tuple(names), samples, {})
-    free = [name for name in numbers if not named_as_label(name)] or list(numbers)
-    space = [name for axis in "xyz" if (name := table.match(axis)) in free[:3]]
-    along = [*map(table.find, over)] or [*filter(names_a_coordinate, free), *free][:1]
-    steps = np.diff(numbers[along[0]])
-    if (not over and (steps > 0).any() and (steps < 0).any()) or (
-        len(space) > 1 and not over and 2 * np.sum(steps == 0) > len(steps)
-    ):
-        if len(space) < 2:
-            raise TableError(
-                f"{path.name}: {along[0]!r} rises and falls; name the coordinates with --over"
-            )
-        along = space
+            return _Contents(tuple(over) or ("t",), names, samples, {})
+    free = {n: v for n, v in numbers.items() if not (named_as_label(n) and counts_points(n, v))}
+    free = free if len(free) > 1 else numbers
+    along = [*map(table.find, over)] or _along(table, free)
     places = np.column_stack([*map(table.numbers, along)])
-    results = [*map(table.find, outputs)] or [
-        name for name in free if not (numbers[name][:, None] == places).all(0).any()
-    ]
+    others = [name for name, v in free.items() if not (v[:, None] == places).all(0).any()]
+    if not (results := [*map(table.find, outputs)] or others):
+        raise TableError(f"{path.name} has no column besides {listing(along)}")
     samples = Samples(places, np.column_stack([*map(table.numbers, results)]))
     units = table.units_of({name: name for name in (*along, *results)})
     return _Contents(tuple(along), tuple(results), samples, dict(units.columns))

@@ -9,10 +9,17 @@ import torch
 from surrogate_uq.fields.coordinates import Coordinates
 from surrogate_uq.fields.interpolation import Stencil
 from surrogate_uq.fields.resampling import common_grid, in_order, on_grid
+from surrogate_uq.io.roles import named_as_label
 from surrogate_uq.io.tables import Table
 from surrogate_uq.numerics.tensors import Array, to_numpy
 
 FEWEST_POINTS = 8  # in a curve that is found without being named
+
+
+def counts_points(name: str, values: Array) -> bool:
+    """Whether a column only numbers the steps or the nodes."""
+    whole = not np.nansum(values % 1)
+    return whole and (named_as_label(name) or bool(np.median(np.diff(values)) == 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from surrogate_uq.core.messages import TableError, listing
 from surrogate_uq.core.runs import FEWEST_RUNS
 from surrogate_uq.io.field_runs import names_a_coordinate
 from surrogate_uq.io.roles import named_as_label
-from surrogate_uq.io.series.found import FEWEST_POINTS, Found, Samples
+from surrogate_uq.io.series.found import FEWEST_POINTS, Found, Samples, counts_points
 from surrogate_uq.io.tables import Table
 from surrogate_uq.numerics.tensors import Array
 
@@ -155,9 +155,7 @@ def _varying(long: _LongTable, names: list[str], over: list[str]) -> list[str]:
         name
         for name in names
         if (values := long.numbers(name)) is not None
-        and not (
-            names_a_coordinate(name) or named_as_label(name) or np.median(np.diff(values)) == 1
-        )
+        and not (names_a_coordinate(name) or counts_points(name, values))
         and not (shared and long.is_constant_in(name, places))
     ]
 

@@ -201,7 +201,7 @@ def _results(study: FieldStudy) -> dict[str, Any]:
         "type": "FieldStudy",
         "source": study.source,
         "outputs": study.packings["outputs"].names,
-        "failed_runs": study.failed,
+        "failed_runs": len(study.failed),
         "units": {**study.units.general, **study.units.columns},
         "assumed_uniform": study.asked.assumed,
         "extrapolating": study.extrapolating,

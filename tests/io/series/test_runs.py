@@ -54,6 +54,10 @@ def test_a_long_table_is_found_without_being_told(arrange):
     assert len(runs.X) == 7 and "84 rows are 7 runs" in runs.guesses[0].text
 
 
+def test_every_result_is_an_output():
+    check(select_series(table_of(long().eval("i = 2 * v"))), outputs=("v", "i"))
+
+
 def test_steps_and_lengths_may_differ():
     runs = select_series(table_of(long(ragged)), ["v"])
     check(runs)
