@@ -18,10 +18,15 @@ from surrogate_uq.numerics.tensors import map_rows
 from surrogate_uq.records import record
 
 _NODES = 40  # equally likely values of each latent Gaussian; they reach its 1.25% tails
+_LEAST_ROOM = 1e-300  # avoids 0 / 0 where the outcome is certain
 
 
 def _probit(values: Tensor) -> Tensor:
     return torch.erfc(values * -(0.5**0.5)) / 2
+
+
+def _expected_probit(f: Mixture) -> Tensor:
+    return _probit(f.means / (1 + f.variances).sqrt()).mean(0)
 
 
 @record("probit_latent")
@@ -70,13 +75,16 @@ class ProbitProcess(Process):
     latent: Process
 
     def mean(self, x: Tensor) -> Tensor:
-        noisy = self.latent.marginals(x, True)
-        return _probit(noisy.means / noisy.variances.sqrt()).mean(0)
+        return _expected_probit(self.latent.marginals(x, False))
 
     def marginals(self, x: Tensor, noise: bool) -> Mixture:
+        """Equally likely probabilities, drawn a little towards 0 or 1 to make their mean exact."""
         f = self.latent.marginals(x, False)
         nodes = x.new_tensor(special.ndtri((np.arange(_NODES) + 0.5) / _NODES))
         chances = _probit(f.means + nodes[:, None, None, None] * f.variances.sqrt()).flatten(0, 1)
+        missing = _expected_probit(f) - chances.mean(0)
+        room = torch.where(missing > 0, 1 - chances, chances)
+        chances = chances + missing * room / room.mean(0).clamp_min(_LEAST_ROOM)
         return Mixture(chances, torch.zeros_like(chances))
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:

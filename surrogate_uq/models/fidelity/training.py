@@ -19,7 +19,7 @@ from surrogate_uq.models.replicates import distinct_rows
 from surrogate_uq.numerics.random import permutation
 
 _FEWEST_FOR_SCALE = 3  # a level with fewer runs takes the mean and spread of the one below it
-_MOST_SETTINGS, _MOST_ENTRIES = 32, 2**24  # the joint matrices then take at most 128 MB
+_MOST_SETTINGS, _MOST_ENTRIES = 16, 2**24  # the joint matrices then take at most 128 MB
 _MOST_LINK_ROWS = 200  # plenty for the twenty or so hyperparameters of a link
 _ERROR_DRAWS = 256  # they give a variance to 9%, and serve only to learn hyperparameters
 _LEAST_GAIN = 1.0  # in log evidence, for a link to be used

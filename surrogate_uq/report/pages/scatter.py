@@ -28,7 +28,7 @@ def _blocks(found: Scatter) -> list[Block]:
         DataTable(header, rows, "The mean response is the average of many runs at one input."),
     ]
     if found.drivers is None:
-        return [*blocks, f"The model finds the scatter of {name} to be of one size throughout."]
+        return [*blocks, f"The model takes the scatter of {name} to be the same everywhere."]
     names, order = found.drivers.labels or (), np.argsort(-found.drivers.value)[:_MOST_DRIVERS]
     shares = [
         [names[k], f"{found.drivers[k].value:.2f}", interval(found.drivers[k])] for k in order

@@ -59,7 +59,7 @@ def test_a_sharp_boundary_gives_sure_probabilities_that_the_paths_share(fitted, 
     assert log_loss(cracks(X), chances[:, 0]) < log_loss(cracks(X), laplace.predict_proba(X))
     assert np.mean((fitted.predict(X) == "cracked") == cracks(X)) > 0.9
     np.testing.assert_allclose(fitted.sample_paths(2048)(X).mean(0), chances[:, 1], atol=0.05)
-    np.testing.assert_allclose(fitted.probability_.posterior(X).mean, chances[:, 1], atol=0.01)
+    np.testing.assert_allclose(fitted.probability_.posterior(X).mean, chances[:, 1], atol=1e-12)
     suq.save(fitted, tmp_path / "model.h5")
     loaded = suq.load(tmp_path / "model.h5")
     np.testing.assert_allclose(loaded.predict_proba(X), chances, atol=1e-9)
