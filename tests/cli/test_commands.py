@@ -79,7 +79,7 @@ def test_the_archive_alone_gives_the_same_report_and_results(fitted, tmp_path):
     html = (tmp_path / "report.html").read_text("utf-8")
     assert html == (folder / "report.html").read_text("utf-8")
     assert "<b>" not in html
-    assert html.count('src="') == html.count('src="data:') == 9
+    assert html.count('src="') == html.count('src="data:') == 11
     shown = json.loads(run("show", folder / "study.h5", "--json")[1])
     assert shown | {"files": result["files"]} == result
     assert "Model comparison" in run("show", folder / "study.h5")[1]
