@@ -33,6 +33,9 @@ from surrogate_uq.numerics.tensors import Array, to_numpy
 
 _SEARCH_ROWS, _ROWS_PER_LEVEL = 120, 6  # the larger number serves to compare scales and starts
 _MOST_ROWS = 500  # that refine the places; with more runs, their uncertainty no longer counts
+# A log thins out evenly spread runs at one end. With more runs than this, that costs more detail
+# than a pilot can see, so only inputs whose runs are spread over decades are logged.
+_MOST_JUDGED = 20 * _SEARCH_ROWS
 _REFINING_STEPS = 20
 _MOST_OUTPUTS = 4  # more are replaced by as many principal components
 _FLOOR = 0.01  # a log is exact down to this share of the smallest run
@@ -197,6 +200,8 @@ def learn_features(
     reals, logged = sample.reals, np.zeros(d, dtype=bool)
     shifts = np.where(loggable & (lowest == 0), least_positive, 0)
     scales = Scales.of(sample.x[:, reals], loggable[reals], shifts[reals])
+    if ranks.total(len(x)) > _MOST_JUDGED:
+        scales = scales._replace(possible=scales.spread)
     seen = {
         k: ranks.max((x[:, k, None] == x.new_tensor(column.codes)).any(0).to(x.dtype))
         .bool()

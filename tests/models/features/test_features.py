@@ -168,3 +168,11 @@ def test_noisy_samples_keep_the_shape_of_the_noise_through_every_wrapper():
     assert (
         stats.skew(model.sample_paths(400).draws.observe(x, np.random.default_rng(1)), None) > 0.7
     )
+
+
+def test_many_runs_are_logged_only_where_they_are_spread_over_decades():
+    even, exponent = torch.from_numpy(np.random.default_rng(0).uniform(0.001, 1, (2, 3000)))
+    x = torch.stack([even, 1e4**exponent], 1)
+    y = x.log().sum(1, keepdim=True)
+    assert learn_features(x[:200], y[:200], "ab", {}).names == ("log(a)", "log(b)")
+    assert learn_features(x, y, "ab", {}).names == ("a", "log(b)")
