@@ -1,4 +1,4 @@
-"""The exports of the default model on 200 runs of the borehole function: error, speed and size."""
+"""The exports of the default model on 200 runs: error, speed and size."""
 
 import runpy
 import subprocess
@@ -19,8 +19,11 @@ import surrogate_uq as suq
 from experiments.benchmarks.harness import timed, write_table
 from experiments.browser import chromium
 from problems.borehole import BOREHOLE
+from problems.ishigami import ISHIGAMI
+from surrogate_uq.numerics.tensors import Array
 
 RUNS, POINTS, REPEATS = 200, 200, 9
+PROBLEMS = {"Borehole": BOREHOLE, "Ishigami": ISHIGAMI}
 X_NEW = BOREHOLE.sample(256)[:POINTS]
 
 # Prints each point's answers, and then the microseconds for a mean alone and with its std.
@@ -29,7 +32,7 @@ _DRIVER = r"""
 #include <time.h>
 void model_predict(const double *x, double *mean, double *std);
 int main(void) {
-    static double x[POINTS][8];
+    static double x[POINTS][INPUTS];
     double mean, std;
     if (fread(x, sizeof x, 1, stdin) != 1) return 1;
     for (int k = 0; k < POINTS; k++) {
@@ -61,23 +64,24 @@ requestAnimationFrame(() => {
 
 
 @cache
-def _model() -> suq.AutoSurrogate:
-    return suq.AutoSurrogate().fit(*BOREHOLE.runs(RUNS))
+def _model(problem: str) -> suq.AutoSurrogate:
+    return suq.AutoSurrogate().fit(*PROBLEMS[problem].runs(RUNS))
 
 
 @contextmanager
-def _exported(*suffixes: str) -> Iterator[Path]:
+def _exported(problem: str, *suffixes: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         for suffix in suffixes:
-            suq.export(_model(), Path(folder, f"model{suffix}"))
+            suq.export(_model(problem), Path(folder, f"model{suffix}"))
         yield Path(folder)
 
 
-def _compiled(folder: Path) -> Any:
+def _compiled(folder: Path, X: Array) -> Any:
     (folder / "main.c").write_text(_DRIVER)
-    build = ["cc", "-std=c99", "-O2", f"-DPOINTS={POINTS}", "model.c", "main.c", "-lm"]
+    sizes = f"-DPOINTS={len(X)}", f"-DINPUTS={X.shape[1]}"
+    build = ["cc", "-std=c99", "-O2", *sizes, "model.c", "main.c", "-lm"]
     subprocess.run(build, cwd=folder, check=True)
-    printed = subprocess.check_output([folder / "a.out"], input=X_NEW.tobytes())
+    printed = subprocess.check_output([folder / "a.out"], input=X.tobytes())
     return np.loadtxt(printed.decode().splitlines())
 
 
@@ -86,10 +90,13 @@ def agreement() -> None:
     import fmpy
     import onnxruntime
 
-    model, found = _model(), dict[str, Any]()
-    with _exported(".py", ".c", ".onnx", ".fmu", ".html") as folder, chromium() as browser:
+    model, found = _model("Borehole"), dict[str, Any]()
+    with (
+        _exported("Borehole", ".py", ".c", ".onnx", ".fmu", ".html") as folder,
+        chromium() as browser,
+    ):
         found[".py"] = runpy.run_path(str(folder / "model.py"))["predict"](X_NEW)
-        found[".c"] = _compiled(folder)[:-1].T
+        found[".c"] = _compiled(folder, X_NEW)[:-1].T
         session = onnxruntime.InferenceSession(folder / "model.onnx")
         found[".onnx"] = session.run(["mean", "std"], {"X": X_NEW})
         timed_rows = np.column_stack([np.arange(POINTS), X_NEW]).copy(order="C")
@@ -112,25 +119,27 @@ def agreement() -> None:
     write_table("export", "agreement", ["Format", "Mean", "Standard deviation", "Size (MB)"], table)
 
 
-def _scikit_learn() -> list[str]:
-    """Its time does not depend on the hyperparameters, so they are not searched for."""
-    X, y = BOREHOLE.runs(RUNS)
+def _one_point(problem: str) -> list[str]:
+    """Scikit-learn's time does not depend on its hyperparameters, so they are not searched for."""
+    (X, y), new = PROBLEMS[problem].runs(RUNS), PROBLEMS[problem].sample(256)[:POINTS]
     kernel = ConstantKernel() * RBF(X.std(0)) + WhiteKernel()
     gp = GaussianProcessRegressor(kernel, normalize_y=True, optimizer=None).fit(X, y)
 
-    def microseconds(return_std: bool) -> str:
-        seconds = timed(lambda: [gp.predict(x[None], return_std) for x in X_NEW], REPEATS)[1]
-        return f"{1e6 * seconds / POINTS:.0f}"
+    def microseconds(return_std: bool) -> float:
+        return (
+            1e6 / POINTS * timed(lambda: [gp.predict(x[None], return_std) for x in new], REPEATS)[1]
+        )
 
-    return [microseconds(False), microseconds(True)]
+    with _exported(problem, ".c") as folder:
+        mean, both = _compiled(folder, new)[-1]
+    taken = mean, microseconds(False), both, microseconds(True)
+    return [problem, _model(problem).best_name_, *(f"{each:.0f}" for each in taken)]
 
 
 def times() -> None:
-    with _exported(".py", ".c", ".html") as folder:
-        rows = [["scikit-learn, one GP", *_scikit_learn()]]
-        rows.append(["The C export", *(f"{each:.0f}" for each in _compiled(folder)[-1])])
-        write_table("export", "point", ["One point", "Mean (μs)", "With its std (μs)"], rows)
-
+    header = ["Function", "Model", "Mean: C", "scikit-learn", "With its std: C", "scikit-learn"]
+    write_table("export", "point", header, list(map(_one_point, PROBLEMS)))
+    with _exported("Borehole", ".py", ".html") as folder:
         program = f"import model; model.predict([{X_NEW[0].tolist()}])"
         run = [sys.executable, "-B", "-c", program]  # -B: never from cached bytecode
         cold = timed(lambda: subprocess.run(run, cwd=folder, check=True), REPEATS)[1]

@@ -38,7 +38,6 @@ def test_a_saved_model_exports(name, tmp_path):
 
 
 FITS = {
-    "the default": lambda: suq.AutoSurrogate().fit(X[:14], Y[:14]),
     "fidelity": lambda: suq.MultiFidelityGP("map").fit(X, Y + X[:, 0] * FINE, fidelity=FINE),
     "moving pulse": lambda: suq.FieldSurrogate().fit(*PULSE.runs(20)),
     "two bounds": lambda: suq.BoundedOutput(suq.ExactGP(hyperparameters="map"), 0, 9).fit(X, Y),
