@@ -24,9 +24,10 @@ plugins:
             docstring_options: { warnings: false }
             docstring_section_style: list
             heading_level: 1
-            inherited_members: [fit, predict, plot, to_frame]
+            inherited_members: [fit, predict, posterior, plot, plot_surface, gradient, to_frame]
             filters: ["!^_"]
             merge_init_into_class: true
+            separate_signature: true
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -30,8 +30,10 @@ def _of_mean(model: Surrogate, x: Tensor) -> Array:
 
 
 def gradient(model: Surrogate, X: Any, paths: int) -> Estimate:
-    """Autograd gives the mean's gradient exactly. It would need a pass for each sampled function,
-    so these are differenced, and only their deviations from each other are used."""
+    """The mean's gradient by autograd, and its uncertainty by differences of sampled functions.
+
+    Autograd would need a pass for each function.
+    """
     require_count("paths", paths, minimum=2)
     x, shape, runs = model.checked_inputs(X).detach(), model.output_shape_, model.X_train_
     if runs.ndim > 2 or math.prod(shape) > MOST_PLAIN_OUTPUTS:

@@ -133,7 +133,7 @@ class Graph:
         return np.broadcast_to(self._add(op, squeezed, views).reshape(small), shape)
 
     def reduce(self, op: str, value: Value) -> Value:
-        """ "add", "mul", "max" or "min" over the last axis."""
+        """Over the last axis, by "add", "mul", "max" or "min"."""
         if is_constant(value):
             return np.asarray(REDUCTIONS[f"reduce_{op}"](value, -1))
         if value.shape[-1] == 1:

@@ -87,7 +87,7 @@ class _Writer:
             return f"({literal(node.data[view.offset])})"
         return f"{self.array(view.node)}[{_index(view.offset, view.strides, counters)}]"
 
-    def loop(self, counter: str, end: object, body: Sequence[str], start: object = 0) -> list[str]:
+    def loop(self, counter: str, end: object, body: Sequence[str], start: int = 0) -> list[str]:
         head = f"for ({self.dialect.whole} {counter} = {start}; {counter} < {end}; {counter}++) {{"
         return [head, *(f"    {line}" for line in body), "}"]
 

@@ -2,17 +2,17 @@
 
 import re
 
+from surrogate_uq.core.result import Result
 from surrogate_uq.report.describe import describe, has_page
-from surrogate_uq.report.frames import frame_for
 from surrogate_uq.report.render import to_html
 
 _MOST_ROWS = 40
 
 
-def display(result: object) -> str:
+def display(result: Result) -> str:
     """Its report, styled without touching the rest of the notebook; failing that, its table."""
     if not has_page(result):
-        return frame_for(result).to_html(max_rows=_MOST_ROWS, notebook=True)
+        return result.to_frame().to_html(max_rows=_MOST_ROWS, notebook=True)
     head, _, body = to_html(describe(result)).partition("<body>")
     css = re.sub(r"(?m)^(:root|body) ", "& ", head.partition("<style>")[2].partition("</style>")[0])
     scoped = f".surrogate-uq {{ {css} & {{ margin: 0; padding: 1rem; }} nav {{ display: none; }} }}"
