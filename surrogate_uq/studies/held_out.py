@@ -25,15 +25,17 @@ class _Scatter:
         within = y - (np.bincount(repeats, y) / counts)[repeats]
         terms = within**2, (y - validation.mean) ** 2, (y - y.mean()) ** 2
         sums = np.stack([counts, *(np.bincount(repeats, term) for term in terms)], 1)
-        weights = np.random.default_rng(0).exponential(size=(_RESAMPLES, len(counts)))
-        weights[0] = 1  # the estimate, and then its Bayesian bootstrap
+        rng, freedom = np.random.default_rng(0), len(y) - len(counts)
+        weights = rng.exponential(size=(_RESAMPLES, len(counts)))
+        variance = np.sum(within**2) / np.r_[freedom, rng.chisquare(freedom, _RESAMPLES - 1)]
+        weights[0] = 1  # the estimate, and then draws from its posterior
         runs, pure, error, spread = (weights @ sums).T
-        variance = pure / (runs - weights.sum(1))
+        pure += variance * weights.sum(1)  # the mean of each setting's repeats scatters too
         # The difference is itself noisy, so it is not believed below its own standard error.
-        misfit = error / runs - variance
+        misfit = (error - pure) / runs
         self.misfit: Array = np.maximum(misfit, misfit.std())
         self.std, self.share = float(np.sqrt(variance[0])), float(variance[0] / y.var())
-        self.r2: Array = 1 - self.misfit / np.maximum(spread / runs - variance, self.misfit)
+        self.r2: Array = 1 - self.misfit / np.maximum((spread - pure) / runs, self.misfit)
 
 
 def _against_tolerance(errors: Array, rmse: float, tolerance: float) -> tuple[Level, str]:

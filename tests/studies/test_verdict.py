@@ -12,7 +12,7 @@ import surrogate_uq as suq
 from surrogate_uq.analysis.scores import Validation
 from surrogate_uq.report.describe import describe
 from surrogate_uq.report.render import to_html, to_json, to_text
-from surrogate_uq.studies.held_out import accuracy, calibration
+from surrogate_uq.studies.held_out import accuracy, calibration, far_misses
 from surrogate_uq.studies.pipeline import run_study
 
 A, B, NOISE = np.random.default_rng(0).random((3, 60))
@@ -101,7 +101,7 @@ def test_correlated_distributions_get_no_sobol_indices(study_of):
 def test_a_faulty_run_is_named_by_its_row(study_of):
     study = study_of(y=SMOOTH + 0.01 * NOISE + 1.0 * (np.arange(60) == 7))
     assert levels(study)[0] != "good"
-    assert "far outside its band in row 9 " in said(study)
+    assert "leaves out row 9 " in said(study)
 
 
 def test_a_text_column_that_matters_is_pointed_out(study_of):
@@ -192,3 +192,10 @@ def test_a_cauchy_input_leaves_quantiles_but_no_moments():
     page = describe(study)
     assert "no mean or variance exists for 'y'" in said(study) and "n/a" in to_html(page)
     assert "nan" not in to_text(page) and "NaN" not in to_json(page.data)
+
+
+def test_a_run_far_outside_its_band_is_named():
+    missed = scored(0.1, 0.1)
+    missed.observed[7], missed.pit[7] = missed.mean[7] + 2, 1
+    (remark,) = far_misses(missed, np.arange(400) + 2)
+    assert remark.level == "caution" and "in row 9 " in remark.sentence
