@@ -14,6 +14,7 @@ from problems.emulator_suite import REAL_TABLES, real_split, recorded_scores, su
 from problems.problem import Split
 
 PEERS = ("scikit-learn", "GPy", "BoTorch", "OpenTURNS")
+_RECORDED_PEERS = ["scikit_learn", "gpy", "botorch", "openturns_chaos"]
 _FLOOR = 1e-4  # of the outputs' spread: smaller scores count as this
 _TIMED_EVERY = 4  # of the suite's functions
 Scores = dict[str, dict[str, float]]  # by table
@@ -60,6 +61,9 @@ def small(noise: float = 0.0) -> None:
     splits = {name: suite_split(name, noise=noise) for name in recorded_scores().index}
     peers = [peer_scores(name, splits) for name in PEERS]
     best = {name: min(each[name]["crps"] for each in peers) for name in splits}
+    if not noise:  # the suite comes with scores of the same peers, from a set-up of its own
+        recorded = recorded_scores()[_RECORDED_PEERS].min(axis=1)
+        best = {name: min(crps, recorded[name]) for name, crps in best.items()}
     _write("noisy" if noise else "small", auto_scores(splits), best, "Best peer")
 
 

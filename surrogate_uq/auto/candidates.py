@@ -25,6 +25,7 @@ _MANY_INPUTS = 24  # past this, the product kernel takes five times as long as t
 _DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT = 20, 5  # fewer runs say too little about a hidden layer
 _VARYING_NOISE_FROM_ROWS = 50  # fewer runs say too little about how the noise changes
 _VISIBLE_ERROR = 0.03  # of the output's spread; a jump or a kink leaves more than this
+_LARGE_ERROR = 0.2  # of the spread; a jump across many inputs leaves more, and passes for noise
 _WORST_SHARE, _LOCAL_ERROR = 0.1, 0.55  # of the runs, and of the squared error: 0.44 if Gaussian
 _EXACT_FROM_ALL_ROWS = 300  # with more, a polynomial that all the runs reveal shows in a fold too
 _MOSTLY = 0.5  # of the squared error
@@ -60,9 +61,11 @@ class Lead(NamedTuple):
         return bool(local) and self.errs_visibly() and not self._is_scatter()
 
     def misses_structure(self) -> bool:
-        """Whether the error is local, or else more than noise. A jump can pass for noise."""
-        noisy = self.noise_variance > _MOSTLY * self._squared_errors.mean()
-        return self.errs_locally() or (self.errs_visibly() and not noisy)
+        """Whether the error is local, or more than noise, or so large that it may hide a jump."""
+        error = self._squared_errors.mean()
+        large = error > _LARGE_ERROR**2 * self.scores.observed.var() and not self._is_scatter()
+        unexplained = self.errs_visibly() and self.noise_variance < _MOSTLY * error
+        return bool(large or unexplained) or self.errs_locally()
 
     def errs_unevenly(self) -> bool:
         """Whether standardised errors grow along an input or the mean, or towards their ends."""

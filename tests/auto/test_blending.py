@@ -65,7 +65,7 @@ def test_signs_for_the_costly_candidates():
     even, growing = scores(y, y + noise, 0.1), scores(y, y + noise * y, 0.05)
     jump = scores(y, y + (np.abs(y - 0.5) < 0.02), 0.1)
     assert Lead(jump, X, 1).misses_structure() and Lead(even, X, 0).misses_structure()
-    assert not Lead(even, X, 0.01).misses_structure()
+    assert not Lead(scores(y, y + noise / 3, 0.03), X, 0.001).misses_structure()
     assert Lead(growing, X, 0).errs_unevenly() and not Lead(even, X, 0).errs_unevenly()
     repeated = scores(noise * y**3, 0 * y, 0.05)
     assert Lead(repeated, X, 0).errs_locally() and not Lead(repeated, X.round(1), 0).errs_locally()

@@ -1,5 +1,6 @@
 """The free emulators that AutoSurrogate is compared with, on many tables in one process."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,30 +14,31 @@ _MOST_DEGREE, _MOST_TERMS, _HYPERBOLIC_NORM = 12, 3000, 0.75
 
 
 def openturns_chaos(X: Any, y: Any, X_test: Any) -> dict[str, Any]:
-    """Least-angle chaos. Its corrected leave-one-out error picks the degree and is its variance."""
+    """Least-angle chaos on the unit cube, with its degree and variance by leave-one-out."""
     import openturns as ot
 
     ot.Log.Show(ot.Log.NONE)
-
-    def train(x: Any, t: Any) -> Predictor:
-        d = x.shape[1]
-        terms = ot.HyperbolicAnisotropicEnumerateFunction(d, _HYPERBOLIC_NORM)
-        basis = ot.OrthogonalProductPolynomialFactory([ot.LegendreFactory()] * d, terms)
-        box = ot.JointDistribution([ot.Uniform(-0.05, 1.05)] * d)
-        selection = ot.LeastSquaresMetaModelSelectionFactory(ot.LARS(), ot.CorrectedLeaveOneOut())
-        fits = []
-        for degree in range(1, _MOST_DEGREE + 1):
-            if (size := terms.getBasisSizeFromTotalDegree(degree)) > _MOST_TERMS:
-                break
-            strategies = ot.FixedStrategy(basis, size), ot.LeastSquaresStrategy(selection)
-            algorithm = ot.FunctionalChaosAlgorithm(x, t[:, None], box, *strategies)
-            algorithm.run()
-            result = algorithm.getResult()
-            fits.append((min(result.getErrorHistory()), result.getMetaModel()))
-        error, polynomial = min(fits, key=lambda fit: fit[0])
-        return lambda new: (np.array(polynomial(new)), np.full(len(new), error))
-
-    return standardised(train, X, y, X_test, True)
+    start, d = time.perf_counter(), X.shape[1]
+    terms = ot.HyperbolicAnisotropicEnumerateFunction(d, _HYPERBOLIC_NORM)
+    basis = ot.OrthogonalProductPolynomialFactory([ot.LegendreFactory()] * d, terms)
+    cube = ot.JointDistribution([ot.Uniform(0, 1)] * d)
+    selection = ot.LeastSquaresMetaModelSelectionFactory(ot.LARS(), ot.CorrectedLeaveOneOut())
+    fits = []
+    for degree in range(1, _MOST_DEGREE + 1):
+        if (size := terms.getBasisSizeFromTotalDegree(degree)) > _MOST_TERMS:
+            break
+        strategies = ot.FixedStrategy(basis, size), ot.LeastSquaresStrategy(selection)
+        algorithm = ot.FunctionalChaosAlgorithm(X, y[:, None], cube, *strategies)
+        algorithm.run()
+        result = algorithm.getResult()
+        fits.append((min(result.getErrorHistory()), result.getMetaModel()))
+    error, polynomial = min(fits, key=lambda fit: fit[0])
+    return {
+        "seconds": time.perf_counter() - start,
+        "mean": np.ravel(polynomial(X_test)),
+        "std": np.full(len(X_test), max(error, 1e-30) ** 0.5 * y.std()),
+        "predict_seconds": 0.0,
+    }
 
 
 def extra_trees(X: Any, y: Any, X_test: Any) -> dict[str, Any]:

@@ -9,19 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surrogate_uq.numerics.capped_exp import HEADROOM, capped_exp
 from surrogate_uq.numerics.mixture import Mixture
 from surrogate_uq.numerics.tensors import row_blocks
 from surrogate_uq.records import record
 
-HEADROOM = 1.0  # a log scale turns linear this far past the farthest run: a factor of e
 _LARGEST_EXPONENT = 150.0  # keeps variances finite however far a prediction extrapolates
 _SCORES = np.linspace(-7, 7, 57)  # the trapezoid rule over these is a Gaussian expectation
 _CRPS_LEVELS = 128  # quantiles of each component, which give the CRPS to about half a percent
-
-
-def capped_exp(z: Tensor, cap: float) -> Tensor:
-    """exp(z) up to z = `cap`, and its tangent from there on."""
-    return z.clamp_max(cap).exp() * (1 + (z - cap).clamp_min(0))
 
 
 @record("bounds")

@@ -29,11 +29,11 @@ _TOLERANCE_PER_PARAMETER = 0.002  # of Newton's method; the posterior's own spre
 _RESTART_FLOPS = 4e8  # for one Newton step from every start, so large problems get few starts
 
 # Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
-_SAMPLING_FLOPS = 4e9
+_SAMPLING_FLOPS = 6.25e7  # times the square of the model's most chains
 _KERNEL_FLOPS = 1500  # what an entry of K and its gradient cost, beside the n of factorising
 _MOST_SAMPLED_ROWS = 1500
 _LEAPFROGS, _ACCEPTANCE = 4, 0.7  # four first steps make a quarter turn in some thirty dimensions
-_CHAINS, _ITERATIONS = (4, 8), (2, 16)  # fewest and most; each chain adds to a prediction's cost
+_FEWEST_CHAINS, _ITERATIONS = 4, (2, 16)  # the fewest and most iterations
 _START_SHARE = 0.7  # of a Laplace draw's distance from the mode: a full one often overshoots
 _ITERATIONS_BEFORE_DOUBLING = 3  # the chains double only while each keeps this many
 _LAPLACE_DRAWS = 256
@@ -181,9 +181,10 @@ def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) 
 
 def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
     """Chains and iterations."""
-    transitions = int(_SAMPLING_FLOPS / (_gradient_flops(evidence) * _LEAPFROGS))
+    most = evidence.model.most_chains
+    transitions = int(_SAMPLING_FLOPS * most**2 / (_gradient_flops(evidence) * _LEAPFROGS))
     power_of_two = 2 ** (transitions // _ITERATIONS_BEFORE_DOUBLING).bit_length() // 2
-    chains = int(np.clip(power_of_two, *_CHAINS))
+    chains = int(np.clip(power_of_two, _FEWEST_CHAINS, most))
     return chains, int(np.clip(transitions // chains, *_ITERATIONS))
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.core.process import Draws, Process
-from surrogate_uq.models.bounded.bounds import HEADROOM, capped_exp
 from surrogate_uq.models.exact.evidence import Evidence
 from surrogate_uq.models.exact.hyperparameters import find_mode, first_spread, newton_tolerance
 from surrogate_uq.models.exact.process import ExactProcess
+from surrogate_uq.numerics.capped_exp import HEADROOM, capped_exp
 from surrogate_uq.numerics.mixture import Mixture, image
 from surrogate_uq.numerics.optimise.newton import Expansion, minimise_damped
 from surrogate_uq.numerics.random import permutation
