@@ -62,7 +62,7 @@ class CovarianceModel(ABC):
     prior_mean: Tensor  # (k,)
     prior_std: Tensor  # (k,)
     cost: float = 1.0  # of an entry of K and its gradient, relative to a sum of ARD kernels
-    most_chains: int = 8  # that sample θ; each adds to the cost of a prediction
+    sensitive: bool = False  # whether bands depend so much on θ that it needs thorough sampling
     overhead: float = 0.0  # what an evaluation at one θ costs whatever its size, in flops
 
     @abstractmethod

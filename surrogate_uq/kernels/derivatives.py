@@ -189,7 +189,7 @@ class DerivativeCovariance(Covariance):
 class DerivativeModel(CovarianceModel):
     """θ is that of the exact GP's kernel; beside a trend, also the log of that kernel's weight."""
 
-    most_chains = 32  # bands on derivatives depend far more on θ than bands on values do
+    sensitive = True  # bands on derivatives depend far more on θ than bands on values do
 
     def __init__(
         self, families: tuple[str, ...], x: Tensor, trend: int, guess: Tensor | None = None

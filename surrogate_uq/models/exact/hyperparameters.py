@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,14 +29,22 @@ FIRST_TOLERANCE, _TOLERANCE_PER_ROW = 0.02, 5e-4
 _TOLERANCE_PER_PARAMETER = 0.002  # of Newton's method; the posterior's own spread is 0.5 for each
 _RESTART_FLOPS = 4e8  # for one Newton step from every start, so large problems get few starts
 
-# Sampling gets a fixed amount of arithmetic, so it does most where the data say least.
-_SAMPLING_FLOPS = 6.25e7  # times the square of the model's most chains
+
+class _Effort(NamedTuple):
+    """Sampling gets a fixed amount of arithmetic, so it does most where the data say least."""
+
+    flops: float
+    chains: int  # at most; each adds to the cost of a prediction
+    leapfrogs: int
+    doubling: int  # the chains double only while each keeps this many iterations
+    start: float  # from the mode, as a share of a Laplace draw's distance: a full one overshoots
+
+
+_USUAL, _THOROUGH = _Effort(4e9, 8, 4, 3, 0.7), _Effort(6e10, 32, 5, 6, 0.0)
 _KERNEL_FLOPS = 1500  # what an entry of K and its gradient cost, beside the n of factorising
 _MOST_SAMPLED_ROWS = 1500
-_LEAPFROGS, _ACCEPTANCE = 4, 0.7  # four first steps make a quarter turn in some thirty dimensions
+_ACCEPTANCE = 0.7
 _FEWEST_CHAINS, _ITERATIONS = 4, (2, 16)  # the fewest and most iterations
-_START_SHARE = 0.7  # of a Laplace draw's distance from the mode: a full one often overshoots
-_ITERATIONS_BEFORE_DOUBLING = 3  # the chains double only while each keeps this many
 _LAPLACE_DRAWS = 256
 _FEWEST_REPORTED = 64  # fewer draws cannot show a 95% interval
 
@@ -179,18 +188,17 @@ def signal_draws(evidence: Evidence, vectors: Tensor, rng: np.random.Generator) 
     return signal * signal.new_tensor(evidence.dof / chi_squared)
 
 
-def _sampling_plan(evidence: Evidence) -> tuple[int, int]:
+def _sampling_plan(evidence: Evidence, effort: _Effort) -> tuple[int, int]:
     """Chains and iterations."""
-    most = evidence.model.most_chains
-    transitions = int(_SAMPLING_FLOPS * most**2 / (_gradient_flops(evidence) * _LEAPFROGS))
-    power_of_two = 2 ** (transitions // _ITERATIONS_BEFORE_DOUBLING).bit_length() // 2
-    chains = int(np.clip(power_of_two, _FEWEST_CHAINS, most))
+    transitions = int(effort.flops / (_gradient_flops(evidence) * effort.leapfrogs))
+    power_of_two = 2 ** (transitions // effort.doubling).bit_length() // 2
+    chains = int(np.clip(power_of_two, _FEWEST_CHAINS, effort.chains))
     return chains, int(np.clip(transitions // chains, *_ITERATIONS))
 
 
 def _chain_starts(mode: Mode, spread: Tensor, chains: int, rng: np.random.Generator) -> Tensor:
-    """Laplace draws, which save most of a warm-up. Those far off a curved ridge are drawn in."""
-    steps = _START_SHARE * normal(rng, (chains, len(spread)), spread) @ spread.T
+    """Gaussian draws, which save most of a warm-up. Those far off a curved ridge are drawn in."""
+    steps = normal(rng, (chains, len(spread)), spread) @ spread.T
     plausible = mode.evidence.value(mode.vector + steps) < mode.value + len(spread)
     return mode.vector + torch.where(plausible[:, None], steps, steps / 4)
 
@@ -233,10 +241,13 @@ def infer_hyperparameters(
     evidence, vectors, k = mode.evidence, mode.vector[None], len(mode.vector)
     spread, signal = evidence.laplace_spread(mode.vector), evidence.signal_variance(vectors)
     if sample and len(evidence.y) <= _MOST_SAMPLED_ROWS:
-        chains, iterations = _sampling_plan(evidence)
-        starts = _chain_starts(mode, spread[:k, :k], chains, rng)
+        effort = _THOROUGH if evidence.model.sensitive else _USUAL
+        chains, iterations = _sampling_plan(evidence, effort)
+        starts = vectors.repeat(chains, 1)
+        if effort.start:
+            starts = _chain_starts(mode, effort.start * spread[:k, :k], chains, rng)
         state = start_chains(evidence, starts, spread[:k, :k])
-        run = run_chains(captured(evidence), state, iterations, _LEAPFROGS, rng, _ACCEPTANCE)
+        run = run_chains(captured(evidence), state, iterations, effort.leapfrogs, rng, _ACCEPTANCE)
         vectors, draws = run.last.position, run.positions[iterations // 2 :].flatten(0, 1)
         if len(draws) >= _FEWEST_REPORTED:
             signal = torch.cat([signal, signal_draws(evidence, draws, rng)])
