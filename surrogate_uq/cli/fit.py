@@ -66,6 +66,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for side in ("lower", "upper"):
         about = f"a{'n' * (side == 'upper')} {side} bound that no output, and so no band, can pass"
         parser.add_argument(f"--{side}", type=float, metavar="VALUE", help=about)
+    parser.add_argument(
+        "--keep-outliers",
+        dest="outliers",
+        action="store_const",
+        const="keep",
+        help="also fit the few runs that those around them contradict",
+    )
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     add_device_option(parser)
     add_failure_options(parser)
@@ -162,7 +169,7 @@ def _model(arguments: argparse.Namespace, source: Any, outputs: int) -> Any:
     import surrogate_uq as suq
 
     arrays = isinstance(source, Path)
-    keys = ("method",) if arrays else ("lower", "upper", "time_budget")
+    keys = ("method",) if arrays else ("lower", "upper", "time_budget", "outliers")
     options = {key: value for key in keys if (value := getattr(arguments, key)) is not None}
     options |= {"device": arguments.device, "random_state": arguments.seed}
     if not arrays:
