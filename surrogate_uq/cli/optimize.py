@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,6 +102,18 @@ def objective_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
+def with_named_summaries(model: Surrogate, goal: Mapping[str, Any]) -> Surrogate:
+    """For a model of curves, that of the summaries which a goal names, such as peak(v)."""
+    from surrogate_uq.analysis.optimisation.linear import coefficients
+    from surrogate_uq.fields.summaries import with_summaries
+
+    limited = [
+        k for k in goal.get("constraints", ()) if coefficients(k, model.input_names_) is None
+    ]
+    names = [*goal.get("minimize", ()), *goal.get("maximize", ()), *limited, goal.get("output")]
+    return with_summaries(model, names)
+
+
 def _variable(text: str, column: Column) -> Any:
     from surrogate_uq.analysis.inputs import Categorical
 
@@ -151,6 +164,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = objective_options(arguments)
     if not options.keys() & {"minimize", "maximize"}:
         raise ValueError(f"give --minimize or --maximize, with any of {list(model.output_names_)}")
+    model = with_named_summaries(model, options)
     if arguments.confidence is not None:
         options["confidence"] = arguments.confidence
     uncertain = arguments.inputs and stated_inputs(read_toml(arguments.inputs))

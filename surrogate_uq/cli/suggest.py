@@ -21,7 +21,12 @@ from surrogate_uq.cli.common import (
     print_page,
     utf8_stdout,
 )
-from surrogate_uq.cli.optimize import add_objective_options, design_variables, objective_options
+from surrogate_uq.cli.optimize import (
+    add_objective_options,
+    design_variables,
+    objective_options,
+    with_named_summaries,
+)
 
 if TYPE_CHECKING:
     from surrogate_uq.runs.campaign import Campaign
@@ -116,6 +121,7 @@ def _campaign(arguments: argparse.Namespace) -> Campaign:
     if arguments.source.suffix.lower() != ".toml":
         inputs = arguments.inputs and stated_inputs(read_toml(arguments.inputs))
         saved, model = open_model(arguments.source, arguments.device)
+        model = with_named_summaries(model, goal)
         if arguments.vary and (inputs or not (arguments.minimize or arguments.maximize)):
             raise ValueError("--vary goes with --minimize or --maximize, in the place of --inputs")
         if not inputs and (arguments.minimize or arguments.maximize):

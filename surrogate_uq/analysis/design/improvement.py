@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator
+from scipy import stats
 
 from surrogate_uq.analysis.columns import path_values, training_data
 from surrogate_uq.analysis.optimisation.front import beyond, directions, extent, reach, undominated
@@ -17,7 +18,7 @@ from surrogate_uq.analysis.optimisation.problem import Problem
 from surrogate_uq.analysis.optimisation.scatter import rough_criteria
 from surrogate_uq.analysis.optimisation.search import Search
 from surrogate_uq.analysis.optimisation.solver import Solver
-from surrogate_uq.numerics.tensors import Array
+from surrogate_uq.numerics.tensors import Array, to_numpy
 
 _PATHS = 512
 _PATHS_OF_FRONT, _DIRECTIONS = 64, 64  # for several objectives: paths, and directions on each
@@ -28,6 +29,7 @@ _SEARCHES = 12  # for one batch; the runs of a larger one share them
 _HOPE = -2.0  # standard deviations in a design's favour, in looking for candidates
 _MOST_KNOWN = 512  # the best runs so far; the others cannot be the best on any path
 _REFERENCE_MARGIN = 0.1  # of the front's extent, beyond its ends, so that the ends count too
+_RANKS_WELL = 0.9  # the rank correlation of held-out runs from which a model needs no help
 _WORTH_CONFIRMING = 0.1  # the probability of an improvement, for the predicted optimum to be run
 
 
@@ -103,6 +105,24 @@ class Improvement:
         self.best, self.chance[place] = np.maximum(self.best, self.worth[place]), 0
         return self.U[place]
 
+    def recombined(self) -> Array:
+        """A weighted mean of the best runs, as in CMA-ES, if the model ranks held-out runs poorly.
+
+        A model of a rugged response in many variables follows the ripples and misses the trend
+        beneath them. The mean needs no model, and averages the ripples out.
+        """
+        problem, space = self.problem, self.problem.space
+        held_out, column = problem.model.process_.leave_one_out(), problem.columns[0]
+        count = min(len(self.known) // 3, 3 + int((space.high > space.low).sum()) // 2)
+        y = training_data(problem.model)[1][:, column]
+        if held_out is None or count < 2 or not np.ptp(y):
+            return self.known[:0]
+        if stats.spearmanr(to_numpy(held_out.mean)[:, column], y).statistic >= _RANKS_WELL:
+            return self.known[:0]
+        weights = np.log((count + 0.5) / np.arange(1, count + 1))
+        mean = weights @ self.known[:count] / weights.sum()
+        return space.repaired(np.where(space.unordered, self.known[0], mean)[None])
+
     def search(self) -> None:
         """Offer variations of the best candidates, and the predicted optimum near the very best."""
         space, k = self.problem.space, self.problem.objectives
@@ -135,6 +155,10 @@ def improving_runs(
         if n > 1 and len(batch.U):
             likely = (batch.worth[0] > batch.best).mean() * batch.chance[0] > _WORTH_CONFIRMING
             chosen += [batch.take(0)] if likely else []
+        if n > 2 and not len(pending):
+            place = len(batch.U)
+            batch.offer(batch.recombined())
+            chosen += [batch.take(place)] if batch.chance[place:].any() else []
         batch.offer(np.vstack([optima, [hopeful.search.local(start) for start in starts]]))
     batch.offer(_promising(hopeful))
     batch.offer(space.sample(max(_CANDIDATES, 2 * n), rng))
