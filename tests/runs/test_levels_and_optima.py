@@ -12,6 +12,7 @@ from scipy import stats
 import surrogate_uq as suq
 from surrogate_uq.cli.main import main
 from surrogate_uq.runs.ledger import Result
+from surrogate_uq.runs.study_file import from_model
 
 MIXED = {"t": stats.uniform(), "n": stats.randint(1, 4), "alloy": ["steel", "=brass", "007"]}
 
@@ -125,7 +126,7 @@ def meshed(x, cell):
 
 
 def test_a_campaign_spends_most_runs_on_a_cheap_level_that_helps(tmp_path):
-    options = {"goal": "mean", "costs": {0.01: 10, 0.5: 1}, "fidelity": "cell", "batch": 15}
+    options = {"goal": "mean", "costs": {0.01: 10, 0.5: 1}, "fidelity": "cell", "batch": 30}
     options |= {"model": suq.MultiFidelityGP("map"), "budget": 75}
     campaign = suq.Campaign(meshed, {"x": stats.uniform()}, tmp_path, **options)
     outcome = campaign.run(in_this_process(meshed))
@@ -133,8 +134,8 @@ def test_a_campaign_spends_most_runs_on_a_cheap_level_that_helps(tmp_path):
     assert finest == 0.01 and coarse > fine and 65 < outcome.cost <= 75
     assert outcome.estimate.value == pytest.approx((1 - np.cos(14)) / 14 + 0.5 + 0.01 / 3, abs=3e-3)
     assert suq.load(tmp_path / "campaign.h5").levels == outcome.levels
-    assert campaign.run(in_this_process(None)).runs == outcome.runs
-    assert main(["suggest", str(tmp_path / "campaign.h5"), "--costs", "1", "10", "-n", "2"]) == 0
+    offline = from_model(outcome.model, outcome, tmp_path / "more", None, [1, 10])
+    assert offline.planner.costs == options["costs"] and len(offline.earlier.X) == outcome.runs
 
 
 def test_a_coarse_level_of_pure_noise_gets_no_runs_however_cheap():
@@ -143,7 +144,7 @@ def test_a_coarse_level_of_pure_noise_gets_no_runs_however_cheap():
     X, level = rng.random((32, 1)), np.repeat([0, 1], [20, 12])
     y = np.where(level, np.sin(14 * X[:, 0]), rng.standard_normal(32))
     model = suq.MultiFidelityGP("map").fit(X, y, fidelity=level)
-    assert suq.suggest(model, inputs, 3, costs=costs)["fidelity"].tolist() == [1, 1, 1]
+    assert suq.suggest(model, rng.random((200, 1)), 3, costs=costs)["fidelity"].tolist() == [1, 1, 1]
     assert set(suq.suggest(model, inputs, 2, costs=costs, minimize="y")["fidelity"]) == {1}
     with pytest.raises(ValueError, match="finer ones costing more"):
         suq.suggest(model, inputs, costs={0: 100, 1: 1})
@@ -165,3 +166,14 @@ def test_a_coarse_level_of_pure_noise_gets_no_runs_however_cheap():
 def test_a_campaign_is_refused_before_any_run(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         suq.Campaign(None, {"x": stats.uniform()}, tmp_path, **options)
+
+
+def test_runs_for_a_reliable_design_go_to_the_loads_that_decide_it(tmp_path):
+    goal = {"minimize": "cost", "constraints": {"over": (None, 0)}, "reliability": 0.999}
+    goal |= {"uncertain": {"load": stats.norm()}, "outputs": ["cost", "over"], "model": quick()}
+    campaign = suq.Campaign(None, {"size": (0, 6)}, tmp_path, **goal)
+    for n in (9, 4):
+        batch = campaign.suggest(n)
+        size, load = batch.X.T
+        campaign.tell(batch.runs, np.column_stack([size, load + 0.1 * np.sin(load) - size]))
+    assert np.median(load) > 2 and abs(np.median(size) - 3.1) < 0.7

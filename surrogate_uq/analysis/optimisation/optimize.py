@@ -137,7 +137,8 @@ def best_designs(
         for one in assessed
     ]
     own = list(map(problem.inputs.names.index, wanted.design.names))
-    runs = training_data(model)[1][:, problem.columns]
+    tried, y = training_data(model)
+    runs = y[:, problem.columns]
     shared: dict[str, Any] = {
         "objectives": tuple(labels),
         "outputs": tuple(names[:k]),
@@ -151,6 +152,7 @@ def best_designs(
         "reliability": wanted.reliability,
         "confidence": wanted.confidence,
         "runs": runs[:, :k],
+        "runs_allowed": problem.space.contains(tried - problem.nominal) & (not uncertain),
         "runs_feasible": (problem.excess(runs)[:, k:] <= 0).all(1),
         "notices": notices(solver, found, constraints),
         "seed": seed,

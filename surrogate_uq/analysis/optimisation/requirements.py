@@ -35,17 +35,27 @@ def _over_runs(column: Column, values: Array) -> Any:
     return kind(values.min()), kind(values.max())
 
 
+def _one_of(values: Any) -> Any:
+    """Numbers that keep their order and their distances, as the levels of a category do not."""
+    return stats.rv_discrete(values=(values, np.full(len(values), 1 / len(values))))
+
+
 def _variable(name: str, given: Any, column: Column | None) -> Any:
     """A design variable as a distribution, whose range or levels are the values allowed."""
     if isinstance(given, range):
-        whole = given.step == 1 and len(given) > 0
-        return stats.randint(given.start, given.stop) if whole else list(given)
+        if not given:
+            raise ValueError(f"the range of {name!r} is empty: {given}")
+        return stats.randint(given.start, given.stop) if given.step == 1 else _one_of(given)
     pair = isinstance(given, list | tuple) and len(given) == 2 and all(map(_is_number, given))
     if pair and isinstance(given, list) and not (column and column.levels):
         raise ValueError(
             f"{name!r} is {given}: write the tuple {tuple(given)} for the range between them, or "
             f"Categorical({given}) for those two values alone"
         )
+    if column and column.kind != "categorical" and isinstance(given, list | Categorical):
+        (listed,) = Inputs({name: given}).marginals.values()
+        if all(map(_is_number, listed.levels)):
+            return _one_of(listed.codes[np.array(listed.probabilities) > 0])
     if not isinstance(given, tuple):
         return given
     if not (pair and math.isfinite(given[1] - given[0]) and given[0] <= given[1]):

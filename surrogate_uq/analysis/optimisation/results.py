@@ -81,8 +81,9 @@ class Designs(Result):
     constraints : tuple of ConstraintStatus
     reliability, confidence
         What was required.
-    runs, runs_feasible
-        The objectives' outputs in each of the model's runs, and whether it is within the limits.
+    runs, runs_allowed, runs_feasible
+        The objectives' outputs in each of the model's runs; whether it is a design that could be
+        chosen, which with uncertain inputs none is; and whether its outputs are within the limits.
     notices : tuple of str
         What should be known before the design is used.
     seed : int
@@ -101,6 +102,7 @@ class Designs(Result):
     reliability: float | None
     confidence: float
     runs: Array
+    runs_allowed: NDArray[np.bool_]
     runs_feasible: NDArray[np.bool_]
     notices: tuple[str, ...]
     seed: int

@@ -43,6 +43,8 @@ def _values(marginal: Any, column: Column) -> Array | None:
     """All that a discrete variable may be; None for a real one."""
     if isinstance(marginal, Categorical):
         return marginal.codes[np.array(marginal.probabilities) > 0]
+    if hasattr(listed := getattr(marginal, "dist", marginal), "xk"):  # SciPy's table of values
+        return quantiles(marginal, (listed.pk.cumsum() - listed.pk / 2)[listed.pk > 0])
     if column.kind != "integer":
         return None
     low, high = _ends(marginal)

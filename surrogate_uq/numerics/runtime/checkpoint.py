@@ -19,9 +19,9 @@ import numpy as np
 import torch
 from numpy.lib.npyio import NpzFile
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from surrogate_uq.atomic import lock, replacing
+from surrogate_uq.numerics.runtime.nested import leaves, with_leaves
 from surrogate_uq.numerics.runtime.ranks import Ranks
 from surrogate_uq.numerics.tensors import to_numpy
 
@@ -66,11 +66,11 @@ class Checkpoint:
         """`state = advance(step, state)`, `steps` times. A state is nested tuples of tensors."""
         kept = self.resume()
         if kept:
-            state = tree_unflatten(kept.tensors, tree_structure(state))
+            state = with_leaves(state, iter(kept.tensors))
             _restore(rng, kept)
         for step in range(kept.steps if kept else 0, steps):
             state = advance(step, state)
-            self.keep(Stage(tree_leaves(state), step + 1, _state(rng)))
+            self.keep(Stage(leaves(state), step + 1, _state(rng)))
         return state
 
 

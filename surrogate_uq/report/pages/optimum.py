@@ -22,7 +22,7 @@ from surrogate_uq.report.charts import short_label, thinned
 from surrogate_uq.report.describe import page_for
 from surrogate_uq.report.formats import interval, plus_minus
 from surrogate_uq.report.page import Block, Callout, Chart, DataTable, Page, Section
-from surrogate_uq.report.style import BLUE, GREY, ORANGE, RED, SKY, panels
+from surrogate_uq.report.style import BLUE, GREY, ORANGE, PURPLE, RED, SKY, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,9 +56,9 @@ def verdict(found: Designs) -> Callout:
         points.append(("note", f"The model is {least}{sure} sure that all the constraints hold."))
     headline = f"The front has {len(found.x)} designs, for {' and '.join(found.objectives)}."
     if isinstance(found, Optimum):
-        value, most = found.value, "largest" if found.maximised[0] else "least"
+        value = found.value
         shown = f"{number(float(value.value), float(value.std))} (95% interval {interval(value)})"
-        headline = f"The {most} {found.objectives[0]} is {shown}."
+        headline = f"At the best design, the {found.objectives[0]} is {shown}."
         hoped = found.attainable.quantile(0.95 if found.maximised[0] else 0.05)
         if (hoped - value.value) * (1 if found.maximised[0] else -1) > _SETTLED * found.runs.std():
             text = f"Another design may reach {hoped:.4g}. More runs, from suggest, would tell."
@@ -74,7 +74,7 @@ def _design_table(found: Optimum, label: Label) -> DataTable:
             allowed, spread = "fixed", ""
         elif column.kind == "categorical":
             likely = sorted(shares[column.name].items(), key=lambda pair: -pair[1])[:3]
-            allowed, spread = "levels", ", ".join(f"{k} {percent(p)}" for k, p in likely if p)
+            allowed, spread = "levels", ", ".join(f"{k} ({percent(p)})" for k, p in likely if p)
         else:
             bound = min(x - low, high - x) <= _AT_BOUND * (high - low)
             allowed = f"{low:.6g} to {high:.6g}" + " (at its end)" * bool(bound)
@@ -106,18 +106,22 @@ def _location_chart(found: Optimum) -> list[Chart]:
     return [Chart(draw, caption, (7, 1.3 + 0.35 * len(shown)))] if len(shown) else []
 
 
-def _runs(axes: Axes, x: Any, y: Any, inside: Any) -> None:
-    axes.scatter(x[inside], y[inside], 12, GREY, lw=0, label="runs")
-    if not inside.all():
-        axes.scatter(x[~inside], y[~inside], 16, RED, marker="x", lw=1, label="infeasible runs")
+def _runs(axes: Axes, found: Designs, x: Any, y: Any) -> None:
+    allowed, inside = found.runs_allowed, found.runs_feasible
+    kinds: dict[str, tuple[Any, str, str]] = {
+        "runs": (allowed & inside, GREY, "."),
+        "infeasible runs": (allowed & ~inside, RED, "x"),
+        "runs at other settings": (~allowed, PURPLE, "+"),
+    }
+    for name, (kind, colour, marker) in kinds.items():
+        if len(rows := np.flatnonzero(kind)[thinned(kind.sum())]):
+            axes.scatter(x[rows], y[rows], 22, colour, marker=marker, lw=1, label=name)
 
 
 def _front_chart(found: ParetoFront, label: Label) -> Chart:
     pairs = list(combinations(range(len(found.objectives)), 2))[:_MOST_PAIRS]
     value, (lower, upper) = found.value.value, found.value.interval()
     errors = np.array([value - lower, upper - value]).clip(0)
-    shown = thinned(len(found.runs))
-    runs, inside = found.runs[shown], found.runs_feasible[shown]
 
     def draw(figure: Figure) -> None:
         for axes, (i, j) in zip(panels(figure, len(pairs), 3), pairs, strict=True):
@@ -126,10 +130,10 @@ def _front_chart(found: ParetoFront, label: Label) -> Chart:
             axes.margins(0.15)
             axes.autoscale_view()
             axes.autoscale(False)  # far runs would squeeze the front into a corner
-            _runs(axes, runs[:, i], runs[:, j], inside)
+            _runs(axes, found, found.runs[:, i], found.runs[:, j])
             axes.set_xlabel(short_label(label(found.objectives[i])))
             axes.set_ylabel(short_label(label(found.objectives[j])))
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
 
     size = (6.5, 4.2) if len(pairs) == 1 else (9, 3.3 * -(-len(pairs) // 3))
     return Chart(draw, "The front with its 95% intervals, among the runs nearby.", size)
@@ -181,19 +185,20 @@ def _constraint_table(found: Designs) -> DataTable:
 
 
 def _progress_chart(found: Designs, label: Label) -> Chart:
-    count, inside = len(found.objectives), found.runs_feasible
+    count, inside = len(found.objectives), found.runs_feasible & found.runs_allowed
     order, signs = np.arange(1, len(inside) + 1), np.where(found.maximised, -1, 1)
     best = signs * np.fmin.accumulate(np.where(inside[:, None], signs * found.runs, np.nan))
     predicted = signs * (signs * np.reshape(found.value.value, (-1, count))).min(0)
 
     def draw(figure: Figure) -> None:
         for j, axes in enumerate(panels(figure, count, 3)):
-            _runs(axes, order, found.runs[:, j], inside)
-            axes.step(order, best[:, j], where="post", color=ORANGE, label="best run so far")
+            _runs(axes, found, order, found.runs[:, j])
+            if inside.any():
+                axes.step(order, best[:, j], where="post", color=ORANGE, label="best run so far")
             axes.axhline(predicted[j], color=BLUE, ls="--", lw=1, label="predicted")
             axes.set(xlabel="run", ylabel=short_label(label(found.outputs[j])))
             axes.locator_params(axis="x", integer=True)
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5)
 
     return Chart(draw, "The runs in their order.", (9, 3.2 * -(-count // 3)))
 

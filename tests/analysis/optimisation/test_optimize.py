@@ -116,6 +116,8 @@ def test_levels_are_searched_and_the_default_design_is_what_the_runs_cover():
     assert optimize(model, minimize="f").design == {"t": pytest.approx(1, abs=1e-3), "alloy": "B"}
     found = optimize(model, {"t": suq.Categorical([0, 1.9]), "alloy": ["C", "A"]}, minimize="f")
     assert found.design == {"t": 1.9, "alloy": "C"}
+    sizes = stats.rv_discrete(values=([0.2, 1.3, 2.5], [0.2, 0.3, 0.5]))
+    assert optimize(model, {"t": sizes, "alloy": "B"}, minimize="f").design["t"] == 1.3
     assert found.level_probabilities["alloy"] == {"A": 0, "B": 0, "C": 1}
 
 
