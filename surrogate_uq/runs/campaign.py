@@ -230,7 +230,13 @@ class Campaign:
     def _open(self) -> Iterator[CampaignState]:
         """The campaign's runs, once it is known that all that follows from them can be saved."""
         try:
-            archive_image({"inputs": self.inputs, "model": clone(self.planner.model)})
+            archive_image(
+                {
+                    "inputs": self.inputs,
+                    "goal": self.planner.goal,
+                    "model": clone(self.planner.model),
+                }
+            )
         except ArchiveError as error:
             raise ArchiveError(f"this campaign's outcome could not be saved: {error}") from None
         archive_of("campaign_outcome").check(self.ledger.archive)

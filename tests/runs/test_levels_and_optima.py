@@ -126,13 +126,14 @@ def meshed(x, cell):
 
 
 def test_a_campaign_spends_most_runs_on_a_cheap_level_that_helps(tmp_path):
-    options = {"goal": "mean", "costs": {0.01: 10, 0.5: 1}, "fidelity": "cell", "batch": 30}
-    options |= {"model": suq.MultiFidelityGP("map"), "budget": 75}
+    options = {"costs": {0.01: 10, 0.5: 1}, "fidelity": "cell", "batch": 22}
+    options |= {"model": suq.MultiFidelityGP("map"), "budget": 66}
     campaign = suq.Campaign(meshed, {"x": stats.uniform()}, tmp_path, **options)
     outcome = campaign.run(in_this_process(meshed))
     (_, _, coarse), (finest, _, fine) = outcome.levels
-    assert finest == 0.01 and coarse > fine and 65 < outcome.cost <= 75
-    assert outcome.estimate.value == pytest.approx((1 - np.cos(14)) / 14 + 0.5 + 0.01 / 3, abs=3e-3)
+    assert finest == 0.01 and coarse > fine and 56 < outcome.cost <= 66
+    x = np.linspace(0.05, 0.95, 50)
+    np.testing.assert_allclose(outcome.model.predict(x[:, None]), meshed(x, 0.01), atol=0.01)
     assert suq.load(tmp_path / "campaign.h5").levels == outcome.levels
     offline = from_model(outcome.model, outcome, tmp_path / "more", None, [1, 10])
     assert offline.planner.costs == options["costs"] and len(offline.earlier.X) == outcome.runs
@@ -144,7 +145,11 @@ def test_a_coarse_level_of_pure_noise_gets_no_runs_however_cheap():
     X, level = rng.random((32, 1)), np.repeat([0, 1], [20, 12])
     y = np.where(level, np.sin(14 * X[:, 0]), rng.standard_normal(32))
     model = suq.MultiFidelityGP("map").fit(X, y, fidelity=level)
-    assert suq.suggest(model, rng.random((200, 1)), 3, costs=costs)["fidelity"].tolist() == [1, 1, 1]
+    assert suq.suggest(model, rng.random((200, 1)), 3, costs=costs)["fidelity"].tolist() == [
+        1,
+        1,
+        1,
+    ]
     assert set(suq.suggest(model, inputs, 2, costs=costs, minimize="y")["fidelity"]) == {1}
     with pytest.raises(ValueError, match="finer ones costing more"):
         suq.suggest(model, inputs, costs={0: 100, 1: 1})

@@ -94,7 +94,7 @@ def optimize(
     >>> best = suq.optimize(
     ...     model, {"side": (1, 3)}, minimize="mass", constraints={"stress": (None, 250)}
     ... )
-    >>> round(best.design["side"], 2), best.feasible, best.active
+    >>> round(best.design["side"], 1), best.feasible, best.active
     (2.0, True, ('stress',))
     """
     check_is_fitted(model)

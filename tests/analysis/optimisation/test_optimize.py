@@ -251,3 +251,16 @@ def test_a_front_is_exact_evenly_spread_and_can_be_saved(tmp_path):
 def test_bad_requests_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         optimize(exact(bowl, ["a", "b"], ["f", "g"]), **{"design": BOX, "minimize": "f"} | options)
+
+
+def test_a_front_keeps_a_reliability_or_says_that_it_cannot():
+    def trade(X):
+        return np.column_stack([X[:, 0], (X[:, 0] - 4) ** 2, X[:, 1] - X[:, 0]])
+
+    model, aims = exact(trade, ["a", "e"], [*"fgh"]), {"minimize": ["f", "g"], "front_size": 3}
+    aims |= {"constraints": {"h": (None, 0)}, "inputs": {"e": stats.norm()}, "reliability": 0.99}
+    front = optimize(model, {"a": (0, 5)}, **aims)
+    np.testing.assert_allclose(front.x[[0, -1], 0], [stats.norm.ppf(0.99), 4], atol=0.08)
+    nearest = optimize(model, {"a": (0, 1)}, **aims)
+    assert not nearest.feasible and "h ≤ 0 with a reliability of 0.99" in nearest.notices[0]
+    assert "Nearest design" in to_text(describe(nearest))
