@@ -47,10 +47,6 @@ class OptimumGoal(Goal):
 
     name = "optimum"
 
-    @property
-    def overall(self) -> bool:
-        return True  # it names its own outputs
-
     def columns(self, model: Surrogate) -> list[int]:
         return [table.output_column(model, each.output) for each in self.wanted.objectives]
 
