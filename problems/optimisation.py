@@ -62,8 +62,13 @@ def _hartmann(X: Array, widths: list[list[float]], centres: list[list[float]]) -
 
 
 def _hartmann3(X: Array) -> Array:
-    widths = [[3, 10, 30], [0.1, 10, 35], [3, 10, 30], [0.1, 10, 35]]
-    centres = [[3689, 1170, 2673], [4699, 4387, 7470], [1091, 8732, 5547], [381.5, 5743, 8828]]
+    widths: list[list[float]] = [[3, 10, 30], [0.1, 10, 35], [3, 10, 30], [0.1, 10, 35]]
+    centres: list[list[float]] = [
+        [3689, 1170, 2673],
+        [4699, 4387, 7470],
+        [1091, 8732, 5547],
+        [381.5, 5743, 8828],
+    ]
     return _hartmann(X, widths, centres)
 
 

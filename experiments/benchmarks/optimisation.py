@@ -63,7 +63,7 @@ def ours(problem: DesignProblem, X: Array, noise: Array, seed: int) -> Trial:
     kinds = {name: v if isinstance(v, list) else 0.5 for name, v in problem.design.items()}
     columns, outputs = suq.Inputs(kinds).columns, [f"y{k}" for k in range(noise.shape[1])]
     limits = zip(outputs, problem.reference or [None, *[0] * problem.constraints], strict=True)
-    goal = {
+    goal: dict[str, Any] = {
         "minimize": outputs[: len(outputs) - problem.constraints],
         "constraints": {name: (None, limit) for name, limit in limits if limit is not None},
     }
@@ -146,17 +146,17 @@ def _reliable_model(problem: DesignProblem, seed: int) -> Callable[[], Any]:
     """Spend the budget, and return the call of `optimize` on the last model."""
     names = list(dict.fromkeys([*problem.design, *problem.uncertain]))
     outputs = [f"y{k}" for k in range(1 + problem.constraints)]
-    goal = {"minimize": "y0", "constraints": dict.fromkeys(outputs[1:], (None, 0))}
+    goal: dict[str, Any] = {"minimize": "y0", "constraints": dict.fromkeys(outputs[1:], (None, 0))}
     goal |= {"reliability": problem.reliability, "random_state": seed}
-    suggest = partial(suq.suggest, inputs=problem.design, uncertain=problem.uncertain, **goal)
+    suggest = partial(suq.suggest, uncertain=problem.uncertain, **goal)
     start, batch, budget = RELIABLE_RUNS
-    X = suggest(None, n=start)
+    X = suggest(None, problem.design, start)
     while True:
         y = pd.DataFrame(problem.simulate(X), columns=outputs)
         model = suq.ExactGP().fit(pd.DataFrame(X, columns=names), y)
         if len(X) >= budget:
             return partial(suq.optimize, model, problem.design, inputs=problem.uncertain, **goal)
-        X = np.vstack([X, suggest(model, n=batch)])
+        X = np.vstack([X, suggest(model, problem.design, batch)])
 
 
 def _reliable_trial(problem: DesignProblem, seed: int) -> Trial:

@@ -110,7 +110,7 @@ def with_named_summaries(model: Surrogate, goal: Mapping[str, Any]) -> Surrogate
     limited = [
         k for k in goal.get("constraints", ()) if coefficients(k, model.input_names_) is None
     ]
-    names = [*goal.get("minimize", ()), *goal.get("maximize", ()), *limited, goal.get("output")]
+    names = [*goal.get("minimize", ()), *goal.get("maximize", ()), *limited, goal.get("output", "")]
     return with_summaries(model, names)
 
 

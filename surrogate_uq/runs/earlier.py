@@ -48,7 +48,8 @@ def _with_levels(columns: Columns, more: Mapping[str, Any]) -> Columns:
 def earlier_runs(given: Any, columns: Columns, outputs: tuple[str, ...]) -> Runs:
     """From None, (X, y) or `Runs`. Their levels are those of `columns` and their own together."""
     if not isinstance(given, Runs):
-        X, y = given or (np.zeros(0), np.zeros(0))
+        pair: Any = given or ([], [])
+        X, y = pair
         held = [name for name in columns.levels if name in getattr(X, "columns", ())]
         columns = _with_levels(columns, {name: X[name].tolist() for name in held})
         try:
