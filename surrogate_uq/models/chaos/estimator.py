@@ -33,6 +33,7 @@ from surrogate_uq.numerics.tensors import to_numpy
 from surrogate_uq.records import record
 
 _DRAWS = 1024  # of the coefficients, behind each Estimate
+_LEAST_DEGREE = 3  # that a given distribution must allow, or the fit would mistake curves for noise
 _NEGLIGIBLE = 1e-4  # a share of the variance that would move no statistic by more than about 1%
 
 
@@ -122,11 +123,8 @@ class PolynomialChaos(StandardisedSurrogate):
     @property
     def _learns_scales(self) -> bool:
         """Logs would spoil the given distributions' basis, and the fit of an exact polynomial."""
-        x, y = (
-            self._tensor(self.X_train_),
-            self._tensor(self.y_train_.reshape(len(self.X_train_), -1)),
-        )
-        x, y = Scaling.of(x).standardise(x), self.output_scaling_.standardise(y)
+        x, y = self._tensor(self.X_train_), self._tensor(self.y_train_)
+        x, y = Scaling.of(x).standardise(x), self.output_scaling_.standardise(y.view(len(x), -1))
         return self.inputs is None and not all(is_polynomial(x, column) for column in y.T)
 
     def _marginals(self) -> dict[str, Any]:
@@ -163,10 +161,11 @@ class PolynomialChaos(StandardisedSurrogate):
         for name, wanted, found in zip(
             self._marginals(), degrees, polynomials.degrees.tolist(), strict=True
         ):
-            if wanted and not found:
+            if found < min(wanted, _LEAST_DEGREE):
                 raise ValueError(
-                    f"the distribution of {name!r} has no finite, positive variance, so no "
-                    "polynomial is orthonormal under it; leave inputs out"
+                    f"the distribution of {name!r} has tails too heavy, or values too few, for "
+                    f"polynomials of degree {found + 1}; leave inputs out, and give them to "
+                    "`propagate` or `sobol`"
                 )
         return polynomials
 

@@ -28,6 +28,7 @@ _RATIO_LEVELS, _SCALE_LEVELS, _AMPLITUDE_LEVELS = (
 _NOISE_RATIOS = np.logspace(-6, 3, 37)  # g, with equal prior weights
 _TAIL_TERMS = (16, 640)  # the least and the most
 SEARCHED_ROWS = 2048  # eight for each term of the largest chaos; all rows set the coefficients
+_PANEL = 128  # columns of a Gram matrix that are formed together
 _ROUNDING = 1e-13  # the least residual, as a share of the output's spread
 
 
@@ -45,7 +46,9 @@ def _triangle(basis: Basis, chosen: int, x: Tensor, y: Tensor) -> Tensor:
     for rows in row_blocks(x, size, at_least=SEARCHED_ROWS):
         block = torch.cat([basis(x[rows]), y[rows, None]], 1)
         block[:, -1:] -= block[:, :chosen] @ first
-        gram.addmm_(block.T, block)
+        for start in range(0, size, _PANEL):  # the lower triangle is all that Cholesky reads
+            panel = slice(start, start + _PANEL)
+            gram[start:, panel] += block[:, start:].T @ block[:, panel]
     diagonal(gram).add_(_ROUNDING**2)
     factor = cholesky(gram)[0].T
     factor[:, -1:] += factor[:, :chosen] @ first

@@ -44,7 +44,7 @@ class LocalFit(NamedTuple):
     sites: Sites  # of the residuals
     family: str
     vector: Tensor  # (log ℓ, log g)
-    error: float  # the mean absolute error at the scored sites
+    error: float  # the mean absolute error at the scored sites, less any margin for a trend
     trend: ChaosProcess | None
 
 
@@ -75,23 +75,23 @@ def _local_fit(
     for name in families:
         found = near.improved(FAMILIES[name], vector)[0]
         error = float(judges.predictions(FAMILIES[name], found)[0].abs().mean())
-        fits.append(LocalFit(sites, name, found, error / (_TREND_MARGIN if trend else 1), trend))
+        fits.append(
+            LocalFit(sites, name, found, error / (1 if trend is None else _TREND_MARGIN), trend)
+        )
     return min(fits, key=lambda fit: fit.error)
 
 
-def _only_noise(residuals: Tensor, errors: Tensor) -> bool:
-    """Whether the neighbours' `errors` are not clearly smaller than the trend's `residuals`."""
-    gains = residuals.abs() - errors.abs()
+def _only_noise(fit: LocalFit, scored: Tensor, count: int) -> bool:
+    """Whether the neighbours' errors are not clearly smaller than those of the trend alone."""
+    near = Conditionals.of(fit.sites, scored, fit.vector, count)
+    gains = near.own.y.abs() - near.predictions(FAMILIES[fit.family], fit.vector)[0].abs()
     return bool(gains.mean() < _CLEAR_GAIN * gains.std() / len(gains) ** 0.5)
 
 
 def _calibrated(fit: LocalFit, scored: Tensor, count: int) -> NeighbourProcess:
     """The process whose bands suit the errors at the scored sites, as their posterior mean."""
-    near, family = Conditionals.of(fit.sites, scored, fit.vector, count), FAMILIES[fit.family]
-    error, variance, signal = near.predictions(family, fit.vector)
-    if fit.trend is not None and _only_noise(near.own.y, error):
-        fit.vector[-1] = _LOG_PURE_NOISE
-        error, variance, signal = near.predictions(family, fit.vector)
+    near = Conditionals.of(fit.sites, scored, fit.vector, count)
+    error, variance, signal = near.predictions(FAMILIES[fit.family], fit.vector)
     noise, typical = fit.vector[-1].exp(), signal.mean()
     grid = torch.cartesian_prod(*map(noise.new_tensor, (_OWN_SHARES, _LOG_AMPLITUDES, _SPREADS)))
 
@@ -136,6 +136,8 @@ def fit_vecchia(
     family, more = FAMILIES[fit.family], min(count, _TUNING_NEIGHBOURS[1])
     near = Conditionals.of(fit.sites, scored[:_TUNING_SITES], fit.vector, more)
     fit = fit._replace(vector=near.improved(family, fit.vector)[0])
+    if fit.trend is not None and _only_noise(fit, scored, more):
+        fit.vector[-1] = _LOG_PURE_NOISE
     local = _calibrated(fit, scored, count)
     process: Process = local
     signal = near.predictions(family, fit.vector)[2]

@@ -120,7 +120,7 @@ def test_a_trend_takes_what_the_kernel_cannot_and_the_kernel_the_rest():
     ("options", "message"),
     [
         ({"inputs": {"a": stats.norm()}}, "distributions were given for"),
-        ({"inputs": {"a": stats.cauchy(), "b": stats.norm()}}, "'a' has no finite"),
+        ({"inputs": {"a": stats.cauchy(), "b": stats.norm()}}, "'a' has tails too heavy"),
         ({"inputs": {"a": 1.0, "b": stats.norm()}}, "'a' needs a SciPy distribution"),
         (
             {"inputs": suq.Inputs(dict.fromkeys("ab", stats.norm()), [[1, 0.5], [0.5, 1]])},
