@@ -68,7 +68,7 @@ class DenseSolver:
 
     def conditional_variance(self, prior: Tensor, cross: Tensor) -> Tensor:
         """k(x, x) − k(x, X) A⁻¹ k(X, x) at m points, (S, m). `cross` is k(x, X), (S, m, n)."""
-        return (prior - self.whiten(cross.mT).square_().sum(1)).clamp_min(0)
+        return (prior - self.whiten(cross.mT).square().sum(1)).clamp_min(0)
 
     def leave_one_out(self, alpha: Tensor) -> tuple[Tensor, Tensor]:
         """The error and the variance of predicting each yᵢ from the others, given α = A⁻¹ y.
