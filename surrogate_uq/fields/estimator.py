@@ -429,7 +429,7 @@ class FieldSurrogate(Surrogate):
         """
         if self.n_features_in_ > SHORT_INPUT and not self.levels_:
             return self.support_.outside(self.coding_(x) if self.coding_ else x)
-        if len(self.input_shape_) == 1:
+        if len(self.input_shape_) == 1 and self.process_.core.front.low_fidelity is None:
             return super().outside(x)
         return outside_data(x, self._tensor(self.X_train_).flatten(1))
 

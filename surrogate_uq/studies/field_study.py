@@ -1,5 +1,6 @@
 """The study of runs whose outputs are curves or fields: a field surrogate and its statistics."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,8 +31,9 @@ from surrogate_uq.studies.questions import QUANTILES
 from surrogate_uq.studies.study import OutputStatistics, output_statistics
 from surrogate_uq.studies.verdict import Finding, Verdict, guessed
 
-_POINTS, _PATHS = 2048, 48  # a sampling error of 1% of the spread; the paths' spread to 10%
-_RANKING_POINTS, _RANKING_PATHS = 512, 24  # in each of the d + 2 sets
+_POINTS, _PATHS = 1024, 48  # a sampling error below 1% of the spread; the paths' spread to 10%
+_POINTS_IN_TAIL = 8  # beyond the rarest quantile
+_RANKING_POINTS, _RANKING_PATHS = 512, 16  # in each of the d + 2 sets
 _FEWEST_POINTS = 256
 _KEPT_DRAWS = 2
 _OUTSIDE = 0.05, 0.25  # shares of the input distribution beyond the runs: for care, and for none
@@ -150,6 +152,12 @@ class FieldStudy(Result):
     def failed(self) -> Array:
         return self.model.X_train_[:0] if self.failed_inputs is None else self.failed_inputs
 
+    @property
+    def _needed(self) -> int:
+        levels = self.asked.questions.quantiles
+        rarest = min(levels[0], 1 - levels[-1])
+        return 2 ** math.ceil(math.log2(max(_POINTS, _POINTS_IN_TAIL / rarest)))
+
     def _points(self, wanted: int, copies: int) -> int:
         """A power of two that keeps so many copies of the paths' values within memory."""
         most = MOST_VALUES // (copies * self.model.sample_paths(2).width)
@@ -161,7 +169,7 @@ class FieldStudy(Result):
         progress("propagating the inputs", 0.0)
         options: Any = {"paths": _PATHS, "random_state": model.seed_}
         if runs.low_fidelity is None:
-            found = propagate(model, inputs, n=self._points(_POINTS, _PATHS), **options)
+            found = propagate(model, inputs, n=self._points(self._needed, _PATHS), **options)
         elif len(runs.X) >= 2 * BATCHES:  # the cheap outputs are known at the runs' inputs alone
             found = propagate(model, runs.X, low_fidelity=runs.low_fidelity, **options)
         else:
@@ -201,10 +209,10 @@ class FieldStudy(Result):
     def _with_summaries(self) -> Self:
         inputs, questions, seed = self.asked.inputs, self.asked.questions, self.model.seed_
         model = self.model.summary(*self.asked.summaries)
-        found = propagate(model, inputs, n=_POINTS, paths=_PATHS, random_state=seed)
+        found = propagate(model, inputs, n=self._needed, paths=_PATHS, random_state=seed)
         probabilities = {}
         for event in questions.thresholds:
-            side: Any = {event.side: event.value, "n": 2 * _POINTS, "paths": 2 * _PATHS}
+            side: Any = {event.side: event.value, "n": 4 * _POINTS, "paths": 2 * _PATHS}
             one = self.model.summary(event.output)
             probabilities[str(event)] = failure_probability(one, inputs, random_state=seed, **side)
         return replace(

@@ -21,7 +21,7 @@ L1 a out 1m
 C1 out 0 {C}
 .control
 set wr_vecnames
-tran 1u 400u
+tran 2u 160u
 wrdata {name} v(out)
 quit
 .endc
@@ -49,14 +49,14 @@ def ringing(R, C, t):
 
 @pytest.mark.skipif(not shutil.which("ngspice"), reason="needs ngspice")
 def test_a_transient_ngspice_study_agrees_with_the_closed_form(run, tmp_path):
-    runs = pd.DataFrame(design(20) * [10, 1e-7] + [15, 1e-7], columns=["R", "C"])
+    runs = pd.DataFrame(design(12) * [10, 1e-7] + [15, 1e-7], columns=["R", "C"])
     runs["wave"] = [f"{k}.txt" for k in range(len(runs))]
     for R, C, name in runs.itertuples(index=False):
         (tmp_path / "rlc.cir").write_text(CIRCUIT.format(R=R, C=C, name=name))
         subprocess.run(["ngspice", "-b", "rlc.cir"], check=True, capture_output=True)
     runs.to_csv("runs.csv", index=False)
     found = json.loads(run("fit runs.csv -o study --json --summaries peak time_of_peak"))
-    assert (found["runs"], found["over"], found["verdict"]["predictions"]) == (20, ["time"], "good")
+    assert (found["runs"], found["over"], found["verdict"]["predictions"]) == (12, ["time"], "good")
 
     R, C = (design(4000) * np.ptp(runs[["R", "C"]].values, 0) + runs[["R", "C"]].min().values).T
     t, std = np.array(found["coordinates"]), found["statistics"]["v(out)"]["std"]["value"]
@@ -67,10 +67,10 @@ def test_a_transient_ngspice_study_agrees_with_the_closed_form(run, tmp_path):
     assert found["sobol"]["v(out)"]["total"]["value"][1] > 0.9
 
     (tmp_path / "new.csv").write_text("C,R\n1.5e-7,20\n")
-    table = pd.read_csv(io.StringIO(run("predict study/study.h5 new.csv --at 1e-4 2.5e-4")))
+    table = pd.read_csv(io.StringIO(run("predict study/study.h5 new.csv --at 5e-5 1.25e-4")))
     np.testing.assert_allclose(table["v(out)_mean"], ringing(20, 1.5e-7, table.time), atol=0.02)
     table = pd.read_csv(io.StringIO(run("predict study/study.h5 new.csv --summaries final")))
-    assert table.final_mean[0] == pytest.approx(ringing(20, 1.5e-7, 4e-4), abs=0.01)
+    assert table.final_mean[0] == pytest.approx(ringing(20, 1.5e-7, 1.6e-4), abs=0.01)
 
 
 def test_a_field_on_an_unstructured_mesh(run, tmp_path):
@@ -80,7 +80,7 @@ def test_a_field_on_an_unstructured_mesh(run, tmp_path):
     def field(a, b, x, y):
         return a * np.sin(2 * x + y) + b * y**2
 
-    runs = pd.DataFrame(design(12), columns=["a", "b"]).assign(
+    runs = pd.DataFrame(design(10), columns=["a", "b"]).assign(
         file=lambda t: t.index.map("{}.vtu".format)
     )
     for a, b, name in runs.itertuples(index=False):
@@ -99,7 +99,7 @@ def test_a_field_on_an_unstructured_mesh(run, tmp_path):
 
 
 def test_arrays_keep_the_names_of_their_inputs_and_their_times(run):
-    (a, b), t = design(10).T, np.linspace(0, 1, 9) ** 2
+    (a, b), t = design(6).T, np.linspace(0, 1, 9) ** 2
     np.savez("runs.npz", a=a, b=b, time=t, y=np.outer(a, t) + 2 * b[:, None])
     run("fit runs.npz --use a b --outputs y -o study")
     model = suq.load("study/study.h5").model

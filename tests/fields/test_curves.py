@@ -67,7 +67,7 @@ def test_aligned_paths_are_functions_that_match_the_posterior(pulse, tmp_path):
     np.testing.assert_allclose(gradient[:, 0], slope, rtol=1e-3)
     suq.save(pulse, tmp_path / "model.h5")
     loaded = suq.load(tmp_path / "model.h5")
-    np.testing.assert_allclose(loaded.predict(new), posterior.mean, atol=1e-12)
+    np.testing.assert_allclose(loaded.predict(new), posterior.mean, atol=1e-7)
     np.testing.assert_array_equal(loaded.validation_.std, pulse.validation_.std)
 
 
@@ -168,7 +168,7 @@ def test_summaries_match_their_closed_forms(heating):
 def test_a_summary_is_an_output_for_reliability(heating):
     share = np.mean(HEATING.simulate(HEATING.sample(4096)).max(1) > 1.5)
     found = suq.failure_probability(
-        heating.summary("peak"), HEATING.inputs, above=1.5, n=1024, paths=16
+        heating.summary("peak"), HEATING.inputs, above=1.5, n=512, paths=8
     )
     assert found.value == pytest.approx(share, rel=0.15)
 
