@@ -149,6 +149,6 @@ class Summarised(Wrapper):
 
 def with_summaries(model: Any, names: Sequence[str]) -> Any:
     """A model of these outputs, if they are summaries of its field; otherwise the model itself."""
-    names = [name for name in dict.fromkeys(names) if isinstance(name, str)]
+    names = [name for name in dict.fromkeys(names) if name and isinstance(name, str)]
     asked = any(_CALL.fullmatch(name) and name not in model.output_names_ for name in names)
     return model.summary(*names) if asked and hasattr(model, "summary") else model

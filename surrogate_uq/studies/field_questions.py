@@ -74,12 +74,9 @@ class FieldQuestions:
             raise ValueError("summaries and thresholds need one value of each output at each place")
         assumed: tuple[str, ...] = ()
         distributions, input_names = None, runs.input_names
-        if inputs is not None or (runs.has_named_inputs and where is not None):
-            if runs.low_fidelity is not None and inputs is None:
-                return cls.of(
-                    replace(runs, coordinates=None), None, (), quantiles, (), groups, tolerance
-                )
-            if not runs.has_named_inputs or runs.low_fidelity is not None:
+        cheap = runs.low_fidelity is not None  # its outputs are known only at the runs' inputs
+        if inputs is not None or (runs.has_named_inputs and where is not None and not cheap):
+            if cheap or not runs.has_named_inputs:
                 raise ValueError(
                     "input distributions need an array of one number per run for each input, and "
                     "no low-fidelity arrays"

@@ -40,7 +40,7 @@ _OUTSIDE = 0.05, 0.25  # shares of the input distribution beyond the runs: for c
 
 
 def _compact(estimate: Estimate) -> Estimate:
-    """With Student's interval in the place of its draws, which are dozens of whole fields."""
+    """With Student's interval in the place of its draws, which are dozens of whole arrays."""
     parts = estimate.value, estimate.std, estimate.draws[:_KEPT_DRAWS], estimate.monte_carlo_std
     value, std, draws, sampling = (single_precision(torch.tensor(p)).numpy()[()] for p in parts)
     dof = 2 * (BATCHES - 1.0)  # between that of the batches of points and that of the paths
@@ -215,9 +215,10 @@ class FieldStudy(Result):
             side: Any = {event.side: event.value, "n": 4 * _POINTS, "paths": 2 * _PATHS}
             one = self.model.summary(event.output)
             probabilities[str(event)] = failure_probability(one, inputs, random_state=seed, **side)
+        statistics = output_statistics(found, questions.quantiles).items()
         return replace(
             self,
-            summaries=output_statistics(found, questions.quantiles),
+            summaries={name: replace(s, density=_compact(s.density)) for name, s in statistics},
             summary_sobol=self._indices(model, 1),
             probabilities=probabilities,
         )

@@ -149,7 +149,7 @@ def test_predictions_at_any_time(heating):
 
 def test_summaries_match_their_closed_forms(heating):
     names = "peak", "time_of_peak(T)", "integral", "first_crossing(T, 0.3)", "minimum"
-    new, summaries = HEATING.sample(32, 1), with_summaries(heating, names)
+    new, summaries = HEATING.sample(32, 1), with_summaries(heating, ["", *names])
     rate, power, decay = new.T
     time = np.log(rate / decay) / (rate - decay)
     ends = (1 - np.exp(-10 * decay)) / decay - (1 - np.exp(-10 * rate)) / rate

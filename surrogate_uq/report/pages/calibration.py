@@ -10,6 +10,7 @@ from surrogate_uq.analysis.calibration.posterior import Calibration
 from surrogate_uq.analysis.columns import gives_field
 from surrogate_uq.core.marginals import is_continuous, with_density
 from surrogate_uq.core.messages import Level
+from surrogate_uq.fields.pointwise import PointwiseField
 from surrogate_uq.report import sections
 from surrogate_uq.report.charts import curve_with_band, thinned
 from surrogate_uq.report.describe import page_for
@@ -128,7 +129,7 @@ def calibration_page(found: Calibration) -> Page:
         "notes": found.notices,
     }
     count, model = np.isfinite(found.measurements.values).sum(), found.model
-    runs = len(getattr(model, "source_", model).X_train_)
+    runs = len((model.source_ if isinstance(model, PointwiseField) else model).X_train_)
     subtitle = f"From {count:,} measurements, through a surrogate on {runs:,} runs"
     parts = [Section("Posterior", blocks), Section("Predictions", [_predictive_chart(found)])]
     return Page("Calibration", subtitle, parts, data)

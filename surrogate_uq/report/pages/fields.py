@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from surrogate_uq.analysis.reliability.probability import cautions
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.messages import number, percent
 from surrogate_uq.core.packing import Packing
@@ -17,7 +18,6 @@ from surrogate_uq.report.curve_charts import Abscissa
 from surrogate_uq.report.describe import page_for, unfitted_page
 from surrogate_uq.report.formats import interval, plus_minus
 from surrogate_uq.report.page import Block, Bullets, Callout, DataTable, Page, Section
-from surrogate_uq.report.pages.reliability import cautions
 from surrogate_uq.studies.field_study import FieldStudy
 from surrogate_uq.studies.field_verdict import PooledScores, judge_predictions, scores_by_output
 from surrogate_uq.studies.verdict import Verdict
@@ -51,9 +51,8 @@ def _held_out(model: FieldSurrogate, units: Units, outputs: Packing | None) -> l
     for _, name in sections.charted(list(by_output)):
         pooled, label = by_output[name], units.label(name)
         if where.is_curve:
-            blocks.append(
-                curve_charts.held_out_chart(Abscissa(*where.axes, *where.names), label, pooled)
-            )
+            x = Abscissa(where.axes[0], where.names[0])
+            blocks.append(curve_charts.held_out_chart(x, label, pooled))
         else:
             blank = np.zeros(where.shape, bool)
             blocks += _of(
