@@ -20,7 +20,7 @@ def test_private_names_of_torch_stay_in_the_modules_that_fitting_on_a_cpu_never_
     package = Path(suq.__file__).parent
     private = re.compile(r"^from torch[\w.]*\._", re.MULTILINE)
     found = {path.name for path in package.rglob("*.py") if private.search(path.read_text())}
-    assert found <= {"obstacles.py", "tracing.py", "devices.py", "checkpoint.py"}
+    assert found <= {"obstacles.py", "tracing.py", "devices.py"}
 
 
 def test_nested_values_keep_their_structure():

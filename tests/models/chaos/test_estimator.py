@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import stats
 
 import surrogate_uq as suq
@@ -112,6 +113,9 @@ def test_a_trend_takes_what_the_kernel_cannot_and_the_kernel_the_rest():
     errors = [rmse(each.predict(new), response(new)) for each in (model, plain)]
     assert errors[0] < 0.3 * errors[1]
     assert held(model, new, response(new)) > 0.8
+    assert torch.autograd.gradcheck(
+        model.sample_paths(2), torch.tensor(new[:2], requires_grad=True), eps=1e-5, atol=1e-2
+    )
     np.testing.assert_allclose(values.std(0), posterior.std, rtol=0.25)
     assert np.abs((values.mean(0) - posterior.mean) / posterior.std).max() < 0.2
 
