@@ -105,8 +105,8 @@ def _outliers(study: Study) -> Iterator[Finding]:
         yield Finding(
             "caution",
             f"The fit leaves out {rows_in_words(rows)} of the table, which the runs nearby "
-            "contradict. Check for a run that did not converge. If such a result is real, the "
-            "response has a feature there that needs more runs.",
+            "contradict. Check for a run that did not converge. If such a result is real, give "
+            "--keep-outliers, and add runs there.",
         )
 
 
