@@ -15,7 +15,7 @@ from surrogate_uq.numerics.tensors import Array
 _SCORES = np.linspace(-8, 8, 16_001)  # each step holds under 1% of the tail beyond it
 _EVERY = 16  # one draw in this many takes each end of a doubt, so that a 95% interval shows it
 _UNRESOLVED = 2 / 3  # beyond it, a typical failing point is twice as likely to pass as to fail
-_TAIL_DOF = 3  # the heaviest Student tail that has a variance
+_TAIL_DOF = 3  # the heaviest Student tail with a variance; few runs cannot vouch even for that
 _SURE = 2.0  # standard deviations past the threshold
 _RUNS_PER_INPUT = 5  # on fewer, what looks like scatter may as well be lack of fit
 _PROBED, _MOST_RUNS = 64, 2000  # points and runs that are enough for the two rough tests below
@@ -50,13 +50,15 @@ def unresolved(state: LimitState, sample: FailureSample, draws: Array) -> tuple[
     if weights @ (chance * (1 - chance)) < _UNRESOLVED * (weights @ chance):
         return draws, []
     rare = np.abs(mostly - draws)
+    runs = training_data(state.model)[0]
+    few = len(runs) < _RUNS_PER_INPUT * runs.shape[1]
     low = float(np.mean(weights * (index > _SURE)))
-    high = float(np.mean(weights * special.stdtr(_TAIL_DOF, index)))
+    high = float(np.mean(weights * special.stdtr(_TAIL_DOF - few, index)))
     cause = _OF_BANDS
-    likeliest, runs = np.argsort(-weights * chance)[:_PROBED], training_data(state.model)[0]
+    likeliest = np.argsort(-weights * chance)[:_PROBED]
     of_model = replace(state, noise=False).margin(sample.X[likeliest])[1]
     scatter = np.median(2 * of_model**2 - sample.std[likeliest] ** 2) < 0
-    if scatter and len(runs) >= _RUNS_PER_INPUT * runs.shape[1]:
+    if scatter and not few:
         at_runs = state.reliability_index(runs[:: -(-len(runs) // _MOST_RUNS)]) * (1 - 2 * mostly)
         if len(runs) * special.ndtr(at_runs).mean() >= _TESTED_TAIL:
             return draws, []

@@ -23,6 +23,7 @@ _MOST_SETTINGS, _MOST_ENTRIES = 16, 2**24  # the joint matrices then take at mos
 _MOST_LINK_ROWS = 200  # plenty for the twenty or so hyperparameters of a link
 _ERROR_DRAWS = 256  # they give a variance to 9%, and serve only to learn hyperparameters
 _LEAST_GAIN = 1.0  # in log evidence, for a link to be used
+_LEAST_SKILL, _GAIN_FROM_NOISE = 0.3, 5.0  # coarse runs with a lower R² must prove much more
 _TRUSTED_RUNS = 6  # so few runs can neither prove a link nor rule it out, so it is assumed
 
 
@@ -69,6 +70,12 @@ def _coarser_at(
     return (mean + shift).view(-1, count), errors[..., 0].T.reshape(len(x), count, -1)
 
 
+def _predictable(joint: ExactProcess) -> bool:
+    """Whether its runs predict each other better than a fit to pure noise seems to."""
+    errors = joint.leave_one_out().mean[:, 0] - joint.y
+    return bool(errors.square().mean() < 1 - _LEAST_SKILL)
+
+
 def _linked(
     x: Tensor, y: Tensor, levels: list[Level], joint: ExactProcess, rng: np.random.Generator
 ) -> Level | None:
@@ -79,7 +86,8 @@ def _linked(
     evidence = LinkEvidence.of(z[rows], y[rows], errors[rows], usual)
     modes = evidence.modes()
     gain = modes[0].log_mass - evidence.unlinked().modes()[0].log_mass
-    if gain < _LEAST_GAIN and len(x) > _TRUSTED_RUNS:
+    needed = _LEAST_GAIN if len(x) > _TRUSTED_RUNS else -math.inf
+    if gain < (needed if _predictable(joint) else _GAIN_FROM_NOISE):
         return None
     theta, settings = modes[0].theta[None], len(levels[0].noise)
     evidence = evidence.with_slopes_of(theta)
