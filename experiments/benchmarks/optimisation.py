@@ -120,7 +120,7 @@ def _compared(
         sizes = len(problem.design), len(trials[0][0]["X"])
         wins = f"{(regrets[:, 0] < regrets[:, 1]).sum()} of {seeds}"
         ratios.append(own / other)
-        cells = f"{own:.3g}", f"{other:.3g}", f"{own / other:.2f}", wins
+        cells = f"{own:.3g}", f"{other:.3g}", f"{own / other:.3g}", wins
         rows.append([problem.name, *map(str, sizes), *cells])
         print(rows[-1], flush=True)
     return rows, ratios
@@ -148,15 +148,15 @@ def _reliable_model(problem: DesignProblem, seed: int) -> Callable[[], Any]:
     outputs = [f"y{k}" for k in range(1 + problem.constraints)]
     goal: dict[str, Any] = {"minimize": "y0", "constraints": dict.fromkeys(outputs[1:], (None, 0))}
     goal |= {"reliability": problem.reliability, "random_state": seed}
-    suggest = partial(suq.suggest, uncertain=problem.uncertain, **goal)
+    scattered = goal | {"uncertain": problem.uncertain}
     start, batch, budget = RELIABLE_RUNS
-    X = suggest(None, problem.design, start)
+    X = suq.suggest(None, problem.design, start, **scattered)
     while True:
         y = pd.DataFrame(problem.simulate(X), columns=outputs)
         model = suq.ExactGP().fit(pd.DataFrame(X, columns=names), y)
         if len(X) >= budget:
             return partial(suq.optimize, model, problem.design, inputs=problem.uncertain, **goal)
-        X = np.vstack([X, suggest(model, problem.design, batch)])
+        X = np.vstack([X, suq.suggest(model, problem.design, batch, **scattered)])
 
 
 def _reliable_trial(problem: DesignProblem, seed: int) -> Trial:
