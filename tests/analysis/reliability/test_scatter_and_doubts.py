@@ -36,7 +36,7 @@ def test_scatter_on_a_log_scale_is_drawn():
     X = design(300, 1)
     y = np.exp(X[:, 0] + 0.5 * np.random.default_rng(0).standard_normal(300))
     model = suq.BoundedOutput(suq.ExactGP("rbf", hyperparameters="map")).fit(X, y)
-    low, high = suq.failure_probability(model, {"x": stats.uniform()}, above=5, **QUICK).interval()
+    low, high = suq.failure_probability(model, {"x": stats.uniform()}, above=5, n=8192).interval()
     truth = stats.norm.sf(np.log(5), X[:, 0], 0.5).mean()
     assert truth / 2 < low < truth < high < 2 * truth
 

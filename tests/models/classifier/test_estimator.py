@@ -68,9 +68,10 @@ def test_a_sharp_boundary_gives_sure_probabilities_that_the_paths_share(fitted, 
 
 def test_the_rate_of_an_outcome_has_an_interval_that_holds(fitted):
     truth = cracks(design(20_000)).mean()
-    rate = suq.failure_probability(fitted, SQUARE, outcome="cracked", paths=64)
+    rate = suq.failure_probability(fitted, SQUARE, outcome="cracked")
     low, high = rate.interval()
-    assert 0.7 * truth < low < truth < high < 1.3 * truth
+    assert low < truth < high
+    assert high - low < 0.8 * np.ptp(stats.binomtest(rate.runs_failing, 80).proportion_ci())
     assert rate.runs_failing == cracks(design(80)).sum()
     with pytest.raises(ValueError, match="outcome= alone"):
         suq.failure_probability(fitted, SQUARE, above=0.5)
