@@ -148,7 +148,7 @@ def _reliable_model(problem: DesignProblem, seed: int) -> Callable[[], Any]:
     outputs = [f"y{k}" for k in range(1 + problem.constraints)]
     goal: dict[str, Any] = {"minimize": "y0", "constraints": dict.fromkeys(outputs[1:], (None, 0))}
     goal |= {"reliability": problem.reliability, "random_state": seed}
-    scattered = goal | {"uncertain": problem.uncertain}
+    scattered: dict[str, Any] = goal | {"uncertain": problem.uncertain}
     start, batch, budget = RELIABLE_RUNS
     X = suq.suggest(None, problem.design, start, **scattered)
     while True:

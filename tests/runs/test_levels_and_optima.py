@@ -12,7 +12,7 @@ from scipy import stats
 import surrogate_uq as suq
 from surrogate_uq.cli.main import main
 from surrogate_uq.runs.ledger import Result
-from surrogate_uq.runs.study_file import from_model
+from surrogate_uq.runs.study_file import from_model, read_study
 
 MIXED = {"t": stats.uniform(), "n": stats.randint(1, 4), "alloy": ["steel", "=brass", "007"]}
 
@@ -182,3 +182,18 @@ def test_runs_for_a_reliable_design_go_to_the_loads_that_decide_it(tmp_path):
         size, load = batch.X.T
         campaign.tell(batch.runs, np.column_stack([size, load + 0.1 * np.sin(load) - size]))
     assert np.median(load) > 2 and abs(np.median(size) - 3.1) < 0.7
+
+
+def test_a_study_file_states_fidelities_and_uncertain_inputs(tmp_path):
+    (tmp_path / "old.csv").write_text("t,load,y\n0.5,1,2\n0.2,-1,2.1\n0.9,0,0.86\n")
+    (tmp_path / "s.toml").write_text(
+        'earlier = "old.csv"\ninputs.t = { distribution = "uniform", lower = 0, upper = 1 }\n'
+        'uncertain.load = { distribution = "normal", mean = 0, std = 1 }\n'
+        'fidelity = { name = "cells", costs = { 16 = 1, 128 = 9 } }\n'
+        'goal = { minimize = "y", quantile = 0.9 }\n'
+    )
+    campaign = read_study(tmp_path / "s.toml")
+    assert campaign.earlier.X[:, -1].tolist() == [128] * 3
+    assert campaign.planner.goal.wanted.objectives[0].quantile == 0.9
+    assert campaign.planner.costs == {16: 1, 128: 9}
+    assert campaign.columns.names == ("t", "load", "cells")

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from surrogate_uq.analysis.columns import plain_rows
 from surrogate_uq.analysis.optimisation.front import directions, reach
 from surrogate_uq.core.columns import Columns
-from surrogate_uq.core.estimate import Estimate
+from surrogate_uq.core.estimate import Estimate, student_nodes
 from surrogate_uq.core.result import Result
 from surrogate_uq.numerics.tensors import Array
 from surrogate_uq.records import record
 
+_RESOLUTION = 1e-4  # of a variable's range: the step of the search's finite differences
 _DIRECTIONS = 2048  # over which a hypervolume is averaged; it is then good to about 0.1%
 
 
@@ -161,9 +162,13 @@ class Optimum(Designs):
     def location(self) -> Estimate:
         numeric = np.array([not column.is_text for column in self.columns])
         x, draws = self.x[numeric], self.alternatives[:, numeric]
+        real = np.array([column.kind == "real" for column in self.columns])
+        error = (_RESOLUTION * np.ptp(self.bounds, axis=0) * real)[numeric]
+        draws = draws + np.outer(student_nodes(len(draws), np.inf), error)
+        draws = draws.clip(*self.bounds[:, numeric])
         spread = np.sqrt(np.square(draws - x).mean(0))
         names = tuple(np.compress(numeric, self.columns.names).tolist())
-        return Estimate(x, spread, draws, 0 * spread, labels=names)
+        return Estimate(x, spread, draws, np.minimum(error, spread), labels=names)
 
     @property
     def level_probabilities(self) -> dict[str, dict[Any, float]]:

@@ -58,7 +58,7 @@ def verdict(found: Designs) -> Callout:
     if isinstance(found, Optimum):
         value = found.value
         shown = f"{number(float(value.value), float(value.std))} (95% interval {interval(value)})"
-        headline = f"At the best design, the {found.objectives[0]} is {shown}."
+        headline = f"The best design gives {found.objectives[0]} = {shown}."
         hoped = found.attainable.quantile(0.95 if found.maximised[0] else 0.05)
         if (hoped - value.value) * (1 if found.maximised[0] else -1) > _SETTLED * found.runs.std():
             text = f"Another design may reach {hoped:.4g}. More runs, from suggest, would tell."
