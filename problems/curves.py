@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from problems.problem import Array, Simulated, uniform
@@ -76,7 +77,7 @@ def heating(X: Array, t: Array) -> Array:
     return power * (np.exp(-decay * t) - np.exp(-rate * t)) * rate / (rate - decay)
 
 
-def at_feature(curves: Array) -> Array:
+def at_feature(curves: Array) -> NDArray[np.bool_]:
     """Where each run is steep, and the points next to those."""
     slope = np.abs(np.gradient(curves, axis=1))
     steep = slope > _FEATURE_SHARE * slope.max(1, keepdims=True)

@@ -1,6 +1,6 @@
 """Curves: moving features, ragged runs, calibration, log scales and the size of archives.
 
-`accuracy(seeds)` and the others take fewer seeds. Only `timing` needs a quiet machine.
+`accuracy(seeds)` and the others take a number of seeds. Only `timing` needs a quiet machine.
 """
 
 import tempfile
@@ -21,6 +21,8 @@ from experiments.fields.common import field_rmse
 from problems import cooling, curves, elliptic
 from problems.problem import Array
 from problems.random_fields import gaussian_fields
+from surrogate_uq.io.series.runs import select_series
+from surrogate_uq.io.tables import table_of
 
 PAGE = "curves"
 PROBLEMS = curves.PULSE, curves.BURGERS, curves.OSCILLATOR, curves.TWO_FRONTS
@@ -39,11 +41,11 @@ def _components_with_gp(X: Array, y: Array, new: Array) -> Array:
     return pca.inverse_transform(np.transpose(scores))
 
 
-def _holds(interval: tuple[Array, Array], truth: Array) -> Array:
+def _holds(interval: tuple[Array, Array], truth: Array) -> Any:
     return (interval[0] <= truth) & (truth <= interval[1])
 
 
-def accuracy(seeds: int = 5) -> None:
+def accuracy(seeds: int = 3) -> None:
     rows = []
     for problem in PROBLEMS:
         new, scores = problem.sample(4096, 99), []
@@ -79,13 +81,14 @@ def _long_table(problem: curves.Curves, runs: int, seed: int) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def ragged(seeds: int = 5) -> None:
+def ragged(seeds: int = 3) -> None:
     rows = []
     for problem in (curves.HEATING, curves.PULSE, curves.OSCILLATOR):
         scores = []
         for seed in range(seeds):
-            study: Any = suq.run_study(_long_table(problem, 40, seed), "v", summaries="final")
-            model, new = study.model, problem.sample(256, 99)
+            runs: Any = select_series(table_of(_long_table(problem, 40, seed)), ["v"])
+            model: Any = suq.FieldSurrogate().fit(*runs.training_data())
+            new = problem.sample(256, 99)
             (grid,), held_out = model.coordinates_.axes, model.validation_
             posterior, truth = model.posterior(new), problem.curve(new, grid)
             reported = np.sqrt(np.nanmean((held_out.mean - held_out.observed) ** 2, 1)).mean()
@@ -104,7 +107,7 @@ def _calibrated(problem: curves.Curves, seed: int) -> tuple[Any, Array, Array, f
     frame = pd.DataFrame(X, columns=list(problem.inputs))
     model = suq.FieldSurrogate().fit(frame, y, coordinates=problem.grid)
     true = X.mean(0) + 0.6 * (X[0] - X.mean(0))
-    t = rng.uniform(*problem.grid[[0, -1]], READINGS)
+    t = rng.uniform(problem.grid[0], problem.grid[-1], READINGS)
     readings = rng.normal(problem.curve(true[None], t)[0], NOISE)
     found, seconds = timed(lambda: suq.calibrate(model, {"t": t, "y": readings}, problem.inputs))
     fit = optimize.least_squares(lambda x: problem.curve(x[None], t)[0] - readings, true)
@@ -112,7 +115,7 @@ def _calibrated(problem: curves.Curves, seed: int) -> tuple[Any, Array, Array, f
     return found, fit.x, std, seconds
 
 
-def calibration(seeds: int = 3) -> None:
+def calibration(seeds: int = 2) -> None:
     rows = []
     for problem in (curves.HEATING, curves.PULSE, curves.OSCILLATOR):
         shifts, widths = [], []

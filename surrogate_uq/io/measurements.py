@@ -76,7 +76,7 @@ def read_noise(
     given: Sequence[str], outputs: Sequence[str], table: Table
 ) -> Mapping[str, Any] | None:
     """From texts like "0.5" or "sigma", a column; each may start with "OUTPUT="."""
-    noise = {}
+    noise: dict[str, Any] = {}
     for text in given:
         output, _, value = text.rpartition("=")
         if output and not match_name(output, list(outputs)):
