@@ -20,7 +20,6 @@ from surrogate_uq.numerics.tensors import row_blocks
 
 _LOG2_E = 1 / math.log(2)
 _KEPT_VALUES = 2**23  # summands of Ψ2 kept for the backward pass; the rest are recomputed
-_BLOCK_ROWS = 64  # at least; the backward products are half as fast again as with 32
 
 
 def weighted(h: Gaussian, w: Gaussian) -> Gaussian:
@@ -69,7 +68,7 @@ def _pair_features(inducing: Tensor) -> Tensor:
 
 def _blocks(rows: Tensor, columns: Tensor) -> Iterator[tuple[slice, Tensor]]:
     width = columns.numel() // columns.shape[-2]
-    for block in row_blocks(rows.movedim(-2, 0), 2 * width, at_least=_BLOCK_ROWS):
+    for block in row_blocks(rows.movedim(-2, 0), width // 2, at_least=32):
         yield block, rows[..., block, :]
 
 
