@@ -99,7 +99,7 @@ def _among_nodes(nodes: Array, at: Array) -> Rule:
     many, few = (min(2 * comb(dimensions + p, p) + p, len(nodes)) for p in (2, 1))
     tree = KDTree(nodes)
     distances, index = tree.query(at, range(1, many + 1))
-    spacing = tree.query(nodes[index[:, 0]], [few])[0][:, 0]
+    spacing = tree.query(nodes[index[:, 0]], [many])[0][:, 0]
     if (beyond := distances[:, 0] > spacing).any():
         raise ValueError(f"point {beyond.argmax()} (counting from 0) lies outside the mesh")
     offsets = (nodes[index] - at[:, None]) / distances[:, -1:, None].clip(1e-300)

@@ -7,7 +7,10 @@ from scipy import optimize
 
 import surrogate_uq as suq
 from problems.curves import HEATING
+from surrogate_uq.analysis.calibration.measurements import Measurements
 from surrogate_uq.analysis.calibration.reduction import Reduction
+from surrogate_uq.io.measurements import read_noise
+from surrogate_uq.io.tables import table_of
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -63,3 +66,17 @@ def test_the_command_agrees_with_the_simulator_on_readings_off_the_grid(command,
         {"time": 2.0, "power": 1.6}, False
     )
     assert predicted.value[0] == pytest.approx(HEATING.curve(true[None], 2.0)[0, 0], abs=0.01)
+
+
+def test_noise_is_a_number_or_a_column_for_each_output():
+    table = table_of(pd.DataFrame({"sigma": [0.1, 0.2]}))
+    noise = read_noise(["0.5", "i=sigma"], ["v", "i"], table)
+    assert noise["v"] == 0.5 and noise["i"].tolist() == [0.1, 0.2]
+    with pytest.raises(ValueError, match="for 'i' too"):
+        read_noise(["v=1"], ["v", "i"], table)
+
+
+def test_a_number_stands_for_the_noise_of_every_reading():
+    model = suq.ExactGP("rbf", hyperparameters="map").fit([[0], [1], [2]], [0, 1, 2])
+    data = Measurements.of(model, [0], {"y": [1.0, 1.1, 0.9]}, {"y": 0.5})
+    assert data.noise_std.tolist() == [[0.5]] * 3

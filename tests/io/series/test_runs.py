@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial import Delaunay
 
+from surrogate_uq.io.arrays import ArrayFile
+from surrogate_uq.io.field_runs import select_fields
 from surrogate_uq.io.series.runs import select_series
 from surrogate_uq.io.tables import read_table, table_of
 from surrogate_uq.testing.contract import design
@@ -143,3 +146,28 @@ def test_mistakes_are_named():
         select_series(table_of(long().query("run < 3")), over=["time"])
     with pytest.raises(ValueError, match="changes within a run"):
         select_series(table_of(long().eval("w = 2 * v")), ["v"], over=["time"], use=["a", "w"])
+
+
+@pytest.mark.parametrize(("suffix", "on_cells"), [("vtk", False), ("xdmf", True)])
+def test_runs_that_were_meshed_anew(suffix, on_cells, tmp_path):
+    meshio = pytest.importorskip("meshio")
+    for k, (a, b) in enumerate(X):
+        nodes = np.c_[design(200 + k, seed=k), np.zeros(200 + k)]
+        cells = Delaunay(nodes[:, :2]).simplices
+        u = (nodes[cells].mean(1) if on_cells else nodes) * [a, b, 0]
+        data = {"cell_data": {"u": [u]}} if on_cells else {"point_data": {"u": u}}
+        meshio.Mesh(nodes, {"triangle": cells}, **data).write(tmp_path / f"{k}.{suffix}")
+    names = [str(tmp_path / f"{k}.{suffix}") for k in range(7)]
+    runs = select_series(table_of(pd.DataFrame(X, columns=["a", "b"]).assign(file=names)), ["u"])
+    assert runs.output_names == ("u[0]", "u[1]", "u[2]")
+    np.testing.assert_allclose(runs.y[..., :2], X[:, None] * runs.coordinates.nodes, atol=1e-5)
+
+
+def test_arrays_with_times_of_their_own(tmp_path):
+    times = np.outer(2 - 0.1 * np.arange(7), np.linspace(0, 1, 40))
+    np.savez(
+        tmp_path / "runs.npz", a=X[:, 0], b=X[:, 1], time=times, v=curve(*X.T[..., None], times)
+    )
+    runs = select_fields(ArrayFile(tmp_path / "runs.npz"), ["v"], ["a", "b"], [], ["time"])
+    check(runs)
+    assert len(runs.X) == 7
