@@ -25,6 +25,7 @@ _MANY_INPUTS = 24  # past this, the product kernel takes five times as long as t
 _DEEP_FROM_ROWS, _DEEP_ROWS_PER_INPUT = 20, 5  # fewer runs say too little about a hidden layer
 _VARYING_NOISE_FROM_ROWS = 50  # fewer runs say too little about how the noise changes
 _VISIBLE_ERROR = 0.03  # of the output's spread; a jump or a kink leaves more than this
+_FINE_FROM_RUNS, _FINE_ERROR = 300, 3e-4  # among so many held-out runs, a kink leaves far less
 _LARGE_ERROR = 0.2  # of the spread; a jump across many inputs leaves more, and passes for noise
 _WORST_SHARE, _LOCAL_ERROR = 0.1, 0.55  # of the runs, and of the squared error: 0.44 if Gaussian
 _EXACT_FROM_ALL_ROWS = 300  # with more, a polynomial that all the runs reveal shows in a fold too
@@ -43,8 +44,8 @@ class Lead(NamedTuple):
     def _squared_errors(self) -> Array:
         return (self.scores.observed - self.scores.mean).ravel() ** 2
 
-    def errs_visibly(self) -> bool:
-        return bool(self._squared_errors.mean() > _VISIBLE_ERROR**2 * self.scores.observed.var())
+    def errs_visibly(self, least: float = _VISIBLE_ERROR) -> bool:
+        return bool(self._squared_errors.mean() > least**2 * self.scores.observed.var())
 
     def _is_scatter(self) -> bool:
         """Whether the runs at one input differ by enough to explain the error."""
@@ -58,7 +59,8 @@ class Lead(NamedTuple):
         errors = np.sort(self._squared_errors)
         worst = errors[-max(1, round(_WORST_SHARE * len(errors))) :]
         local = worst.sum() > _LOCAL_ERROR * errors.sum()
-        return bool(local) and self.errs_visibly() and not self._is_scatter()
+        least = _FINE_ERROR if len(errors) >= _FINE_FROM_RUNS else _VISIBLE_ERROR
+        return bool(local) and self.errs_visibly(least) and not self._is_scatter()
 
     def misses_structure(self) -> bool:
         """Whether the error is local, or more than noise, or so large that it may hide a jump."""
