@@ -16,7 +16,7 @@ def saved(folder: Path) -> list[dict[str, Any]]:
 
 
 def _share(flags: pd.Series) -> str:
-    return f"{flags.sum()} of {len(flags)}" + (f" ({flags.mean():.0%})" if len(flags) else "")
+    return f"{flags.sum()} of {len(flags)}" + (f" ({flags.mean():.1%})" if len(flags) else "")
 
 
 def overall(table: pd.DataFrame) -> list[Any]:
