@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import os
 from pathlib import Path
@@ -22,6 +23,10 @@ def data_dir():
 def pytest_addoption(parser):
     about = "run every test under the check for tensors that would be on the wrong device"
     parser.addoption("--device-check", action="store_true", help=about)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # searching the libraries' own objects for garbage would only cost time
 
 
 def pytest_itemcollected(item):

@@ -73,6 +73,11 @@ class BoundedMixture(Mixture):
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
+        if (
+            math.isinf(self.bounds.upper - self.bounds.lower)
+            and self.bounds.cap == _LARGEST_EXPONENT
+        ):
+            return self._log_normal_moments()
         weights = np.exp(-0.5 * _SCORES**2)
         centre, stds = self.bounds.bound(self.means.mean(0)), self.variances.sqrt()
         first, second = torch.zeros_like(centre), torch.zeros_like(centre)
@@ -81,6 +86,14 @@ class BoundedMixture(Mixture):
             first += weight * offsets.mean(0)
             second += weight * offsets.square().mean(0)
         return centre + first, (second - first.square()).clamp_min(0)
+
+    def _log_normal_moments(self) -> tuple[Tensor, Tensor]:
+        """Without a cap, a wide component has most of its variance beyond any grid of scores."""
+        lower, upper, variances = self.bounds.lower, self.bounds.upper, self.variances
+        sign, edge = (1, lower) if upper == math.inf else (-1, upper)
+        means = (sign * self.means + variances / 2).clamp_max(_LARGEST_EXPONENT).exp()
+        gap = Mixture(means, means.square() * variances.clamp_max(_LARGEST_EXPONENT).expm1())
+        return edge + sign * gap.mean, gap.variance
 
     @property
     def mean(self) -> Tensor:
