@@ -96,9 +96,10 @@ def comparison_section(model: AutoSurrogate) -> Section:
         for key, v in split.items()
     ]
     header = ["Output"] * several + ["Model", *_SCORE_HEADER]
-    caption = (
-        "All were scored on the same held-out runs. The first is kept unless another beats its "
-        "CRPS by more than the standard error of the difference."
+    caption = "All were scored on the same held-out runs. " + (
+        "The first is kept unless another beats its CRPS by over a standard error."
+        if model.candidates
+        else "Each output takes the one, or the blend, that predicts them best."
     )
     return Section("Model comparison", [DataTable(header, rows, caption, 1 + several)], detail=True)
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import special
 from torch import Tensor
 
+from surrogate_uq.core.columns import FEW_VALUES
 from surrogate_uq.core.marginals import is_continuous, quantiles
 from surrogate_uq.core.scaling import snap
 from surrogate_uq.numerics.tensors import Array, to_numpy
@@ -54,9 +55,12 @@ class Measure(NamedTuple):
 
     @classmethod
     def of_runs(cls, values: Array) -> "Measure":
-        """The runs' own distribution: their levels if they repeat, or else spread between them."""
+        """The runs' own distribution: their levels if a few repeat, or else spread between them.
+
+        Polynomials that are orthonormal on many separate values are huge between those.
+        """
         levels, counts = np.unique(values, return_counts=True)
-        if 2 * len(levels) <= len(values) or len(levels) < 3:
+        if len(levels) <= max(2, min(FEW_VALUES, len(values) // 2)):
             return cls(levels, counts / len(values), np.zeros(len(levels), bool))
         middles = (counts.cumsum() - counts / 2) / len(values)
         reach = (levels[-1] - levels[0]) / (2 * len(levels) - 2)  # half of the mean gap
@@ -106,8 +110,10 @@ class Polynomials:
 
     @classmethod
     def of_runs(cls, x: Tensor, limit: int = MAX_DEGREE) -> Self:
-        """Orthonormal under the distribution of each column of `x`."""
+        """Orthonormal under the distribution of each column of `x`. Replicates count once."""
         columns = to_numpy(snap(x)).T
+        if len(np.unique(columns[0])) < len(x):
+            columns = np.unique(columns, axis=1)
         return cls.of(list(map(Measure.of_runs, columns)), highest_degrees(columns, limit), x)
 
     def table(self, x: Tensor) -> Array:

@@ -129,7 +129,8 @@ def _probabilities(study: Study, warning: list[Block]) -> Iterator[Section]:
     doubts: list[Block] = [Callout("caution", "", points)] if points else []
     blocks = [*warning, table, *doubts]
     for event in list(found)[:MOST_CHARTED]:
-        blocks += [f"When {event}:", *driver_blocks(found[event])]
+        if drivers := driver_blocks(found[event]):
+            blocks += [f"When {event}:", *drivers]
     yield Section("Thresholds", blocks)
 
 

@@ -144,3 +144,11 @@ def test_interactions_that_the_design_hides_are_not_chosen():
     X, new = np.r_[np.zeros((1, 6)), steps.reshape(-1, 6)] / 3 + 0.1, design(100, 6) / 2 - 0.15
     model = suq.PolynomialChaos().fit(X, np.exp(X).sum(1))
     assert rmse(model.predict(new), np.exp(new).sum(1)) < 1e-3
+
+
+@pytest.mark.parametrize("settings", [10, 24])
+def test_replicates_do_not_make_it_wild_between_the_settings(settings):
+    rng = np.random.default_rng(0)
+    X, new = np.repeat(rng.random((settings, 2)), 8, 0), rng.random((500, 2))
+    model = suq.PolynomialChaos().fit(X, 3 * X[:, 0] + rng.normal(0, 0.4, len(X)))
+    assert np.sqrt(np.mean((model.predict(new) - 3 * new[:, 0]) ** 2)) < 0.3
