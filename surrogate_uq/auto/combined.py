@@ -66,9 +66,8 @@ class Blend(Surrogate):
             self.output_names_, self.weights, self.widths, strict=True
         ):
             members = [next(fits) for _ in weights]
-            prefix = f"{output}." if y.shape[1] > 1 else ""
             for member in reversed(members):
-                self.hyperparameters_ |= {prefix + k: v for k, v in member.hyperparameters_.items()}
+                self._report(output, member.hyperparameters_)
                 self.notices_ += [each for each in member.notices_ if each not in self.notices_]
             parts = tuple(member.process_ for member in members)
             alone = len(parts) == 1 and width == 1

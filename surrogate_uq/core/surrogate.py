@@ -185,6 +185,11 @@ class Surrogate(Inspectable, MultiOutputMixin, RegressorMixin, Model, ABC):
     def _coded(self, X: Any) -> Any:
         return encoded(X, self.input_names_, self.levels_)
 
+    def _report(self, output: str, estimates: dict[str, Estimate]) -> None:
+        """Add one output's hyperparameters. With several outputs, its name comes first."""
+        prefix = f"{output}." if len(self.output_names_) > 1 else ""
+        self.hyperparameters_ |= {prefix + name: value for name, value in estimates.items()}
+
     def pack(self, points: Points) -> Tensor:
         """Check the user's points, and turn them into the tensor that `process_` takes.
 

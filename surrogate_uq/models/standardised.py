@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from surrogate_uq.core.columns import Columns
-from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.process import Process, ZeroProcess
 from surrogate_uq.core.scaling import Rescaled, Scaling
 from surrogate_uq.core.surrogate import Surrogate
@@ -93,11 +92,6 @@ class StandardisedSurrogate(Surrogate):
     def _learns_scales(self) -> bool:
         """Whether inputs may be logged. A kernel of the user's own is meant for them as given."""
         return isinstance(getattr(self, "kernel", ""), str)
-
-    def _report(self, output: str, estimates: dict[str, Estimate]) -> None:
-        """Add one output's hyperparameters. With several outputs, its name comes first."""
-        prefix = f"{output}." if len(self.output_names_) > 1 else ""
-        self.hyperparameters_ |= {prefix + name: value for name, value in estimates.items()}
 
     def _fit(
         self,

@@ -1,6 +1,5 @@
 """The study of runs whose outputs are curves or fields: a field surrogate and its statistics."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,7 +27,7 @@ from surrogate_uq.records import record
 from surrogate_uq.studies.field_questions import FieldQuestions
 from surrogate_uq.studies.field_verdict import judge_predictions
 from surrogate_uq.studies.questions import QUANTILES
-from surrogate_uq.studies.study import OutputStatistics, output_statistics
+from surrogate_uq.studies.study import OutputStatistics, output_statistics, resolved_quantiles
 from surrogate_uq.studies.verdict import Finding, Verdict, guessed
 
 _POINTS, _PATHS = 1024, 48  # a sampling error below 1% of the spread; the paths' spread to 10%
@@ -154,9 +153,7 @@ class FieldStudy(Result):
 
     @property
     def _needed(self) -> int:
-        levels = self.asked.questions.quantiles
-        rarest = min(levels[0], 1 - levels[-1])
-        return 2 ** math.ceil(math.log2(max(_POINTS, _POINTS_IN_TAIL / rarest)))
+        return self.asked.questions.points_for_quantiles(_POINTS, _POINTS_IN_TAIL)
 
     def _points(self, wanted: int, copies: int) -> int:
         """A power of two that keeps so many copies of the paths' values within memory."""
@@ -175,13 +172,12 @@ class FieldStudy(Result):
         else:
             return self
         is_curve = model.coordinates_ is not None and model.coordinates_.is_curve
-        tail = 2 / found.values.shape[1]
-        shown = [q for q in levels if tail <= min(q, 1 - q)] * (is_curve or levels != QUANTILES)
+        shown = levels if is_curve or levels != QUANTILES else ()
         study = replace(
             self,
             mean=_compact(found.mean),
             std=_compact(found.std),
-            quantiles={f"{100 * q:g}%": _compact(found.quantile(q)) for q in shown},
+            quantiles={name: _compact(each) for name, each in resolved_quantiles(found, shown)},
             extrapolating=found.extrapolating if inputs else 0.0,
         )
         del found

@@ -58,7 +58,7 @@ def of_table(runs: Runs, given: Any, asked: Asked, model: Any, progress: Progres
     start, model, levels = time.monotonic(), _checked(model, AutoSurrogate), runs.fidelity
     inputs, assumed = read_inputs(given, runs)
     as_numbers = any(asked) or model.candidates is not None
-    if is_pass_fail(finest := runs.at_fidelity()) and not as_numbers:
+    if not as_numbers and is_pass_fail(finest := runs.at_fidelity()):
         progress("fitting a classifier", 0.0)
         if levels:
             note = f"Only the runs with {levels.name} = {listing(levels.labels[-1:])} are used."

@@ -62,6 +62,11 @@ class Questions:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     tolerance: Mapping[str, float] = field(default_factory=dict)  # by output, in its units
 
+    def points_for_quantiles(self, at_least: float, in_tail: int) -> int:
+        """The power of two that leaves `in_tail` points beyond the rarest quantile."""
+        rarest = min(self.quantiles[0], 1 - self.quantiles[-1])
+        return 2 ** math.ceil(math.log2(max(at_least, in_tail / rarest)))
+
     @classmethod
     def of(
         cls,

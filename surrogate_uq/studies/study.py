@@ -1,8 +1,7 @@
 """The study of a table: the surrogate chosen for its runs, and the statistics of its outputs."""
 
-import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -132,11 +131,8 @@ class Study(Result):
         model, inputs, seed, asked = self.model, self.inputs, self.model.seed_, self.questions
         effort = _affordable_effort(model, inputs, seconds)
         progress("propagating the input distributions", 0.0)
-        rarest = min(asked.quantiles[0], 1 - asked.quantiles[-1])
-        points = max(_PROPAGATED_POINTS * effort, _POINTS_IN_TAIL / rarest)
-        propagation = propagate(
-            model, inputs, n=2 ** math.ceil(math.log2(points)), random_state=seed
-        )
+        points = asked.points_for_quantiles(_PROPAGATED_POINTS * effort, _POINTS_IN_TAIL)
+        propagation = propagate(model, inputs, n=points, random_state=seed)
         progress("ranking the inputs", 0.1)
         ranking: Any = {"groups": asked.groups, "random_state": seed}
         ranking["evaluations"] = int(_RANKING_POINTS * effort)
@@ -207,6 +203,14 @@ def _affordable_effort(model: AutoSurrogate, inputs: Inputs, seconds: float) -> 
     return effort
 
 
+def resolved_quantiles(
+    propagation: Propagation, levels: Sequence[float]
+) -> Iterator[tuple[str, Estimate]]:
+    """Those that the points can resolve, each with a label such as "95%"."""
+    tail = 2 / propagation.values.shape[1]
+    return ((f"{100 * q:g}%", propagation.quantile(q)) for q in levels if tail <= min(q, 1 - q))
+
+
 def output_statistics(
     propagation: Propagation, levels: Sequence[float] = QUANTILES
 ) -> dict[str, OutputStatistics]:
@@ -217,7 +221,6 @@ def output_statistics(
         values = np.asarray(one.values)
         low, high = np.quantile(values[:16], [0.002, 0.998])
         grid = low + (high - low) * np.linspace(-0.1, 1.1, 121)
-        tail = 2 / values.shape[1]
-        quantiles = {f"{100 * q:g}%": one.quantile(q) for q in levels if tail <= min(q, 1 - q)}
+        quantiles = dict(resolved_quantiles(one, levels))
         summaries[name] = OutputStatistics(one.mean, one.std, quantiles, grid, one.density(grid))
     return summaries

@@ -17,6 +17,7 @@ from surrogate_uq.analysis.statistics.monte_carlo import (
     draw_paths,
     path_estimate,
 )
+from surrogate_uq.analysis.statistics.sensitivity import share
 from surrogate_uq.analysis.statistics.shapley import shapley
 from surrogate_uq.core.estimate import Estimate
 from surrogate_uq.core.points import Points
@@ -110,12 +111,6 @@ def _spread(values: Array, quantiles: Sequence[float]) -> Estimate:
     return path_estimate(statistic, values, labels=labels)
 
 
-def _share(squares: Array) -> Array:
-    """From (paths, points, 2): the squares of the scatter, and of the response about its mean."""
-    scatter, response = squares.mean(1).T
-    return np.divide(scatter, scatter + response, out=0 * scatter, where=scatter > 0)
-
-
 def scatter(
     model: Surrogate,
     inputs: Any,
@@ -181,7 +176,7 @@ def scatter(
         found[name] = one = Scatter(
             name,
             path_estimate(lambda s: np.sqrt(s.mean(1)), squares[..., 0], bounds=(0, np.inf)),
-            path_estimate(_share, squares, bounds=(0, 1)),
+            path_estimate(share, squares.cumsum(-1), bounds=(0, 1)),
             _spread(run, quantiles),
             _spread(mean, quantiles),
         )
